@@ -1,0 +1,27 @@
+"""Errors that a user can act on. The command line prints them as one line, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InstallcastError(Exception):
+    """The base of every error that installcast raises on purpose."""
+
+
+class InputError(InstallcastError):
+    """Settings, files or arguments are wrong, so trying again cannot help."""
+
+
+class DamagedError(InstallcastError):
+    """Something stored in the workspace cannot be read back."""
+
+
+class NotReadyError(InstallcastError):
+    """The workspace does not hold what was asked for yet, such as a champion."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """Name the valid spelling nearest to `name`, as the end of an error message."""
+    spellings = {option.casefold(): option for option in valid}
+    nearest = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)
+    return f"the nearest valid name is {spellings[nearest[0]]!r}" if nearest else "there is none to choose from"
