@@ -1,0 +1,78 @@
+"""Point metrics over arrays of shape (rows,).
+
+A label may exceed 1, as the late-label correction makes it, and a row is positive when its label is above 0.
+scikit-learn's log loss and calibration curve take neither such labels nor, for the curve, weights.
+A metric that the rows do not define is nan.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[Any]
+Floats = NDArray[np.float64]
+
+SMALLEST_PROBABILITY = 1e-15
+
+
+def weights_or_ones(weights: Column | None, rows: int) -> Floats:
+    return np.ones(rows) if weights is None else np.asarray(weights, np.float64)
+
+
+def ratio(numerator: float, denominator: float) -> float:
+    return float(numerator / denominator) if denominator else math.nan
+
+
+def sigmoid(margins: Column) -> Floats:
+    """Probabilities from log odds."""
+    with np.errstate(over="ignore"):  # An infinite denominator gives the right limit, 0.
+        return np.asarray(1 / (1 + np.exp(-np.asarray(margins, np.float64))))
+
+
+def row_losses(labels: Column, probabilities: Column) -> Floats:
+    """`-label * log(p) - (1 - label) * log(1 - p)` for each row, finite even where p is 0 or 1."""
+    labels = np.asarray(labels, np.float64)
+    clipped = np.clip(np.asarray(probabilities, np.float64), SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    return np.asarray(-labels * np.log(clipped) - (1 - labels) * np.log1p(-clipped))
+
+
+def log_loss(labels: Column, probabilities: Column, weights: Column | None = None) -> float:
+    """The weighted mean of `row_losses`."""
+    weights = weights_or_ones(weights, len(labels))
+    return ratio((weights * row_losses(labels, probabilities)).sum(), weights.sum())
+
+
+def auc(labels: Column, scores: Column, weights: Column | None = None) -> float:
+    """The chance that a positive row outscores a negative one, ties counting half."""
+    from sklearn.metrics import roc_auc_score  # Takes a second to import, which scoring alone should not pay.
+
+    positive = np.asarray(labels) > 0
+    counted = positive[weights_or_ones(weights, len(labels)) > 0]
+    if counted.all() or not counted.any():
+        return math.nan
+    return float(roc_auc_score(positive, scores, sample_weight=weights))
+
+
+def bias(labels: Column, probabilities: Column, weights: Column | None = None) -> float:
+    """Expected positives over actual ones: 1 is calibrated, and above 1 predicts too many."""
+    weights = weights_or_ones(weights, len(labels))
+    return ratio((weights * probabilities).sum(), (weights * labels).sum())
+
+
+def calibration(
+    labels: Column, probabilities: Column, weights: Column | None = None, bins: int = 10
+) -> list[dict[str, float]]:
+    """Mean predicted and observed rates in up to `bins` rising bins of about equal weight. Ties share a bin."""
+    weights = weights_or_ones(weights, len(labels))
+    if not weights.any():
+        return []
+    edges = np.quantile(probabilities, np.arange(1, bins + 1) / bins, weights=weights, method="inverted_cdf")
+    bin_of_row = np.searchsorted(edges[:-1], probabilities)
+    sums = (np.bincount(bin_of_row, weights * values) for values in (probabilities, labels, 1.0))
+    return [
+        {"predicted": float(predicted / weight), "observed": float(observed / weight), "weight": float(weight)}
+        for predicted, observed, weight in zip(*sums, strict=True)
+        if weight > 0
+    ]
