@@ -1,0 +1,60 @@
+"""Settings that choose a model's fields and how it is fitted."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from installcast.config.section import Section, SettingError
+from installcast.schema.columns import stored_name
+from installcast.schema.errors import suggest
+from installcast.schema.roles import SIDES, Side
+
+
+class Features(Section):
+    demand: list[str] = []
+    supply: list[str] = []
+    user: list[str] = []
+    context: list[str] = []
+    pair: list[str] = []
+    other: list[str] = []
+    numeric: list[str] = []
+    noisy: list[str] = []
+    crosses: list[tuple[str, str]] = []
+    clustered: dict[str, Annotated[int, Field(ge=2, le=1000)]] = {}
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        return {name: side for side in SIDES for name in getattr(self, side)}
+
+    @model_validator(mode="after")
+    def _each_field_has_one_side(self) -> Self:
+        seen: dict[str, Side] = {}
+        for side in SIDES:
+            for name in getattr(self, side):
+                if stored_name(name) in seen:
+                    raise SettingError(side, f"{name!r} is already listed under {seen[stored_name(name)]}")
+                seen[stored_name(name)] = side
+        if not seen:
+            raise SettingError("demand", f"list at least one column under one of {', '.join(SIDES)}")
+        for key in ("numeric", "clustered"):
+            for name in getattr(self, key):
+                if name not in self.sides:
+                    raise SettingError(key, f"{name!r} is not listed under a side; {suggest(name, self.sides)}")
+        return self
+
+
+class Training(Section):
+    window_days: PositiveInt = 28
+    min_count: PositiveInt = 2
+    min_examples: PositiveInt = 1000
+    min_positives: PositiveInt = 50
+    bins: Annotated[int, Field(ge=2, le=255)] = 16
+    split_seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    negative_rate: Annotated[float, Field(gt=0, le=1)] = 1
+    max_negatives: PositiveInt = 1_000_000
+    late_labels: Literal["corrected", "matured", "naive"] = "corrected"
+    method: Literal["two_step", "vanilla"] = "two_step"
+    tune_by: Literal["log_loss", "auc"] = "log_loss"
+    max_overfit: PositiveFloat = 0.15
+    l2: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
+    l1: Annotated[list[NonNegativeFloat], Field(min_length=1)] = [0]

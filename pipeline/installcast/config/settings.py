@@ -1,0 +1,126 @@
+"""The settings as a whole, and what follows from several sections together."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, PrivateAttr, model_validator
+
+from installcast.config.airflow import Airflow
+from installcast.config.crosses import Crosses
+from installcast.config.experiments import Experiments
+from installcast.config.modelling import Features, Training
+from installcast.config.quality import Quality
+from installcast.config.release import Release
+from installcast.config.section import Name, Section, SettingError, Share
+from installcast.config.serving import Serving
+from installcast.config.sources import Attribution, Log, Logs, Source, Tables, holds
+from installcast.config.synthesized import Synthesized
+from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
+from installcast.schema.errors import InputError
+from installcast.schema.roles import DEFAULT_RECIPE, ID_ROLES, OUTCOME_ROLES, TIME_ROLES, Task
+
+
+class Recipe(Section):
+    """A variation on the settings that is trained daily beside the default and serves the bucket of its name."""
+
+    share: Share = 0
+    features: dict[str, Any] = {}
+    synthesized: dict[str, Any] = {}
+    training: dict[str, Any] = {}
+
+
+class Settings(Section):
+    version: PositiveInt = 1
+    workspace: str = Field("workspace", min_length=1)
+    engine: Literal["duckdb", "spark"] = "duckdb"
+    memory_gb: PositiveInt = 4  # beyond this, DuckDB spills to disk
+    tracking_uri: str | None = None
+    retention_days: PositiveInt = 90
+    logs: Logs
+    tables: Tables = Tables()
+    attribution: Attribution = Attribution()
+    features: Features
+    synthesized: Synthesized = Synthesized()
+    training: Training = Training()
+    crosses: Crosses = Crosses()
+    quality: Quality = Quality()
+    release: Release = Release()
+    experiments: Experiments = Experiments()
+    serving: Serving = Serving()
+    airflow: Airflow = Airflow()
+    recipes: dict[Name, Recipe] = {}
+
+    _file: Path = PrivateAttr(Path("installcast.yaml"))
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    def resolve(self, path: str) -> Path:
+        """Locate a path from the settings, which is relative to their file."""
+        return self.file.parent / Path(path).expanduser()
+
+    def error(self, key: str, cause: str) -> InputError:
+        return InputError(f"{self.file}: {key}: {cause}")
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {**self.logs.named, **self.tables.named}
+
+    @property
+    def main_name(self) -> str:
+        """The log whose rows hold the features: impressions if there are any, or else clicks."""
+        return "impressions" if self.logs.impressions else "clicks"
+
+    @property
+    def main_log(self) -> Log:
+        return self.logs.named[self.main_name]
+
+    def log_of(self, events: str) -> str | None:
+        """The log whose files hold `events`, which for clicks and conversions may be their parent's log."""
+        if events in self.logs.named:
+            return events
+        if events not in ("clicks", "conversions"):
+            return None
+        return next((name for name, log in self.logs.named.items() if holds(log, events)), None)
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        available: dict[Task, object] = {"ctr": self.logs.impressions, "cvr": self.log_of("conversions")}
+        return tuple(task for task, source in available.items() if source)
+
+    def role_column(self, role: str) -> str | None:
+        """The stored name of the column that plays `role` in the main log or a table joined to it."""
+        holders = (self.main_log, *self.tables.named.values())
+        return next((source.column(role) for source in holders if role in source.columns), None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_version(cls, given: Any) -> Any:
+        if str(given.get("version", 1)) != "1":
+            raise SettingError("version", f"this installcast reads version 1, not {given['version']}")
+        return given
+
+    @model_validator(mode="after")
+    def _features_are_known_at_request_time(self) -> Self:
+        roles = {stored_name(column): role for role, column in self.main_log.columns.items()}
+        for name, side in self.features.sides.items():
+            role = roles.get(stored_name(name))
+            if role in OUTCOME_ROLES:
+                raise SettingError(
+                    f"features.{side}", f"{name!r} is the outcome ({role}) and would give the label away"
+                )
+            if role in (*TIME_ROLES, *ID_ROLES) and name not in BUILT_IN_FIELDS:
+                raise SettingError(
+                    f"features.{side}",
+                    f"{name!r} is the log's {role}, whose values never come again; for time, use hour_of_day",
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _recipes_fit(self) -> Self:
+        if DEFAULT_RECIPE in self.recipes:
+            raise SettingError(f"recipes.{DEFAULT_RECIPE}", "this name stands for the settings themselves")
+        if sum(recipe.share for recipe in self.recipes.values()) > 1:
+            raise SettingError("recipes", "the shares add up to more than 1")
+        return self

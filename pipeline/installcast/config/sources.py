@@ -1,0 +1,152 @@
+"""Settings that say where the user's files are and how to read them."""
+
+from typing import Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from installcast.config.section import Section, SettingError
+from installcast.schema.columns import stored_name
+from installcast.schema.errors import suggest
+from installcast.schema.roles import ATTRIBUTE_ROLES, COMPLETED_VIEW, LOG_ROLES, REQUIRED_ROLES
+
+
+class Source(Section):
+    path: str = Field(min_length=1)
+    columns: dict[str, str] = {}
+    format: Literal["csv", "tsv", "jsonl", "parquet"] | None = None
+    header: list[str] | None = None
+    separator: str | None = None
+    decimal: Literal[".", ","] = "."
+    skip_rows: NonNegativeInt | None = None
+    encoding: str = "utf-8"
+    where: dict[str, list[str]] = {}
+
+    def column(self, role: str) -> str | None:
+        """The stored name of the column that plays `role`."""
+        return stored_name(self.columns[role]) if role in self.columns else None
+
+    @property
+    def by_day(self) -> bool:
+        return "{day}" in self.path
+
+
+class Log(Source):
+    time_format: str | None = None
+    time_zone: str = "UTC"
+    placeholder_users: list[str] = []
+    labels_final: bool = False
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if zone != "UTC" and zone not in available_timezones():
+            raise ValueError(f"unknown time zone {zone!r}; {suggest(zone, available_timezones())}")
+        return zone
+
+    @property
+    def dated(self) -> bool:
+        return "time" in self.columns or self.by_day
+
+
+class Table(Source):
+    """Ads, placements or users. With `{day}` in its path, each file is the whole table at the start of that day."""
+
+    key: str
+    joins: str | None = None  # the main log's column, where it is not named as the key is
+
+    @model_validator(mode="after")
+    def _known_roles(self) -> Self:
+        _check_roles("columns", self, ATTRIBUTE_ROLES)
+        return self
+
+
+class Logs(Section):
+    impressions: Log | None = None
+    clicks: Log | None = None
+    conversions: Log | None = None
+    searches: Log | None = None
+    app_lists: Log | None = None
+    app_activity: Log | None = None
+
+    @property
+    def named(self) -> dict[str, Log]:
+        return {name: log for name, log in self if log is not None}
+
+    @model_validator(mode="after")
+    def _known_roles(self) -> Self:
+        for name, log in self.named.items():
+            _check_roles(f"{name}.columns", log, LOG_ROLES[name])
+            _require(name, log, *REQUIRED_ROLES.get(name, ()), why="this log cannot be used without it")
+        return self
+
+    @model_validator(mode="after")
+    def _joinable(self) -> Self:
+        main = self.impressions or self.clicks
+        if main is None:
+            raise SettingError("impressions", "give an impressions log, a clicks log or both")
+        for name, log in self.named.items():
+            if log.dated != main.dated:
+                raise SettingError(f"{name}.columns.time", "give every log a time, or none")
+        if self.impressions and self.clicks:
+            for name in ("impressions", "clicks"):
+                _require(name, self.named[name], "impression_id", why="it joins clicks to impressions")
+        if self.conversions and "click_id" not in self.conversions.columns:
+            for name, log in (
+                ("conversions", self.conversions),
+                ("impressions" if self.impressions else "clicks", main),
+            ):
+                _require(name, log, "user", "time", why="conversions with no click_id go to the user's last click")
+        elif self.conversions and self.clicks:
+            _require("clicks", self.clicks, "click_id", why="it joins conversions to clicks")
+        elif self.conversions:
+            _require("impressions", main, "impression_id", why="with no clicks log, a conversion's click_id names it")
+        return self
+
+    @model_validator(mode="after")
+    def _outcomes_have_one_source(self) -> Self:
+        for outcome in ("clicks", "conversions"):
+            holders = [name for name, log in self.named.items() if name == outcome or holds(log, outcome)]
+            if len(holders) > 1:
+                raise SettingError(f"{holders[0]}.columns", f"{outcome} are also in the {holders[1]} log; keep one")
+            if not holders and (outcome == "clicks" or not self.impressions):
+                main, role = ("impressions", "clicked") if outcome == "clicks" else ("clicks", "converted")
+                raise SettingError(f"{main}.columns.{role}", f"missing; name this column or give a {outcome} log")
+        return self
+
+
+class Tables(Section):
+    ads: Table | None = None
+    placements: Table | None = None
+    users: Table | None = None
+
+    @property
+    def named(self) -> dict[str, Table]:
+        return {name: table for name, table in self if table is not None}
+
+
+class Attribution(Section):
+    click_window_days: PositiveFloat = 1
+    conversion_window_days: PositiveFloat = 7
+    max_delay_days: PositiveInt = 21  # how long after the window an event may still arrive and be joined
+    conversion_event: str | None = None  # where conversions name their event; by default `install`
+    completed_view_event: str = COMPLETED_VIEW
+    video_formats: list[str] = ["video"]
+
+
+def holds(log: Log, outcome: str) -> bool:
+    """Whether the log's own rows say which of them led to `outcome`: clicks or conversions."""
+    roles = ("clicked", "click_time", "completed") if outcome == "clicks" else ("converted", "conversion_time")
+    return any(role in log.columns for role in roles)
+
+
+def _check_roles(key: str, source: Source, valid: tuple[str, ...]) -> None:
+    for role in source.columns:
+        if role not in valid:
+            raise SettingError(f"{key}.{role}", f"unknown role; {suggest(role, valid)}")
+
+
+def _require(name: str, log: Log, *roles: str, why: str) -> None:
+    for role in roles:
+        if role not in log.columns:
+            raise SettingError(f"{name}.columns.{role}", f"missing; {why}")

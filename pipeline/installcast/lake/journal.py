@@ -1,0 +1,55 @@
+"""An append-only sequence of JSON documents. Creating the next number is the lake's only conditional write."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from installcast.lake.manifest import FORMAT_VERSION
+from installcast.lake.storage import Storage
+from installcast.schema.errors import DamagedError, InputError
+
+Entry = TypeVar("Entry", bound=BaseModel)
+
+
+class Journal(Generic[Entry]):
+    def __init__(self, storage: Storage, prefix: str, entry_type: type[Entry]) -> None:
+        self._storage = storage
+        self._prefix = prefix
+        self._entry_type = entry_type
+
+    def entries(self) -> list[Entry]:
+        return [self._read(key) for key in self._storage.keys(self._prefix)]
+
+    def latest(self) -> Entry | None:
+        keys = self._storage.keys(self._prefix)
+        return self._read(keys[-1]) if keys else None
+
+    def append(self, decide: Callable[[Entry | None], Entry | None]) -> Entry | None:
+        """Add the entry that `decide` makes of the latest one, if any. A writer that loses a race decides again."""
+        while True:
+            keys = self._storage.keys(self._prefix)
+            entry = decide(self._read(keys[-1]) if keys else None)
+            if entry is None:
+                return None
+            number = int(keys[-1].rpartition("/")[2].removesuffix(".json")) + 1 if keys else 1
+            if self._storage.create(f"{self._prefix}/{number:08d}.json", entry.model_dump_json(indent=1).encode()):
+                return entry
+
+    def _read(self, key: str) -> Entry:
+        return read_document(self._storage, key, self._entry_type)
+
+
+def read_document(storage: Storage, key: str, document_type: type[Entry]) -> Entry:
+    """Read stored JSON, refusing a format newer than this release knows."""
+    try:
+        content: dict[str, Any] = json.loads(storage.get(key))
+        if content.get("format", FORMAT_VERSION) > FORMAT_VERSION:
+            raise InputError(
+                f"{storage.folder / key} has format {content['format']}, written by a newer installcast;"
+                f" this one reads up to format {FORMAT_VERSION}, so upgrade it"
+            )
+        return document_type.model_validate(content)
+    except (ValueError, FileNotFoundError) as error:
+        raise DamagedError(f"{storage.folder / key} is missing or damaged: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,126 @@
+"""A vertical's CTR and CVR models as a folder of JSON and arrays, with a checksum for each file."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from installcast.lake import Lake, Output
+from installcast.lake.journal import read_document
+from installcast.lake.manifest import FORMAT_VERSION
+from installcast.model.crossing import CrossEncoder
+from installcast.model.encoding import Bins, Encoder, Vocabulary
+from installcast.model.fields import Field, Lookup
+from installcast.model.scorer import Model, Term
+from installcast.schema.errors import DamagedError
+from installcast.schema.roles import Task
+
+
+@dataclass(frozen=True)
+class Bundle:
+    vertical: str
+    pool_version: str | None
+    models: Mapping[Task, Model]
+
+
+class _StoredTerm(BaseModel):
+    fields: tuple[str, ...]
+    step: int
+
+
+class _StoredModel(BaseModel):
+    fields: tuple[Field, ...]
+    lookups: tuple[Lookup, ...]
+    intercepts: tuple[float, float]
+    terms: tuple[_StoredTerm, ...]
+    negative_rate: float
+
+
+class _StoredBundle(BaseModel):
+    format: int = FORMAT_VERSION
+    vertical: str
+    pool_version: str | None
+    models: dict[Task, _StoredModel]
+    sha256: dict[str, str]
+
+
+def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
+    """Write the bundle among a step's files, and return the folder from which `load_bundle` reads it."""
+    contents: dict[str, bytes] = {}
+    for task, model in bundle.models.items():
+        contents[f"{task}.values.json"], contents[f"{task}.npz"] = _pack(model)
+    stored = _StoredBundle(
+        vertical=bundle.vertical,
+        pool_version=bundle.pool_version,
+        models={
+            task: _StoredModel.model_validate(model, from_attributes=True) for task, model in bundle.models.items()
+        },
+        sha256={file: hashlib.sha256(content).hexdigest() for file, content in contents.items()},
+    )
+    contents["bundle.json"] = stored.model_dump_json(indent=1).encode()
+    for file, content in contents.items():
+        output.path(name, f"{name}/{file}").write_bytes(content)
+    return f"{output.prefix}/{name}"
+
+
+def load_bundle(lake: Lake, folder: str) -> Bundle:
+    """Raises DamagedError unless every file is as it was written."""
+    stored = read_document(lake.storage, f"{folder}/bundle.json", _StoredBundle)
+
+    def verified(file: str) -> bytes:
+        try:
+            content = lake.storage.get(f"{folder}/{file}")
+        except FileNotFoundError:
+            raise DamagedError(f"{folder}/{file} is missing") from None
+        if hashlib.sha256(content).hexdigest() != stored.sha256.get(file):
+            raise DamagedError(f"{folder}/{file} is damaged: its checksum differs from the one in bundle.json")
+        return content
+
+    models = {
+        task: _unpack(model, verified(f"{task}.values.json"), verified(f"{task}.npz"))
+        for task, model in stored.models.items()
+    }
+    return Bundle(stored.vertical, stored.pool_version, models)
+
+
+def _pack(model: Model) -> tuple[bytes, bytes]:
+    values: dict[str, tuple[str, ...] | tuple[float, ...]] = {}
+    arrays: dict[str, Any] = {}
+    for position, field in enumerate(model.fields):
+        encoder = model.encoders[field.name]
+        if isinstance(encoder, Bins):
+            values[field.name] = encoder.edges
+        else:
+            values[field.name], arrays[f"codes_{position}"] = encoder.values, encoder.codes
+    for position, term in enumerate(model.terms):
+        arrays[f"weights_{position}"] = term.weights
+        if term.cross:
+            arrays[f"pairs_{position}"] = term.cross.keys
+    archive = io.BytesIO()
+    np.savez(archive, **arrays)
+    return json.dumps(values).encode(), archive.getvalue()
+
+
+def _unpack(stored: _StoredModel, values_json: bytes, archive: bytes) -> Model:
+    values, arrays = json.loads(values_json), np.load(io.BytesIO(archive), allow_pickle=False)
+    encoders: dict[str, Encoder] = {
+        field.name: Bins(tuple(values[field.name]))
+        if field.numeric
+        else Vocabulary(tuple(values[field.name]), arrays[f"codes_{position}"])
+        for position, field in enumerate(stored.fields)
+    }
+    terms = tuple(
+        Term(
+            term.fields,
+            term.step,
+            arrays[f"weights_{position}"],
+            CrossEncoder(arrays[f"pairs_{position}"]) if len(term.fields) == 2 else None,
+        )
+        for position, term in enumerate(stored.terms)
+    )
+    return Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate)

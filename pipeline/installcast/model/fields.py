@@ -1,0 +1,28 @@
+"""What a model's fields are and where their values come from."""
+
+from pydantic import BaseModel
+
+from installcast.schema.roles import Side
+
+
+class Field(BaseModel, frozen=True):
+    name: str  # as the settings spell it
+    column: str  # stored name; several fields may read one column
+    side: Side
+    numeric: bool = False
+    clusters: int | None = None  # the field is its column's cluster, out of this many
+
+
+class Lookup(BaseModel, frozen=True):
+    """Columns that a row gets by key from a joined table or from a feature's snapshot.
+
+    Lookups apply in order, so one may be keyed by a column that an earlier one brings. A row served on day D reads
+    the newest manifest of `kind` that is dated no later than D - `lag_days`.
+    """
+
+    kind: str
+    table: str  # among the manifest's files
+    key: str  # the table's key column: text, and unique
+    on: str  # the row's column; `user_id` for the user
+    columns: tuple[str, ...]
+    lag_days: int = 0  # 0 for a joined table, whose oldest copy also stands in for the days before it

@@ -1,0 +1,59 @@
+"""A fitted two-step logistic regression, from raw columns to probabilities."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from installcast.metrics import sigmoid
+from installcast.model.crossing import CrossEncoder
+from installcast.model.encoding import Codes, Encoder
+from installcast.model.fields import Field, Lookup
+
+
+@dataclass(frozen=True)
+class Term:
+    """The weights of one field, or of a cross of two, indexed by code."""
+
+    fields: tuple[str, ...]
+    step: int  # 1 or 2
+    weights: NDArray[np.float64]
+    cross: CrossEncoder | None = None
+
+    @property
+    def name(self) -> str:
+        return " x ".join(self.fields)
+
+    def codes(self, field_codes: Mapping[str, Codes]) -> Codes:
+        columns = [field_codes[name] for name in self.fields]
+        return self.cross.encode(*columns) if self.cross else columns[0]
+
+
+@dataclass(frozen=True)
+class Model:
+    """margin = the steps' intercepts + the sum over terms of weights[code]; probability = sigmoid(margin)."""
+
+    fields: tuple[Field, ...]
+    lookups: tuple[Lookup, ...]
+    encoders: Mapping[str, Encoder]  # by field name
+    intercepts: tuple[float, float]
+    terms: tuple[Term, ...]
+    # The share of negatives trained on. Row weights made up for the rest, so scores need no further correction.
+    negative_rate: float = 1.0
+
+    def encode(self, rows: pa.Table) -> dict[str, Codes]:
+        """`rows` has every field's column, by stored name."""
+        return {field.name: self.encoders[field.name].encode(rows[field.column]) for field in self.fields}
+
+    def margins(self, rows: pa.Table, steps: int = 2) -> NDArray[np.float64]:
+        field_codes = self.encode(rows)
+        margins = np.full(rows.num_rows, sum(self.intercepts[:steps]), dtype=np.float64)
+        for term in self.terms:
+            if term.step <= steps:
+                margins += term.weights.take(term.codes(field_codes))
+        return margins
+
+    def predict(self, rows: pa.Table, steps: int = 2) -> NDArray[np.float64]:
+        return sigmoid(self.margins(rows, steps))

@@ -1,0 +1,40 @@
+"""Days, the unit by which everything is stored. A day is the UTC day on which events arrived."""
+
+from datetime import date, datetime, time, timedelta
+
+from installcast.schema.errors import InputError
+
+# A log with no time is given this day, so that windows and joins need no special case.
+UNDATED = date(1970, 1, 1)
+SECONDS_PER_DAY = 86_400
+
+
+def day_key(day: date) -> str:
+    return "undated" if day == UNDATED else day.isoformat()
+
+
+def parse_day(text: str) -> date:
+    if text == "undated":
+        return UNDATED
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a day; write it as YYYY-MM-DD") from None
+
+
+def shift(day: date, days: float) -> date:
+    return (start_of(day) + timedelta(days=days)).date()
+
+
+def days_between(first: date, last: date) -> list[date]:
+    """Every day from `first` to `last`, both included."""
+    return [shift(first, offset) for offset in range((last - first).days + 1)]
+
+
+def start_of(day: date) -> datetime:
+    """Midnight as stored times are written: in UTC, with no zone."""
+    return datetime.combine(day, time.min)
+
+
+def epoch_seconds(day: date) -> int:
+    return (day - UNDATED).days * SECONDS_PER_DAY
