@@ -16,7 +16,7 @@ from installcast.schema.roles import DEFAULT_RECIPE
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for pydantic to convert, since YAML would read the id 007 as 7 and Norway as false."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [resolver for resolver in resolvers if resolver[0].endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

@@ -70,7 +70,7 @@ class DuckDB(Engine):
         self.connection.register(name, table)
 
     def query(self, sql: str) -> pa.Table:
-        return self.connection.execute(sql).to_arrow_table()
+        return self.connection.sql(sql).to_arrow_table()
 
     def write(self, sql: str, path: Path) -> int:
         return int(self.connection.execute(f"COPY ({sql}) TO {sql_text(path)} (FORMAT parquet)").fetchall()[0][0])

@@ -1,7 +1,11 @@
 """What a model's fields are and where their values come from."""
 
+from datetime import date
+
 from pydantic import BaseModel
 
+from installcast.lake import Lake, Manifest
+from installcast.schema.days import shift
 from installcast.schema.roles import Side
 
 
@@ -26,3 +30,14 @@ class Lookup(BaseModel, frozen=True):
     on: str  # the row's column; `user_id` for the user
     columns: tuple[str, ...]
     lag_days: int = 0  # 0 for a joined table, whose oldest copy also stands in for the days before it
+
+    def manifest(self, lake: Lake, day: date = date.max) -> Manifest | None:
+        """What a row served on `day` reads; by default the newest. Copies that hold no file are passed over."""
+        newest = shift(day, -self.lag_days)
+        if (exact := lake.manifest(self.kind, newest)) and exact.files.get(self.table):
+            return exact
+        stored = lake.days(self.kind)
+        earlier = [other for other in reversed(stored) if other < newest]
+        later = [] if self.lag_days else [other for other in stored if other > newest]
+        manifests = (lake.manifest(self.kind, other) for other in earlier + later)
+        return next((manifest for manifest in manifests if manifest and manifest.files.get(self.table)), None)
