@@ -48,6 +48,13 @@ class Lake:
         earlier = [stored for stored in self.days(kind) if stored <= day]
         return self.manifest(kind, earlier[-1]) if earlier else None
 
+    def newest_holding(self, kind: str, table: str, day: date = date.max) -> Manifest | None:
+        """As `as_of`, passing over manifests with no file of `table`, such as those of blocked days."""
+        if (exact := self.manifest(kind, day)) and exact.files.get(table):
+            return exact
+        earlier = (self.manifest(kind, stored) for stored in reversed(self.days(kind)) if stored < day)
+        return next((manifest for manifest in earlier if manifest and manifest.files.get(table)), None)
+
     def paths(self, manifests: Iterable[Manifest], table: str) -> list[Path]:
         return [self.storage.local(key) for manifest in manifests for key in manifest.files.get(table, ())]
 

@@ -33,11 +33,8 @@ class Lookup(BaseModel, frozen=True):
 
     def manifest(self, lake: Lake, day: date = date.max) -> Manifest | None:
         """What a row served on `day` reads; by default the newest. Copies that hold no file are passed over."""
-        newest = shift(day, -self.lag_days)
-        if (exact := lake.manifest(self.kind, newest)) and exact.files.get(self.table):
-            return exact
-        stored = lake.days(self.kind)
-        earlier = [other for other in reversed(stored) if other < newest]
-        later = [] if self.lag_days else [other for other in stored if other > newest]
-        manifests = (lake.manifest(self.kind, other) for other in earlier + later)
-        return next((manifest for manifest in manifests if manifest and manifest.files.get(self.table)), None)
+        found = lake.newest_holding(self.kind, self.table, shift(day, -self.lag_days))
+        if found or self.lag_days:
+            return found
+        oldest_first = (lake.manifest(self.kind, stored) for stored in lake.days(self.kind))
+        return next((manifest for manifest in oldest_first if manifest and manifest.files.get(self.table)), None)

@@ -1,0 +1,22 @@
+"""Joining clicks to impressions, conversions to clicks, and tables to all three; and how late outcomes come."""
+
+from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day
+from installcast.attribution.joins import attributed_streams, attribution_days, attribution_step
+from installcast.attribution.lag import LagCurve, estimate_lag
+from installcast.attribution.lookups import column_holder, join_lookups, lookup_inputs, table_lookups
+
+__all__ = [
+    "LagCurve",
+    "arrival_days",
+    "arrivals",
+    "attributed_streams",
+    "attribution_days",
+    "attribution_step",
+    "column_holder",
+    "estimate_lag",
+    "event_view",
+    "first_event_day",
+    "join_lookups",
+    "lookup_inputs",
+    "table_lookups",
+]

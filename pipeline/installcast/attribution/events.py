@@ -1,0 +1,48 @@
+"""Reading the events that passed their checks, with clicks and conversions attributed."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+
+from installcast.lake import Manifest, Project
+from installcast.lake.engine import Engine
+from installcast.schema.columns import EVENT_COLUMNS
+
+
+def arrivals(project: Project, name: str, first: date, last: date) -> list[Manifest]:
+    """What arrived on those days. A joined event counts as arriving when the last of its sides has."""
+    return project.lake.between(_kind(project, name), first, last)
+
+
+def arrival_days(project: Project, name: str) -> list[date]:
+    return project.lake.days(_kind(project, name))
+
+
+def event_view(
+    project: Project,
+    engine: Engine,
+    view: str,
+    manifests: Sequence[Manifest],
+    columns: Iterable[str] = (),
+    tables: Sequence[str] = ("events",),
+) -> None:
+    """Define `view` over the manifests' events.
+
+    `example_id` names the impression behind an event, or the click where there are no impressions. The table
+    `repeats` of attributed clicks holds those that are not their impression's outcome.
+    """
+    paths = [path for table in tables for path in project.lake.paths(manifests, table)]
+    engine.view(f"{view}_stored", paths, EVENT_COLUMNS | dict.fromkeys(columns, "VARCHAR"))
+    joined = "example_id" in engine.columns(f"{view}_stored")
+    own = "" if joined else ", event_id AS example_id, event_time AS parent_time"
+    engine.define(view, f"SELECT *{own} FROM {view}_stored")
+
+
+def first_event_day(manifests: Iterable[Manifest], default: date) -> date:
+    """The day on which the earliest of the events happened, or `default` if that is earlier."""
+    times = [manifest.facts["first_time"] for manifest in manifests if manifest.facts.get("first_time")]
+    return min([default, *(datetime.fromisoformat(time).date() for time in times)])
+
+
+def _kind(project: Project, name: str) -> str:
+    joined = name in ("clicks", "conversions") and name != project.settings.main_name
+    return f"attributed/{name}" if joined else f"admitted/{name}"

@@ -1,0 +1,86 @@
+"""Giving rows the columns of joined tables and of feature snapshots, as those stood when the ad was served."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+
+from installcast.lake import Manifest, Project
+from installcast.lake.engine import Engine
+from installcast.model import Lookup
+from installcast.schema.columns import stored_name
+from installcast.schema.days import UNDATED, days_between
+
+
+def source_columns(project: Project, source: str) -> dict[str, str]:
+    """The headers of the source's newest admitted rows, by stored name."""
+    manifest = project.lake.newest_holding(f"admitted/{source}", "events")
+    return dict(manifest.facts["columns"]) if manifest else {}
+
+
+def column_holder(project: Project, stored: str) -> str | None:
+    """The source that a column is read from: the main log before any table."""
+    settings = project.settings
+    sources = (settings.main_name, *settings.tables.named)
+    return next((source for source in sources if stored in source_columns(project, source)), None)
+
+
+def table_lookups(project: Project, columns: Iterable[str] | None = None) -> list[Lookup]:
+    """The joined tables that bring any of `columns`; by default all, with all their columns."""
+    settings = project.settings
+    wanted = None if columns is None else set(columns)
+    taken = set(source_columns(project, settings.main_name)) if settings.tables.named else set()
+    lookups = []
+    for name, table in settings.tables.named.items():
+        key, on = stored_name(table.key), stored_name(table.joins or table.key)
+        brought = source_columns(project, name).keys() - taken
+        taken |= brought
+        if chosen := sorted(brought if wanted is None else brought & wanted):
+            on = "user_id" if on == settings.main_log.column("user") else on
+            lookups.append(Lookup(kind=f"admitted/{name}", table="events", key=key, on=on, columns=tuple(chosen)))
+    return lookups
+
+
+def lookup_inputs(project: Project, lookups: Iterable[Lookup], first: date, last: date) -> list[Manifest]:
+    """Every manifest that rows served from `first` to `last` read."""
+    distinct = {(lookup.kind, lookup.table, lookup.lag_days): lookup for lookup in lookups}.values()
+    found = (lookup.manifest(project.lake, day) for lookup in distinct for day in days_between(first, last))
+    return list({manifest.name: manifest for manifest in found if manifest}.values())
+
+
+def join_lookups(
+    project: Project, engine: Engine, source_view: str, lookups: Sequence[Lookup], view: str, day: date | None = None
+) -> None:
+    """Define `view` as the source's rows with the looked-up columns, as of `day` or else of each row's serve day."""
+    days = [day] if day else _serve_days(engine, source_view) if lookups else []
+    columns = dict.fromkeys(engine.columns(source_view))
+    selected = {column: f"events.{column}" for column in columns}
+    joins = []
+    for position, lookup in enumerate(lookups):
+        alias = f"{view}_lookup_{position}"
+        condition = _define_copies(project, engine, lookup, days, alias)
+        joins.append(f"LEFT JOIN {alias} ON {alias}.lookup_key = {selected.get(lookup.on, 'NULL')}{condition}")
+        selected |= {column: f"{alias}.{column}" for column in lookup.columns if column not in columns}
+    select = ", ".join(f"{expression} AS {column}" for column, expression in selected.items())
+    engine.define(view, f"SELECT {select} FROM {source_view} AS events {' '.join(joins)}")
+
+
+def _serve_days(engine: Engine, view: str) -> list[date]:
+    return sorted(row["day"] for row in engine.rows(f"SELECT DISTINCT CAST(serve_time AS DATE) AS day FROM {view}"))
+
+
+def _define_copies(project: Project, engine: Engine, lookup: Lookup, days: Sequence[date], alias: str) -> str:
+    """Define `alias` as the copies of a table that `days` read. Returns the condition that picks a row's copy."""
+    # Rows with no time are being served now.
+    copy_of = {day: lookup.manifest(project.lake, date.max if day == UNDATED else day) for day in days}
+    copies = {manifest.key: manifest for manifest in copy_of.values() if manifest}
+    required = dict.fromkeys((lookup.key, *lookup.columns), "VARCHAR")
+    selects = []
+    for number, key in enumerate(copies or [""]):
+        engine.view(f"{alias}_{number}", project.lake.paths([copies[key]] if copies else [], lookup.table), required)
+        columns = ", ".join(lookup.columns)
+        selects.append(f"SELECT {number} AS copy_number, {lookup.key} AS lookup_key, {columns} FROM {alias}_{number}")
+    engine.define(alias, " UNION ALL ".join(selects))
+    if not copies or (len(copies) == 1 and all(copy_of.values())):
+        return ""
+    numbers = {key: number for number, key in enumerate(copies)}
+    cases = " ".join(f"WHEN DATE '{day}' THEN {numbers[copy.key]}" for day, copy in copy_of.items() if copy)
+    return f" AND {alias}.copy_number = CASE CAST(events.serve_time AS DATE) {cases} END"
