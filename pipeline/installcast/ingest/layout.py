@@ -1,0 +1,115 @@
+"""What one source's files are expected to hold, gathered from all of the settings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from installcast.config import Settings, with_recipe
+from installcast.config.sources import Log, Source, Table
+from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
+from installcast.schema.hashing import fingerprint
+from installcast.schema.roles import DEFAULT_RECIPE, ID_ROLES, NUMERIC_ROLES, OUTCOME_ROLES, TIME_ROLES
+
+_OWN_ID = {"impressions": "impression_id", "clicks": "click_id", "conversions": "conversion_id"}
+_PARENT_ID = {"clicks": "impression_id", "conversions": "click_id"}
+
+
+@dataclass(frozen=True)
+class Need:
+    """A column that the settings name, and the key that names it."""
+
+    key: str
+    column: str
+
+    @property
+    def stored(self) -> str:
+        return stored_name(self.column)
+
+
+@dataclass(frozen=True)
+class Layout:
+    settings: Settings
+    name: str
+
+    @cached_property
+    def source(self) -> Source:
+        return self.settings.sources[self.name]
+
+    @property
+    def log(self) -> Log | None:
+        return self.source if isinstance(self.source, Log) else None
+
+    @property
+    def key(self) -> str:
+        """Where the source stands in the settings."""
+        return f"{'logs' if self.log else 'tables'}.{self.name}"
+
+    @property
+    def own_id(self) -> str | None:
+        """The stored name of the column that identifies a row."""
+        if isinstance(self.source, Table):
+            return stored_name(self.source.key)
+        return self.source.column(_OWN_ID.get(self.name, ""))
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.source.column(_PARENT_ID.get(self.name, ""))
+
+    @cached_property
+    def needs(self) -> dict[str, Need]:
+        """The columns that a file cannot be ingested without, by role or else by key."""
+        needs = {role: Need(f"{self.key}.columns.{role}", column) for role, column in self.source.columns.items()}
+        others = [Need(f"{self.key}.where.{column}", column) for column in self.source.where]
+        if isinstance(self.source, Table):
+            others.append(Need(f"{self.key}.key", self.source.key))
+        return needs | {need.key: need for need in others}
+
+    @cached_property
+    def numeric(self) -> frozenset[str]:
+        columns = [column for role, column in self.source.columns.items() if role in NUMERIC_ROLES]
+        if self.name == self.settings.main_name or not self.log:
+            columns += [column for recipe in _recipes(self.settings).values() for column in recipe.features.numeric]
+        return frozenset(map(stored_name, columns))
+
+    @cached_property
+    def consumed(self) -> frozenset[str]:
+        """Columns that live on only as ids, times and outcomes, so that no later step can use them as fields."""
+        roles = {role: stored_name(column) for role, column in self.source.columns.items()}
+        kept = {column for role, column in roles.items() if role not in (*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES)}
+        return frozenset(roles.values()) - kept
+
+    @property
+    def reading_settings(self) -> dict[str, Any]:
+        """All that decides how a file is read."""
+        return {
+            **self.source.model_dump(exclude={"labels_final"}, exclude_defaults=True),
+            "path": fingerprint(self.source.path),  # it may be absolute
+            "numeric": sorted(self.numeric),
+            "completed_view": self.settings.attribution.completed_view_event,
+        }
+
+
+def feature_needs(settings: Settings) -> list[Need]:
+    """The features of every recipe. Each may stand in the main log or in a table."""
+    needs: dict[str, Need] = {}
+    for name, recipe in _recipes(settings).items():
+        prefix = "" if name == DEFAULT_RECIPE else f"recipes.{name}."
+        for column, side in recipe.features.sides.items():
+            if column not in BUILT_IN_FIELDS:
+                needs.setdefault(stored_name(column), Need(f"{prefix}features.{side}", column))
+            elif "time" not in settings.main_log.columns:
+                cause = f"{column} is computed from the time, so set logs.{settings.main_name}.columns.time"
+                raise settings.error(f"{prefix}features.{side}", cause)
+    return list(needs.values())
+
+
+def join_needs(settings: Settings) -> list[Need]:
+    """The columns by which tables are joined."""
+    return [
+        Need(f"tables.{name}.{'joins' if table.joins else 'key'}", table.joins or table.key)
+        for name, table in settings.tables.named.items()
+    ]
+
+
+def _recipes(settings: Settings) -> dict[str, Settings]:
+    return {name: with_recipe(settings, name) for name in (DEFAULT_RECIPE, *settings.recipes)}

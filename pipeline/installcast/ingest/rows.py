@@ -1,0 +1,65 @@
+"""Reading a file to score: every row, in order, with or without its outcomes."""
+
+from datetime import date
+from pathlib import Path
+
+from installcast.ingest import quarantine
+from installcast.ingest.headers import missing_column
+from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
+from installcast.ingest.locations import day_in
+from installcast.ingest.reading import format_of, open_text
+from installcast.ingest.staging import Staging, roles_in, select_list
+from installcast.ingest.stored import stored_columns
+from installcast.lake import Project
+from installcast.lake.engine import DuckDB
+from installcast.schema.columns import EVENT_COLUMNS, stored_name
+from installcast.schema.days import shift
+from installcast.schema.errors import InputError
+from installcast.schema.roles import OUTCOME_ROLES
+
+_ROLES_TO_SCORE = ("time", "user", "vertical")
+
+
+def read_rows(project: Project, engine: DuckDB, file: Path, view: str) -> None:
+    """Define `view`: the file's rows as canonical events of the main log, with `row_number` counting them from 1."""
+    if not file.is_file():
+        raise InputError(f"{file}: no such file")
+    layout = Layout(project.settings, project.settings.main_name)
+    source = layout.source
+    outcomes = [stored_name(column) for role, column in source.columns.items() if role in OUTCOME_ROLES]
+    with (
+        project.lake.storage.scratch() as scratch,
+        open_text(
+            engine, file, source, scratch, shown=str(file), format=format_of(file.name, source), optional=outcomes
+        ) as text,
+    ):
+        for need in _needs(project, layout):
+            if need.stored not in text.cells:
+                raise InputError(f"{file}: {missing_column(need, text.headers.values())}")
+        roles = {role: column for role, column in roles_in(layout, text).items() if role not in OUTCOME_ROLES}
+        staging = Staging(layout, text, roles, _day_of(project, layout, file), where=False)
+        staging.load(engine)
+        if bad := quarantine.bad_rows(engine, text, limit=1):
+            raise InputError(f"{file}: {bad[0]}")
+    columns = {name: f"CAST(NULL AS {kind})" for name, kind in EVENT_COLUMNS.items()} | staging.events("rowid::VARCHAR")
+    engine.connection.execute(f"DROP TABLE IF EXISTS {view}_staged; ALTER TABLE staged RENAME TO {view}_staged")
+    engine.define(view, f"SELECT {select_list(columns)}, rowid + 1 AS row_number FROM {view}_staged")
+
+
+def _needs(project: Project, layout: Layout) -> list[Need]:
+    settings = project.settings
+    in_log = stored_columns(project, layout.name)
+    in_tables = {column for table in settings.tables.named for column in stored_columns(project, table)}
+    fields = (*join_needs(settings), *feature_needs(settings))
+    return [
+        *(need for role, need in layout.needs.items() if role in _ROLES_TO_SCORE),
+        *(need for need in fields if need.stored in in_log or need.stored not in in_tables),
+    ]
+
+
+def _day_of(project: Project, layout: Layout, file: Path) -> date | None:
+    """Where a log is dated by its path alone: the day in the file's name, or else the one after the newest."""
+    if not layout.source.by_day:
+        return None
+    stored = project.lake.days(f"events/{layout.name}")
+    return day_in(file.name) or (shift(stored[-1], 1) if stored else None)

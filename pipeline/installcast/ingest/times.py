@@ -1,0 +1,107 @@
+"""SQL that reads times from text, into UTC."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Self
+
+from installcast.ingest.reading import SAMPLE_ROWS, TextFile
+from installcast.lake.engine import DuckDB
+from installcast.schema.columns import sql_text
+from installcast.schema.errors import InputError
+
+EPOCH_FORMAT = "%s"
+
+_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?)?"
+_WITH_OFFSET = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d)(:\d\d(?:\.\d+)?)? ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?))"
+_EITHER_ORDER = r"^\d\d?[/-]\d\d?[/-]\d\d"
+_DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
+_PLAIN_DATES = ("%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+_YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
+_CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "")
+
+
+@dataclass(frozen=True)
+class TimeReader:
+    format: str | None = None
+    zone: str = "UTC"
+    ordered_dates: tuple[str, ...] = ()  # day or month first, once a file has shown which
+
+    def sql(self, text: str) -> str:
+        """The time that `text` spells, or NULL. `plausible` has still to be applied."""
+        if self.format == EPOCH_FORMAT:
+            return _epoch(text)
+        if self.format is None:
+            return f"CASE {self._iso_cases(text)} {self._guessed_cases(text)} END"
+        stated = f"try_strptime({text}, {sql_text(self.format)})"
+        stated = f"CAST({stated} AS TIMESTAMP)" if "%z" in self.format.lower() else self._from_local(stated)
+        return f"coalesce({stated}, CASE {self._iso_cases(text)} END)"
+
+    def for_file(self, engine: DuckDB, file: TextFile, columns: Sequence[str], setting: str) -> Self:
+        """Learn whether dates such as 03/04/2024 have the day or the month first, from those that show it."""
+        if self.format or not columns:
+            return self
+        values = f"SELECT unnest([{', '.join(columns)}]) AS text FROM"
+        shaped = f"WHERE regexp_matches(text, '{_EITHER_ORDER}')"
+        if not engine.rows(f"FROM ({values} ({file.rows(limit=SAMPLE_ROWS // 10)})) {shaped} LIMIT 1"):
+            return self
+        found = engine.rows(
+            "SELECT count(day_first) AS day_first, count(month_first) AS month_first,"
+            " min(text) FILTER (day_first <> month_first) AS doubtful"
+            f" FROM (SELECT text, {_spelt('text', _DAY_FIRST)} AS day_first, {_spelt('text', _MONTH_FIRST)}"
+            f" AS month_first FROM ({values} ({file.rows()})) {shaped})"
+        )[0]
+        # One mistyped date must not settle the order of all the others.
+        margin = abs(found["day_first"] - found["month_first"])
+        if found["doubtful"] and margin <= max(found["day_first"], found["month_first"]) // 100:
+            raise InputError(
+                f"{file.shown}: {found['doubtful']!r} is ambiguous, as the day or the month may come first;"
+                f' set {setting}, for example to "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"'
+            )
+        return replace(self, ordered_dates=_DAY_FIRST if found["day_first"] > found["month_first"] else _MONTH_FIRST)
+
+    def _iso_cases(self, text: str) -> str:
+        local = self._from_local(f"TRY_CAST({text} AS TIMESTAMP)")
+        pieces = f"regexp_extract({text}, '{_WITH_OFFSET}', ['minute', 'second', 'offset'])"
+        spelt_out = f"{pieces}.minute || coalesce(nullif({pieces}.second, ''), ':00') || {pieces}.offset"
+        # The LIKE cases only spare the commonest spellings a regular expression.
+        return (
+            f"WHEN {text} IS NULL THEN NULL WHEN {text} LIKE '____-__-_____:__:__' THEN {local}"
+            f" WHEN {text} LIKE '____-__-__T__:__:__%Z' THEN TRY_CAST({text} AS TIMESTAMP)"
+            f" WHEN regexp_full_match({text}, '{_ISO}') THEN {local}"
+            f" WHEN regexp_full_match({text}, '{_WITH_OFFSET}')"
+            f" THEN CAST(TRY_CAST({spelt_out} AS TIMESTAMPTZ) AS TIMESTAMP)"
+        )
+
+    def _guessed_cases(self, text: str) -> str:
+        serial = f"make_timestamp(CAST(round((CAST({text} AS DOUBLE) - 25569) * 86400) AS BIGINT) * 1000000)"
+        spelt = _spelt(text, (*self.ordered_dates, *_PLAIN_DATES), _YEAR_FIRST)
+        return (
+            rf"WHEN regexp_full_match({text}, '20\d{{8}}') THEN NULL"  # as likely YYYYMMDDHH as seconds
+            rf" WHEN regexp_full_match({text}, '\d{{9,19}}(\.\d+)?') THEN {_epoch(text)}"
+            rf" WHEN regexp_full_match({text}, '\d{{5}}(\.\d+)?') THEN {self._from_local(serial)}"
+            f" ELSE {self._from_local(spelt)}"
+        )
+
+    def _from_local(self, moment: str) -> str:
+        return moment if self.zone == "UTC" else f"CAST(timezone({sql_text(self.zone)}, {moment}) AS TIMESTAMP)"
+
+
+def plausible(moment: str) -> str:
+    """`moment`, or NULL for the likes of 1970-01-01 and 9999-12-31, which stand for no time at all."""
+    return f"CASE WHEN {moment} >= TIMESTAMP '2000-01-01' AND {moment} < TIMESTAMP '2100-01-01' THEN {moment} END"
+
+
+def _epoch(text: str) -> str:
+    """Seconds, milliseconds, microseconds or nanoseconds: only one of them gives a time in this century."""
+    number = f"TRY_CAST({text} AS DOUBLE)"
+    scale = (
+        f"CASE WHEN {number} < 1e11 THEN 1e6 WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1 ELSE 1e-3 END"
+    )
+    return f"CASE WHEN {number} BETWEEN 0 AND 9e18 THEN make_timestamp(CAST({number} * {scale} AS BIGINT)) END"
+
+
+def _spelt(text: str, year_last: Sequence[str], year_first: Sequence[str] = ()) -> str:
+    # Short years are tried first, since %Y would read 24 as the year 24.
+    dates = [*(day.replace("%Y", "%y") for day in year_last), *year_last, *year_first]
+    return f"try_strptime({text}, [{', '.join(sql_text(day + clock) for day, clock in product(dates, _CLOCKS))}])"

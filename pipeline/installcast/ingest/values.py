@@ -1,0 +1,44 @@
+"""SQL that reads labels, numbers and users from text."""
+
+from collections.abc import Iterable
+
+from installcast.schema.columns import sql_text
+
+YES = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
+NO = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
+# These mean "nothing" in a time, a label or a number. Anywhere else they are values: NA is Namibia.
+_NOTHING = ("null", "none", "na", "n/a", "#n/a", "nan", "nat", "\\n", "-")
+_ZERO_ADVERTISING_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
+
+
+def one_of(text: str, values: Iterable[str]) -> str:
+    return f"list_contains([{', '.join(map(sql_text, values))}]::VARCHAR[], {text})"
+
+
+def is_empty(text: str) -> str:
+    return f"({text} IS NULL OR {one_of(f'lower({text})', _NOTHING)})"
+
+
+def label(text: str) -> str:
+    return (
+        f"CASE WHEN {text} = '0' THEN FALSE WHEN {one_of(f'lower({text})', YES)} THEN TRUE"
+        f" WHEN {one_of(f'lower({text})', NO)} THEN FALSE END"
+    )
+
+
+def number(text: str, decimal: str) -> str:
+    """The text of a finite number, written with a decimal point, or NULL."""
+    if decimal == ",":
+        # Points may group thousands, but only before a comma: a bare 1.234 could be either.
+        grouped = rf"regexp_full_match({text}, '-?\d{{1,3}}(\.\d{{3}})+,\d+')"
+        text = f"CASE WHEN {grouped} OR NOT contains({text}, '.') THEN replace(replace({text}, '.', ''), ',', '.') END"
+    return f"CASE WHEN isfinite(TRY_CAST({text} AS DOUBLE)) AND NOT contains({text}, '_') THEN {text} END"
+
+
+def user(text: str, placeholders: Iterable[str]) -> str:
+    return f"CASE WHEN NOT {one_of(text, (*_ZERO_ADVERTISING_IDS, *placeholders))} THEN {text} END"
+
+
+def stable_hash(text: str) -> str:
+    """As `schema.hashing.stable_hash`."""
+    return f"CAST(md5_number_upper({text}) >> 1 AS BIGINT)"
