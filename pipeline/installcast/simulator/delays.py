@@ -1,0 +1,48 @@
+"""How long things take to happen, and to be reported."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from installcast.simulator.fields import Floats
+
+MINUTE, HOUR, DAY = 60, 3_600, 86_400
+CONVERSION_WINDOW_DAYS = 7
+INSTALLS_WITHIN_WINDOW = 0.92
+
+
+@dataclass(frozen=True)
+class Delay:
+    """A distribution, as the seconds by which each share of events is done; log-uniform between those points."""
+
+    seconds_by_share: Mapping[float, float]
+
+    def at(self, quantiles: Floats) -> NDArray[np.timedelta64]:
+        shares, seconds = list(self.seconds_by_share), list(self.seconds_by_share.values())
+        return np.exp(np.interp(quantiles, shares, np.log(seconds))).astype(np.int64).astype("timedelta64[s]")
+
+    def draw(self, random: np.random.Generator, rows: int) -> NDArray[np.timedelta64]:
+        return self.at(random.random(rows))
+
+
+RENDERING = Delay({0: 0.5, 0.9: 3, 1: 5})
+CLICK = Delay({0: 5, 0.9: MINUTE, 1: 10 * MINUTE})
+INSTALL = Delay(
+    {
+        0: MINUTE,
+        0.30: HOUR,
+        0.45: 6 * HOUR,
+        0.60: DAY,
+        0.75: 2 * DAY,
+        0.85: 4 * DAY,
+        INSTALLS_WITHIN_WINDOW: CONVERSION_WINDOW_DAYS * DAY,
+        0.97: 14 * DAY,
+        1: 28 * DAY,
+    }
+)
+PURCHASE = Delay({0: MINUTE, 0.4: 2 * HOUR, 0.8: 2 * DAY, 1: 14 * DAY})
+OWN_REPORT = Delay({0: 0.5, 0.98: 10, 0.995: HOUR, 1: 2 * DAY})
+PARTNER_REPORT = Delay({0: 5, 0.85: 10 * MINUTE, 0.96: DAY, 1: 3 * DAY})
+RESEND = Delay({0: 1, 0.7: 10 * MINUTE, 1: 2 * DAY})

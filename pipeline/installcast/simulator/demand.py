@@ -1,0 +1,122 @@
+"""The demand side: advertisers, apps, campaigns, ad groups and creatives.
+
+Campaigns are numbered in order of launch and each attribute has a random stream of its own. A scenario with more days
+therefore only appends ads, and an ad keeps its row in every day's catalogue.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from installcast.simulator.fields import (
+    Codes,
+    Field,
+    decode,
+    draw_field,
+    draw_long_tail,
+    long_tail,
+    numbered,
+    take_rows,
+)
+from installcast.simulator.scenario import Scenario
+from installcast.simulator.topics import CATEGORIES, draw_text
+
+_APPS = 2_000
+_APPS_PER_ADVERTISER = 3
+_LAUNCHES_PER_DAY = 34
+_DAYS_OF_EARLIER_LAUNCHES = 60
+_FADING_DAYS = 30
+_VIDEO_SHARE = 0.3
+_OPTIMIZED_SHARE = 0.6
+_MEDIAN_TARGET_CPI = 3.0
+_CVR_ASSUMED_BY_ADVERTISERS = 0.15
+_RATINGS = ("2.5", "3.0", "3.5", "4.0", "4.5", "5.0")
+_HOOKS = ("discover", "try free", "top rated", "new today", "join millions", "your daily")
+
+
+class Demand:
+    """Every ad that launches before the scenario ends, one row each."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        launches = scenario.scaled(_LAUNCHES_PER_DAY)
+        launch_days = np.repeat(np.arange(1 - _DAYS_OF_EARLIER_LAUNCHES, scenario.days), launches)
+        group_campaigns = self._children("ad groups", len(launch_days), most=2)
+        groups = self._children("ads", len(group_campaigns), most=3)
+        campaigns = group_campaigns[groups]
+        app_count = scenario.scaled(_APPS)
+        apps = draw_long_tail(scenario.random("advertised apps"), app_count, len(launch_days))[campaigns]
+
+        self.fields = {
+            "ad_id": Field(np.arange(len(groups)), numbered("ad", len(groups))),
+            "ad_group": Field(groups, numbered("group", len(group_campaigns))),
+            "campaign": Field(campaigns, numbered("campaign", len(launch_days))),
+            **take_rows(self._app_fields(app_count), apps),
+            **take_rows(self._group_fields(len(group_campaigns)), groups),
+            "creative_colour": draw_field(scenario.random("colour"), ("red", "blue", "green", "black"), len(groups)),
+            "call_to_action": draw_field(scenario.random("action"), ("install", "try", "open", "get"), len(groups)),
+        }
+        self.is_video = self.fields["format"].codes == 1
+        self.is_optimized = self.fields["pricing_type"].codes >= 2
+        side_topics = scenario.random("side topics").integers(len(CATEGORIES), size=app_count)
+        # An app's second topic shows in its text alone.
+        self.topics = np.column_stack([self.fields["category"].codes, side_topics[apps]])
+
+        targets = _MEDIAN_TARGET_CPI * scenario.random("targets").lognormal(0, 0.4, len(launch_days))
+        boldness = scenario.random("bids").lognormal(0, 0.25, len(group_campaigns))
+        self.target_cpis = targets[campaigns].round(2)
+        self.bids = (self.target_cpis * _CVR_ASSUMED_BY_ADVERTISERS * boldness[groups]).round(2)
+
+        budgets = scenario.random("budgets").choice(long_tail(launches * _DAYS_OF_EARLIER_LAUNCHES), len(launch_days))
+        splits = scenario.random("splits").exponential(size=len(groups))
+        self._traffic = budgets[campaigns] * splits / np.bincount(campaigns, splits)[campaigns]
+        self._launch_days = launch_days[campaigns]
+        self._table = self._describe()
+
+    def catalogue(self, day: int) -> pa.Table:
+        """The ads launched by the start of `day`."""
+        return self._table.slice(0, self._launched(day))
+
+    def draw(self, random: np.random.Generator, day: int, rows: int) -> Codes:
+        """Ads in proportion to their campaigns' budgets, which fade after launch."""
+        count = self._launched(day)
+        traffic = self._traffic[:count] * np.exp((self._launch_days[:count] - day) / _FADING_DAYS)
+        return random.choice(count, size=rows, p=traffic / traffic.sum())
+
+    def _launched(self, day: int) -> int:
+        return int(np.searchsorted(self._launch_days, day, side="right"))
+
+    def _children(self, kind: str, parents: int, most: int) -> Codes:
+        """The parent of each child, when each parent has from 1 to `most`."""
+        return np.repeat(np.arange(parents), self._scenario.random(kind).integers(1, most + 1, size=parents))
+
+    def _app_fields(self, count: int) -> dict[str, Field]:
+        random = self._scenario.random("apps")
+        advertisers = count // _APPS_PER_ADVERTISER
+        return {
+            "advertiser": Field(draw_long_tail(random, advertisers, count), numbered("advertiser", advertisers)),
+            "app": Field(np.arange(count), numbered("app", count)),
+            "category": draw_field(random, CATEGORIES, count),
+            "rating": draw_field(random, _RATINGS, count, shares=(0.04, 0.08, 0.18, 0.32, 0.30, 0.08)),
+        }
+
+    def _group_fields(self, count: int) -> dict[str, Field]:
+        video = (self._scenario.random("formats").random(count) < _VIDEO_SHARE).astype(np.int64)
+        optimized = self._scenario.random("pricing").random(count) < _OPTIMIZED_SHARE
+        return {
+            "format": Field(video, pa.array(["text", "video"])),
+            "pricing_type": Field(video + 2 * optimized, pa.array(["CPC", "CPCV", "oCPC", "oCPCV"])),
+        }
+
+    def _describe(self) -> pa.Table:
+        random = self._scenario.random
+        columns = decode(self.fields)
+        hooks = draw_field(random("hooks"), _HOOKS, len(self.topics)).values()
+        return pa.table(
+            {
+                **columns,
+                "creative_text": draw_text(random("creatives"), hooks, self.topics.repeat([3, 1], axis=1)),
+                "landing_page_text": draw_text(random("pages"), columns["app"], self.topics.repeat([7, 3], axis=1)),
+                "bid": pa.array(self.bids, mask=self.is_optimized),
+                "target_cpi": self.target_cpis,
+            }
+        )

@@ -1,0 +1,93 @@
+"""A scenario as a folder of ordinary logs, with settings that read them and the truth kept apart."""
+
+import json
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import yaml
+
+from installcast.schema.errors import InputError
+from installcast.simulator.events import Events
+from installcast.simulator.files import CHUNK_ROWS, DailyLog, write_table
+from installcast.simulator.history import History
+from installcast.simulator.incumbent import Served, serve_by_budget
+from installcast.simulator.interactions import planted_crosses
+from installcast.simulator.marketplace import Marketplace
+from installcast.simulator.requests import Requests
+from installcast.simulator.scenario import Scenario
+from installcast.simulator.settings import log_suffix, settings_for
+
+logger = logging.getLogger(__name__)
+
+AdServer = Callable[[Marketplace, Requests], Served]
+_SETTINGS = "installcast.yaml"
+_EVENT_LOGS = ("impressions", "clicks", "conversions")
+_OTHER_OUTPUTS = ("ads", "placements.csv", "users.csv", "searches", "app_lists", "app_activity", "truth", _SETTINGS)
+
+
+def write_logs(scenario: Scenario, folder: Path, serve: AdServer = serve_by_budget) -> Path:
+    """Write the scenario's logs, with `serve` choosing the ads, and return the path of their settings.
+
+    Writing the same scenario again with more days extends the folder, and keeps settings that are already there.
+    """
+    _claim(scenario, folder)
+    market = Marketplace(scenario)
+    write_table(folder / "placements.csv", market.supply.table())
+    write_table(folder / "users.csv", market.population.table())
+    (folder / "truth" / "crosses.json").write_text(json.dumps(planted_crosses(scenario), indent=1))
+
+    suffix = log_suffix(scenario)
+    logs = {name: DailyLog(scenario, folder / name, suffix, "arrived_at") for name in _EVENT_LOGS}
+    logs["truth"] = DailyLog(scenario, folder / "truth" / "impressions", ".parquet", "served_at")
+    history = History(market) if scenario.history else None
+    for day in range(scenario.days):
+        date = scenario.date(day)
+        write_table(folder / "ads" / f"{date}.csv", market.catalogue(day))
+        with ExitStack() as files:
+            writers = {name: files.enter_context(log.open(day)) for name, log in logs.items()}
+            for first in range(0, scenario.impressions_per_day, CHUNK_ROWS):
+                requests = market.requests(day, min(CHUNK_ROWS, scenario.impressions_per_day - first), first)
+                for name, table in _play(market, requests, serve(market, requests), history).items():
+                    writers[name](table)
+            if history is not None:
+                write_table(folder / "searches" / f"{date}{suffix}", history.searches(day))
+                write_table(folder / "app_lists" / f"{date}{suffix}", history.app_lists(day))
+                write_table(folder / "app_activity" / f"{date}{suffix}", history.app_activity(day))
+        logger.info("Simulated %s (day %d of %d)", date, day + 1, scenario.days)
+
+    settings = folder / _SETTINGS
+    if not settings.exists():
+        settings.write_text(yaml.safe_dump(settings_for(scenario), sort_keys=False, default_flow_style=None, width=120))
+    return settings
+
+
+def read_truth(folder: Path) -> pa.Table:
+    """The true probabilities and eventual labels of every impression served, whether or not it reached the logs."""
+    return pyarrow.parquet.read_table(folder / "truth" / "impressions")
+
+
+def _play(market: Marketplace, requests: Requests, served: Served, history: History | None) -> dict[str, pa.Table]:
+    outcomes = market.outcomes(requests, served.ads)
+    if history is not None:
+        installs = ~np.isnat(outcomes.installed_at)
+        apps = market.demand.fields["app"].codes[served.ads[installs]]
+        history.record_installs(requests.users[installs], apps, outcomes.installed_at[installs])
+    events = Events(market, requests, served, outcomes)
+    return {**events.logs(), "truth": events.truth()}
+
+
+def _claim(scenario: Scenario, folder: Path) -> None:
+    """Refuse to overwrite real logs, or to mix the days of two marketplaces."""
+    record = folder / "truth" / "scenario.json"
+    description = json.dumps({name: value for name, value in asdict(scenario).items() if name != "days"}, default=str)
+    taken = [name for name in (*_EVENT_LOGS, *_OTHER_OUTPUTS) if (folder / name).exists()]
+    if taken and not (record.exists() and record.read_text() == description):
+        raise InputError(f"{folder / taken[0]} is not from this scenario and would be overwritten: use another folder")
+    record.parent.mkdir(parents=True, exist_ok=True)
+    record.write_text(description)
