@@ -5,9 +5,12 @@ import sys
 
 import typer
 
+from installcast.cli import airflow
 from installcast.schema.errors import InputError, InstallcastError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(airflow.up)
+app.command()(airflow.deploy)
 
 
 @app.callback()

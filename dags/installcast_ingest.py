@@ -1,0 +1,98 @@
+"""Takes in a day's logs and checks them. Start here: the other DAGs follow by themselves.
+
+**Trigger** it with no day to read whatever files there are. **Backfill** it for a range of days, in any order and
+at any concurrency: features and training follow once, when the last day is in. Each night it waits for the files of
+the day that has just ended.
+
+| When | It means | Do |
+|---|---|---|
+| `day_blocked` fails | Nothing crashed: a check keeps the day out of training | Open its **Report** |
+| A log's task fails at once | A file or a setting is wrong; the log's last line says which | Mend it; clear the task |
+| A log's task fails after retries | A crash, such as a full disk | Read the traceback; clear the task |
+| `wait_for_logs` fails | The day's files did not come | When they have, trigger that day |
+| Everything is skipped | There are no files for the day, and none are expected | Nothing |
+
+For a blocked day, either correct its file and trigger that day, or accept it or exclude rows with
+`installcast quality`.
+"""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import (
+    DAG,
+    Asset,
+    AssetOrTimeSchedule,
+    CronDataIntervalTimetable,
+    PokeReturnValue,
+    get_current_context,
+    task,
+)
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from installcast_wiring.blocked import day_blocked
+from installcast_wiring.calls import call
+from installcast_wiring.days import day_param, run_day
+from installcast_wiring.links import report_page, with_report
+from installcast_wiring.policy import LIGHT, PATIENT, dag_arguments, waited
+from installcast_wiring.project import INGESTED, PROJECT
+
+
+def schedule() -> Any:
+    """A run's logical date is the day that it reads. An upstream asset keeps the clock, which backfills need."""
+    daily = CronDataIntervalTimetable("0 0 * * *", timezone="UTC")
+    if not (upstream := PROJECT["upstream_asset"]):
+        return daily
+    asset = Asset.ref(uri=upstream) if "://" in upstream else Asset.ref(name=upstream)
+    return AssetOrTimeSchedule(timetable=daily, assets=asset)
+
+
+@task.sensor(**PATIENT | {"poke_interval": 60, "max_wait": timedelta(minutes=10)})
+def wait_for_logs() -> PokeReturnValue:
+    """Name the sources that have files. Only a scheduled day waits for more."""
+    context = get_current_context()
+    day, run_type = run_day(context), context["dag_run"].run_type
+    if day is None:
+        return PokeReturnValue(True, PROJECT["sources"])
+    if run_type == "scheduled" and PROJECT["upstream_asset"]:
+        raise AirflowSkipException("the upstream asset says when the logs are complete")
+    found = call("find_logs", day=day)
+    if run_type == "scheduled" and found["awaited"]:
+        if waited() < timedelta(hours=PROJECT["wait_hours"]):
+            return PokeReturnValue(False)
+        if not found["main_log"]:
+            raise AirflowFailException(f"no files of {', '.join(found['awaited'])} came for {day}")
+    if not found["any_log"]:
+        ending = AirflowSkipException if run_type in ("scheduled", "backfill") else AirflowFailException
+        raise ending(f"no log has a file for {day}; trigger with no day to read the files that there are")
+    return PokeReturnValue(True, found["present"])
+
+
+@task
+def take_in(source: str, present: list[str]) -> list[dict[str, Any]]:
+    day = run_day(get_current_context())
+    if source not in present:
+        raise AirflowSkipException(f"{source} has no file for {day}")
+    checked = call("take_in", source=source, day=day)
+    if days := [entry["day"] for entry in checked["blocked"]] or checked["days"]:
+        report_page("quality", max(days))
+    return list(checked["blocked"])
+
+
+@task.short_circuit(outlets=[INGESTED], trigger_rule="none_failed_min_one_success", **LIGHT)
+def publish(blocked_by_source: list[Any]) -> list[dict[str, Any]]:
+    """Wake the features DAG, for a blocked day too: what was built on its earlier files is now stale."""
+    blocked = [entry for entries in blocked_by_source for entry in entries or ()]
+    get_current_context()["outlet_events"][INGESTED].extra = {"blocked": blocked}
+    return blocked
+
+
+with DAG(
+    **dag_arguments("ingest", __doc__),
+    schedule=schedule(),
+    params={"day": day_param("every file is read that is new or has changed")},
+    max_active_runs=8,
+):
+    present = wait_for_logs()
+    sources = [with_report(take_in.override(task_id=source)(source, present)) for source in PROJECT["sources"]]
+    with_report(day_blocked(publish(sources)))

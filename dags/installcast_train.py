@@ -1,0 +1,107 @@
+"""Trains each vertical's two-step models, puts them through the gates, and promotes those that pass.
+
+New features or a new pool of crosses wake it. With no pool yet, it asks the crosses DAG for one and ends; that pool
+wakes it again, so the first champion already has its crosses. A run for an old day never replaces a newer champion.
+
+| When | It means | Do |
+|---|---|---|
+| `candidate_rejected` ran; a `promote` is skipped | A gate said no; the champion stays | Open the **Report** |
+| A `promote` says `awaiting_approval` | The candidate passed | Answer in the release DAG |
+| Everything after `plan` is skipped | It asked for a pool, or there are too few examples | Read `plan`'s log |
+| A task fails at once | A setting is wrong; the log's last line says which | Mend it; clear the task |
+| A task fails after retries | A crash, most often for want of memory | Lower `training.max_negatives`; clear the task |
+"""
+
+import logging
+from typing import Any
+
+from airflow.sdk import DAG, get_current_context, task, task_group
+from airflow.sdk.exceptions import AirflowSkipException
+
+from installcast_wiring.alerts import alert
+from installcast_wiring.calls import call
+from installcast_wiring.days import day_param, run_day
+from installcast_wiring.links import report_page, with_report
+from installcast_wiring.policy import HEAVY, LIGHT, dag_arguments, wait_for
+from installcast_wiring.project import APPROVAL_WANTED, FEATURES, POOL, POOL_WANTED, REQUESTS
+
+LABELLED: dict[str, Any] = {"map_index_template": "{{ label | default('') }}"}
+
+
+def label(job: dict[str, str], outcome: str = "") -> str:
+    """Name the task's row in the UI for its vertical and what became of it."""
+    name = job["vertical"] if job["recipe"] == "default" else f"{job['vertical']} ({job['recipe']})"
+    text = f"{name[:150]}: {outcome}" if outcome else name[:150]
+    context: Any = get_current_context()
+    context["label"] = text
+    return text
+
+
+@task(outlets=[REQUESTS])
+def plan() -> list[dict[str, str]]:
+    """Build the examples, and list the verticals that have enough of them."""
+    context = get_current_context()
+    day = run_day(context)
+    just_discovered = any(event.asset.name == POOL.name for event in context["dag_run"].consumed_asset_events)
+    if not just_discovered and call("needs_pool", day=day, skip_if_not_ready=True):
+        logging.getLogger(__name__).info("There is no pool of crosses yet. Training starts again once there is one.")
+        context["outlet_events"][REQUESTS].add(POOL_WANTED, extra={"day": day})
+        return []
+    return list(call("plan_training", day=day, skip_if_not_ready=True))
+
+
+@task(**HEAVY, **LABELLED)
+def fit_steps_1_and_2(job: dict[str, str]) -> Any:
+    label(job)
+    return call("train", **job)
+
+
+@task(**HEAVY, **LABELLED, multiple_outputs=False)
+def gates(job: dict[str, str]) -> dict[str, Any]:
+    label(job)
+    verdict = call("gate", **job)
+    report_page("model", verdict["version"])
+    return {**verdict, "label": label(job, verdict["outcome"])}
+
+
+@task(outlets=[REQUESTS], **HEAVY, **LABELLED)
+def promote(job: dict[str, str], verdict: dict[str, Any]) -> Any:
+    report_page("model", verdict["version"])
+    decision = call("promote", **job)
+    rejected = verdict["outcome"] == "failed"
+    label(job, "rejected" if rejected else decision["action"])
+    if rejected:
+        raise AirflowSkipException(verdict["reason"])
+    if decision["action"] == "awaiting_approval":
+        request = {"vertical": job["vertical"], "version": decision["version"], "reason": verdict["reason"]}
+        get_current_context()["outlet_events"][REQUESTS].add(APPROVAL_WANTED, extra=request)
+    return decision
+
+
+@task_group
+def vertical(job: Any) -> Any:
+    verdict = fit_steps_1_and_2(job) >> with_report(gates(job))
+    with_report(promote(job, verdict))
+    return verdict
+
+
+@task(**LIGHT)
+def candidate_rejected(verdicts: Any) -> list[dict[str, Any]]:
+    """Skipped unless a gate refused a candidate."""
+    rejected = [verdict for verdict in verdicts if verdict["outcome"] == "failed"]
+    if not rejected:
+        raise AirflowSkipException("no candidate was rejected")
+    report_page("model", rejected[0]["version"])
+    lines = [f"{verdict['label']}: {verdict['reason']}" for verdict in rejected]
+    alert(get_current_context(), "\n".join(["Rejected at the gates:", *lines]))
+    return rejected
+
+
+with DAG(
+    **dag_arguments("train", __doc__),
+    schedule=FEATURES | POOL,
+    params={"day": day_param("the newest day is used")},
+    max_active_runs=1,
+):
+    jobs = wait_for("ingest", "features", "crosses") >> plan()
+    with_report(candidate_rejected(vertical.expand(job=jobs)))

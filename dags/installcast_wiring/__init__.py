@@ -1,0 +1,1 @@
+"""What the DAGs share. It needs Airflow alone: the package runs in another process, perhaps in another virtualenv."""

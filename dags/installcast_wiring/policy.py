@@ -1,0 +1,71 @@
+"""Defaults of every DAG and task, and waiting for other DAGs."""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import get_current_context, task
+
+from installcast_wiring.alerts import alert_failure
+from installcast_wiring.project import PROJECT, named
+
+# Bookkeeping and waiting stay out of the project's pools, so that they never queue behind hours of work.
+LIGHT: dict[str, Any] = {"pool": "default_pool", "execution_timeout": timedelta(minutes=15)}
+HEAVY: dict[str, Any] = {"pool": named("training"), "execution_timeout": timedelta(hours=6)}
+_LONGEST_SETTLING = timedelta(hours=12)
+
+
+def dag_arguments(name: str, documentation: str | None) -> dict[str, Any]:
+    """There is no start date, since a backfill of any day before it would succeed and do nothing."""
+    queue = {"queue": PROJECT["queue"]} if PROJECT["queue"] else {}
+    return {
+        "dag_id": named(name),
+        "description": (documentation or "").partition("\n")[0],
+        "doc_md": documentation,
+        "tags": [PROJECT["prefix"]],
+        "catchup": False,
+        "default_args": {
+            "owner": PROJECT["prefix"],
+            "pool": named("data"),
+            "execution_timeout": timedelta(hours=3),
+            "retries": 2,
+            "retry_delay": timedelta(seconds=30),
+            "retry_exponential_backoff": 4,
+            "on_failure_callback": alert_failure,
+            **queue,
+        },
+    }
+
+
+# A sensor that frees its worker between looks, which come quickly at first and then once a minute.
+PATIENT: dict[str, Any] = {
+    **LIGHT,
+    "mode": "reschedule",
+    "poke_interval": 5,
+    "exponential_backoff": True,
+    "max_wait": timedelta(minutes=1),
+}
+
+
+def waited() -> timedelta:
+    """How long ago the current sensor first looked."""
+    context = get_current_context()
+    instance = context["ti"]
+    return instance.start_date - (instance.get_first_reschedule_date(context) or instance.start_date)
+
+
+def settled(*dags: str) -> bool:
+    """Whether those DAGs have no work in hand, so that a whole backfill is followed by one run and one promotion.
+
+    A day that is only waiting for its logs does not count, and nor does anything after half a day.
+    """
+    instance = get_current_context()["ti"]
+    busy = sum(
+        instance.get_dr_count(named(name), states=["queued", "running"])
+        - instance.get_ti_count(named(name), task_ids=["wait_for_logs"], states=["up_for_reschedule"])
+        for name in dags
+    )
+    return busy <= 0 or waited() > _LONGEST_SETTLING
+
+
+def wait_for(*dags: str) -> Any:
+    return task.sensor(task_id=f"wait_for_{'_and_'.join(dags)}", **PATIENT)(lambda: settled(*dags))()
