@@ -180,7 +180,8 @@ def _is_outcome(settings: Settings) -> str:
         return "TRUE"
     formats = ", ".join(sql_text(name.lower()) for name in rules.video_formats)
     completed = sql_text(rules.completed_view_event.lower())
-    return f"((LOWER(COALESCE(parent.{column}, '')) IN ({formats})) = (LOWER(COALESCE(child.event_name, '')) = {completed}))"
+    is_video = f"LOWER(COALESCE(parent.{column}, '')) IN ({formats})"
+    return f"(({is_video}) = (LOWER(COALESCE(child.event_name, '')) = {completed}))"
 
 
 def _app_column(settings: Settings) -> str | None:

@@ -1,0 +1,179 @@
+"""A task's examples as of a day: labelled, sampled, and given the features that serving would have had."""
+
+from datetime import date
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from installcast.attribution import (
+    estimate_lag,
+    event_view,
+    first_event_day,
+    join_lookups,
+    lookup_inputs,
+    table_lookups,
+)
+from installcast.datasets.inputs import ModelInputs, carried_columns, define_model_rows, model_inputs
+from installcast.datasets.labels import LabelSources, Maturity, label_sources
+from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake.engine import Engine
+from installcast.schema.columns import BUILT_IN_FIELDS
+from installcast.schema.days import day_key, shift
+from installcast.schema.roles import GLOBAL, Task
+
+MAX_VERTICALS = 100
+# An id on this share of a large log is a shared device or a placeholder, and its rows are split one by one.
+_SHARED_ID_SHARE, _LARGE_LOG_ROWS = 0.05, 1000
+_SAMPLING_STEPS = 1_000_000
+_ROW_COLUMNS = ("row_key", "user_id", "user_key", "serve_time", "event_time", "arrival_time")
+
+
+def training_day(project: Project, day: date | None = None) -> date | None:
+    """The newest day, no later than `day`, on which the main log has rows that passed their checks."""
+    newest = project.lake.newest_holding(f"admitted/{project.settings.main_name}", "events", day or date.max)
+    return newest.day if newest else None
+
+
+def examples_step(project: Project, task: Task, day: date) -> Step:
+    settings, inputs, sources = project.settings, model_inputs(project), label_sources(project, task, day)
+    # An ad can be served some hours before it is seen.
+    first_served = shift(first_event_day(sources.examples, day), -1)
+    first_served = max(first_served, shift(day, -settings.training.window_days - settings.attribution.max_delay_days))
+    return Step(
+        kind=f"examples/{project.recipe}/{task}",
+        key=day_key(day),
+        build=partial(_build, project, inputs, sources),
+        inputs=[*sources.examples, *sources.outcomes, *lookup_inputs(project, inputs.lookups, first_served, day)],
+        settings={
+            "columns": _feature_columns(project, inputs),
+            "lookups": [lookup.model_dump() for lookup in inputs.lookups],
+            "vertical": settings.role_column("vertical"),
+            "gaps": sources.gaps,
+            "final": sources.final,
+            "window_days": sources.window_days,
+            **settings.training.model_dump(include={"negative_rate", "max_negatives", "late_labels"}),
+        },
+    )
+
+
+def trainable_verticals(project: Project, examples: Manifest) -> list[str]:
+    """The verticals with enough examples for a model, `global` first."""
+    limits = project.settings.training
+    enough = [
+        vertical
+        for vertical, counts in examples.facts["verticals"].items()
+        if counts["rows"] >= limits.min_examples
+        and min(counts["positives"], counts["rows"] - counts["positives"]) >= limits.min_positives
+    ]
+    return sorted(enough, key=lambda vertical: (vertical != GLOBAL, vertical))
+
+
+def _feature_columns(project: Project, inputs: ModelInputs) -> list[str]:
+    keys = (lookup.on for lookup in inputs.lookups if lookup.on not in _ROW_COLUMNS)
+    return sorted({*(field.column for field in inputs.fields), *keys, *carried_columns(project.settings)})
+
+
+def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output: Output) -> None:
+    columns = _feature_columns(project, inputs)
+    derived = {*BUILT_IN_FIELDS, *(column for lookup in inputs.lookups for column in lookup.columns)}
+    own = [column for column in columns if column not in derived]
+    with project.engine() as engine:
+        event_view(project, engine, "causes", sources.examples, own)
+        event_view(project, engine, "outcomes", sources.outcomes)
+        maturity = _maturity(engine, sources)
+        _define_labelled(project, engine, maturity)
+        verticals = _count_verticals(project, engine)
+
+        sampled = output.scratch / "sampled.parquet"
+        engine.load("sampling", _sampling_table(verticals))
+        engine.write(
+            f"""SELECT {", ".join([*_ROW_COLUMNS, *own])}, vertical, label, negative_rate
+                FROM labelled JOIN sampling USING (vertical)
+                WHERE label OR row_key % {_SAMPLING_STEPS} < negative_rate * {_SAMPLING_STEPS}""",
+            sampled,
+        )
+        engine.view("sampled", [sampled], {})
+        define_model_rows(project, engine, "sampled", inputs.lookups, "featured")
+        selected = ", ".join([*_ROW_COLUMNS, *columns, "vertical", "label", "negative_rate"])
+        engine.write(f"SELECT {selected} FROM featured", output.path("examples"))
+
+        rows = sum(counts["rows"] for counts in verticals.values())
+        output.facts = {
+            "days": [manifest.key for manifest in sources.examples],
+            "verticals": verticals | {GLOBAL: _pooled(verticals)},
+            "shared_ids": _shared_ids(engine, rows),
+            **maturity.model_dump(mode="json"),
+        }
+
+
+def _maturity(engine: Engine, sources: LabelSources) -> Maturity:
+    bounds = engine.rows(
+        """SELECT MIN(EPOCH(arrival_time)) AS earliest, MAX(EPOCH(arrival_time)) AS now FROM
+           (SELECT arrival_time FROM causes UNION ALL SELECT arrival_time FROM outcomes) AS arrivals"""
+    )[0]
+    now = bounds["now"] or 0
+    seen = engine.query(
+        f"""SELECT EPOCH(arrival_time) AS arrived, EPOCH(parent_time) AS caused FROM outcomes
+            WHERE EPOCH(parent_time) >= {bounds["earliest"] or 0}"""
+    )
+    arrived, caused = seen["arrived"].to_numpy(), seen["caused"].to_numpy()
+    ages = np.full(len(caused), np.inf) if sources.final else now - caused
+    lag = estimate_lag(arrived - caused, ages)
+    return Maturity(now=now, final=sources.final, window_days=sources.window_days, gaps=sources.gaps, lag=lag)
+
+
+def _define_labelled(project: Project, engine: Engine, maturity: Maturity) -> None:
+    column = project.settings.role_column("vertical")
+    join_lookups(project, engine, "causes", table_lookups(project, [column] if column else []), "placed")
+    matured = project.settings.training.late_labels == "matured" and np.isfinite(maturity.mature_until)
+    engine.define(
+        "labelled",
+        f"""SELECT placed.*, COALESCE({f"placed.{column}" if column else "NULL"}, '{GLOBAL}') AS vertical,
+                positives.example_id IS NOT NULL AS label
+            FROM placed LEFT JOIN (SELECT DISTINCT example_id FROM outcomes) AS positives
+                ON positives.example_id = placed.example_id
+            {f"WHERE EPOCH(placed.event_time) <= {maturity.mature_until}" if matured else ""}""",
+    )
+
+
+def _count_verticals(project: Project, engine: Engine) -> dict[str, dict[str, Any]]:
+    settings = project.settings
+    counted = engine.rows(
+        f"""SELECT vertical, COUNT(*) AS examples, COUNT(CASE WHEN label THEN 1 END) AS positives FROM labelled
+            GROUP BY vertical ORDER BY vertical LIMIT {MAX_VERTICALS + 1}"""
+    )
+    if len(counted) > MAX_VERTICALS:
+        raise settings.error(
+            f"logs.{settings.main_name}.columns.vertical",
+            f"more than {MAX_VERTICALS} verticals, each of which would get a model; list the column as a feature instead",
+        )
+    verticals = {}
+    for row in counted:
+        affordable = settings.training.max_negatives / max(row["examples"] - row["positives"], 1)
+        rate = max(round(min(settings.training.negative_rate, affordable), 6), 1 / _SAMPLING_STEPS)
+        verticals[row["vertical"]] = {"rows": row["examples"], "positives": row["positives"], "negative_rate": rate}
+    return verticals
+
+
+def _sampling_table(verticals: dict[str, dict[str, Any]]) -> pa.Table:
+    rates = pa.array([counts["negative_rate"] for counts in verticals.values()], pa.float64())
+    return pa.table({"vertical": pa.array(list(verticals), pa.string()), "negative_rate": rates})
+
+
+def _pooled(verticals: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    rows, positives = (sum(counts[name] for counts in verticals.values()) for name in ("rows", "positives"))
+    kept = sum((counts["rows"] - counts["positives"]) * counts["negative_rate"] for counts in verticals.values())
+    return {"rows": rows, "positives": positives, "negative_rate": kept / (rows - positives) if kept else 1.0}
+
+
+def _shared_ids(engine: Engine, rows: int) -> list[int]:
+    if rows < _LARGE_LOG_ROWS:
+        return []
+    shared = engine.rows(
+        f"""SELECT user_key FROM sampled WHERE user_key IS NOT NULL GROUP BY user_key
+            HAVING SUM(CASE WHEN label THEN 1 ELSE 1 / negative_rate END) > {rows * _SHARED_ID_SHARE}
+            ORDER BY user_key"""
+    )
+    return [row["user_key"] for row in shared]

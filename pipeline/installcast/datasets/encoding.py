@@ -1,0 +1,31 @@
+"""Learning each field's codes from training rows."""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from installcast.config.modelling import Training
+from installcast.features import cluster_vocabulary
+from installcast.model import Bins, Encoder, Field, Vocabulary
+from installcast.solver import Design
+
+
+def learn_encoders(fields: Sequence[Field], rows: pa.Table, training: Training) -> dict[str, Encoder]:
+    def learn(field: Field) -> Encoder:
+        column = rows[field.column]
+        if field.numeric:
+            return Bins.learn(column, training.bins)
+        if field.clusters is None:
+            return Vocabulary.learn(column, training.min_count)
+        companions = sorted({other.column for other in fields if not other.numeric} - {field.column})
+        return cluster_vocabulary(column, [rows[name] for name in companions], field.clusters, training.min_count)
+
+    return {field.name: learn(field) for field in fields}
+
+
+def encode_design(fields: Sequence[Field], encoders: Mapping[str, Encoder], rows: pa.Table) -> Design:
+    return Design(
+        tuple(field.name for field in fields),
+        tuple(encoders[field.name].encode(rows[field.column]) for field in fields),
+        tuple(encoders[field.name].size for field in fields),
+    )

@@ -1,0 +1,71 @@
+"""From the settings to a model's fields, and from events to rows that have those fields."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from installcast.attribution import column_holder, join_lookups, table_lookups
+from installcast.config import Settings
+from installcast.features import synthesis
+from installcast.lake import Project
+from installcast.lake.engine import Engine
+from installcast.model import Field, Lookup
+from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
+from installcast.schema.errors import suggest
+
+# Kept beside the fields of examples, for gates and for measuring the ranker.
+_CARRIED_ROLES = ("vertical", "ad", "bid", "pricing_type", "target_cpi", "production_pctr", "production_pcvr")
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    fields: tuple[Field, ...]
+    lookups: tuple[Lookup, ...]
+    crosses: tuple[tuple[str, str], ...] = ()  # hand-crafted, and those that synthesized features bring
+    noisy: frozenset[str] = frozenset()
+
+
+def model_inputs(project: Project) -> ModelInputs:
+    settings, synthesized = project.settings, synthesis(project)
+    fields = (*_configured_fields(project), *synthesized.fields)
+    names = [field.name for field in fields]
+    _require_fields(settings, "features.noisy", settings.features.noisy, names)
+    _require_fields(settings, "features.crosses", [name for pair in settings.features.crosses for name in pair], names)
+    needed = {*(field.column for field in fields), *(lookup.on for lookup in synthesized.lookups)}
+    return ModelInputs(
+        fields=fields,
+        lookups=(*table_lookups(project, needed | set(carried_columns(settings))), *synthesized.lookups),
+        crosses=(*settings.features.crosses, *synthesized.crosses),
+        noisy=frozenset(settings.features.noisy),
+    )
+
+
+def carried_columns(settings: Settings) -> list[str]:
+    return [column for role in _CARRIED_ROLES if (column := settings.role_column(role))]
+
+
+def define_model_rows(project: Project, engine: Engine, events: str, lookups: Sequence[Lookup], view: str) -> None:
+    """Define `view` as the events with the built-in fields and all that the lookups bring."""
+    built_in = ", ".join(f"CAST({sql} AS VARCHAR) AS {name}" for name, (sql, _) in BUILT_IN_FIELDS.items())
+    engine.define(f"{view}_timed", f"SELECT *, {built_in} FROM {events}")
+    join_lookups(project, engine, f"{view}_timed", lookups, view)
+
+
+def _configured_fields(project: Project) -> list[Field]:
+    features = project.settings.features
+    fields = []
+    for name, side in features.sides.items():
+        built_in = name in BUILT_IN_FIELDS and column_holder(project, stored_name(name)) is None
+        column = name if built_in else stored_name(name)
+        fields.append(Field(name=name, column=column, side=side, numeric=name in features.numeric))
+        if name in features.clustered:
+            fields.append(Field(name=f"{name}_cluster", column=column, side=side, clusters=features.clustered[name]))
+    vertical = project.settings.role_column("vertical")
+    if vertical and not any(field.column == vertical or field.name == "vertical" for field in fields):
+        fields.append(Field(name="vertical", column=vertical, side="supply"))
+    return fields
+
+
+def _require_fields(settings: Settings, key: str, given: Iterable[str], names: Sequence[str]) -> None:
+    for name in given:
+        if name not in names:
+            raise settings.error(key, f"{name!r} is not a field; {suggest(name, names)}")

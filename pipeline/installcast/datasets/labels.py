@@ -1,0 +1,84 @@
+"""Which events are a task's examples and outcomes as of a day, and how complete each label is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from installcast.attribution import LagCurve, arrival_days, arrivals
+from installcast.lake import Manifest, Project
+from installcast.schema.days import SECONDS_PER_DAY, days_between, epoch_seconds, shift
+from installcast.schema.roles import Task
+
+STREAMS: dict[Task, tuple[str, str]] = {"ctr": ("impressions", "clicks"), "cvr": ("clicks", "conversions")}
+
+
+@dataclass(frozen=True)
+class LabelSources:
+    examples: Sequence[Manifest]
+    outcomes: Sequence[Manifest]
+    gaps: tuple[date, ...]  # days whose outcomes are blocked or have not come
+    final: bool
+    window_days: float
+
+
+class Maturity(BaseModel, frozen=True):
+    """What is known of the labels at `now`. Times are seconds since the epoch."""
+
+    now: float
+    final: bool
+    window_days: float
+    gaps: tuple[date, ...]
+    lag: LagCurve
+
+    @property
+    def mature_until(self) -> float:
+        instant = self.lag.shares[0] == 1
+        return np.inf if self.final or instant else self.now - self.window_days * SECONDS_PER_DAY
+
+    def exposure(self, times: NDArray[Any]) -> NDArray[np.float64]:
+        """For events at `times`, the chance that an eventual outcome is among those seen."""
+        seen = np.ones(len(times)) if self.final else self.lag.reported_by(np.maximum(self.now - times, 0))
+        for day in self.gaps:
+            start = epoch_seconds(day) - 1e-6
+            end = start + SECONDS_PER_DAY if self.final else min(start + SECONDS_PER_DAY, max(self.now, start))
+            seen -= self.lag.reported_by(end - times) - self.lag.reported_by(start - times)
+        return seen
+
+
+def label_sources(project: Project, task: Task, day: date) -> LabelSources:
+    settings, rules = project.settings, project.settings.attribution
+    examples, outcomes = STREAMS[task]
+    holders = [settings.logs.named[log] for name in STREAMS[task] if (log := settings.log_of(name))]
+    final = any(log.labels_final for log in holders)
+    window_days = rules.click_window_days if task == "ctr" else rules.conversion_window_days
+    first, last = shift(day, 1 - settings.training.window_days), day
+    # Outcomes from after `day` count where the log calls them final, or no later examples mark `day` as the past.
+    if final or day >= max(arrival_days(project, settings.main_name), default=day):
+        horizon = shift(day, window_days + rules.max_delay_days)
+        last = max([day, *(later for later in project.lake.days(f"admitted/{outcomes}") if later <= horizon)])
+    usable = [manifest for manifest in arrivals(project, examples, first, day) if manifest.facts["rows"]]
+    usable = [manifest for manifest in usable if manifest.files.get("events")]
+    first = usable[0].day if usable else day
+    return LabelSources(
+        usable, arrivals(project, outcomes, first, last), _gaps(project, outcomes, first, last), final, window_days
+    )
+
+
+def _gaps(project: Project, outcomes: str, first: date, last: date) -> tuple[date, ...]:
+    log = project.settings.logs.named.get(outcomes)
+    if log is None:  # outcomes that stand in their example's row are there whenever it is
+        return ()
+    admitted = {manifest.day: manifest for manifest in project.lake.between(f"admitted/{outcomes}", first, last)}
+
+    def is_gap(day: date) -> bool:
+        if day in admitted:
+            return bool(admitted[day].facts["blocked"])
+        # In a file of many days, a quiet day has no partition; only past its end is something yet to come.
+        return not log.labels_final and (log.by_day or day > max(admitted, default=date.min))
+
+    return tuple(filter(is_gap, days_between(first, last)))

@@ -1,0 +1,17 @@
+"""Fitting and tuning the two-step logistic regression."""
+
+from installcast.training.candidate import candidate_kind, candidate_step
+from installcast.training.evaluation import evaluate
+from installcast.training.tuning import Penalty, Trial
+from installcast.training.two_step import Trained, refit_model, train_model
+
+__all__ = [
+    "Penalty",
+    "Trained",
+    "Trial",
+    "candidate_kind",
+    "candidate_step",
+    "evaluate",
+    "refit_model",
+    "train_model",
+]

@@ -1,0 +1,101 @@
+"""The step that trains a vertical's models for a day, and stores them with their figures."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from installcast.datasets import (
+    TRAIN,
+    Examples,
+    ModelInputs,
+    examples_step,
+    load_examples,
+    model_inputs,
+    trainable_verticals,
+)
+from installcast.lake import Manifest, Output, Project, Step
+from installcast.metrics import calibration
+from installcast.model import Bundle, Model, save_bundle
+from installcast.schema.days import day_key
+from installcast.schema.hashing import safe_name
+from installcast.schema.roles import Task
+from installcast.training.evaluation import evaluate
+from installcast.training.two_step import Pair, train_model
+
+logger = logging.getLogger(__name__)
+
+_TRAINING_ROWS_SCORED = 300_000
+
+
+def candidate_kind(recipe: str, vertical: str) -> str:
+    return f"candidate/{recipe}/{safe_name(vertical)}"
+
+
+def candidate_step(
+    project: Project, vertical: str, day: date, crosses: Mapping[Task, Sequence[Pair]], pool_version: str | None
+) -> Step:
+    """A bundle with a model for each task for which the vertical has enough examples. Builds those examples."""
+    inputs = model_inputs(project)
+    stored = {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
+    examples = {task: found for task, found in stored.items() if vertical in trainable_verticals(project, found)}
+    chosen = {task: list(crosses.get(task, ())) for task in examples}
+    return Step(
+        kind=candidate_kind(project.recipe, vertical),
+        key=day_key(day),
+        build=partial(_build, project, vertical, inputs, examples, chosen, pool_version),
+        inputs=list(examples.values()),
+        settings={
+            "vertical": vertical,
+            "training": project.settings.training.model_dump(),
+            "fields": [field.model_dump() for field in inputs.fields],
+            "noisy": sorted(inputs.noisy),
+            "own_crosses": inputs.crosses,
+            "crosses": chosen,
+            "pool_version": pool_version,
+        },
+    )
+
+
+def _build(
+    project: Project,
+    vertical: str,
+    inputs: ModelInputs,
+    stored: Mapping[Task, Manifest],
+    crosses: Mapping[Task, Sequence[Pair]],
+    pool_version: str | None,
+    output: Output,
+) -> None:
+    models, tasks = {}, {}
+    for task, manifest in stored.items():
+        examples, counts = load_examples(project, manifest, vertical), manifest.facts["verticals"][vertical]
+        if not len(examples.tune):
+            continue  # every row fell on days whose outcomes are missing
+        logger.info("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
+        trained = train_model(examples, inputs, crosses[task], project.settings.training)
+        models[task] = replace(trained.model, negative_rate=counts["negative_rate"])
+        tasks[task] = {
+            **counts,
+            "days": manifest.facts["days"],
+            "weights": sum(len(term.weights) for term in trained.model.terms),
+            "crosses": [term.fields for term in trained.model.terms if term.cross],
+            "penalties": [penalty.model_dump() for penalty in trained.penalties],
+            "trials": [trial.model_dump() for trial in trained.trials],
+            **_figures(trained.model, examples),
+        }
+    output.facts = {"bundle": save_bundle(Bundle(vertical, pool_version, models), output), "tasks": tasks}
+
+
+def _figures(model: Model, examples: Examples) -> dict[str, Any]:
+    gate = examples.gate
+    seen = examples.take(np.flatnonzero(examples.part == TRAIN)[:_TRAINING_ROWS_SCORED])
+    return {
+        "train": evaluate(model, seen),
+        "step_1": evaluate(model, gate, steps=1),
+        "test": evaluate(model, gate),
+        "calibration": calibration(gate.labels, model.predict(gate.rows), gate.weights) if len(gate) else [],
+    }

@@ -1,0 +1,148 @@
+"""Choosing one step's penalties on held-out users."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from installcast.config.modelling import Training
+from installcast.datasets import Examples
+from installcast.datasets.split import TUNE_EIGHTH
+from installcast.metrics import auc, log_loss, sigmoid
+from installcast.solver import Design, Fit, fit
+
+# With fewer positives than this among the tuning users, training users take turns at being held out too.
+_ENOUGH_POSITIVES = 1000
+_L2_PATH = tuple(10 ** (exponent / 2) for exponent in range(6, -5, -1))
+_EVIDENCE_ROUNDS = 3
+# How many weights' worth of evidence ties each field's penalty to the shared one.
+_PRIOR_WEIGHTS = 4
+_OVERFIT_ROWS = 50_000
+
+
+class Penalty(BaseModel, frozen=True):
+    l2: tuple[float, ...]  # one for each term of the step
+    l1: float = 0
+
+
+class Trial(BaseModel, frozen=True):
+    step: int
+    l2: float  # the geometric mean over the terms
+    l1: float
+    per_field: bool
+    log_loss: float
+    auc: float
+    overfit: float
+    chosen: bool = False
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    penalty: Penalty
+    trial: Trial
+    fits: Sequence[Fit]  # one for each fold
+
+
+class Tuner:
+    """Tunes one step after another, each on the frozen margins of those before it."""
+
+    def __init__(self, examples: Examples, training: Training) -> None:
+        self._examples = examples
+        self._training = training
+        positives = np.count_nonzero(examples.labels[examples.eighth == TUNE_EIGHTH])
+        folds = min(math.ceil(_ENOUGH_POSITIVES / max(positives, 1)), TUNE_EIGHTH + 1)
+        self._held_out = [examples.eighth == TUNE_EIGHTH - fold for fold in range(folds)]
+        self._offsets = [np.zeros(len(examples)) for _ in range(folds)]
+        self._step = 0
+        self.trials: list[Trial] = []
+
+    def tune(self, design: Design) -> tuple[Penalty, Fit]:
+        """The best penalty within the overfit limit, and its fit on the training users."""
+        self._step += 1
+        attempts = [attempt for l1 in self._training.l1 for attempt in self._search(design, l1)]
+        best = min(attempts, key=self._rank)
+        self.trials += [attempt.trial.model_copy(update={"chosen": attempt is best}) for attempt in attempts]
+        self._offsets = self._margins(design, best.fits)
+        return best.penalty, best.fits[0]
+
+    def _search(self, design: Design, l1: float) -> list[_Attempt]:
+        """Weaken a shared penalty until that stops helping; then, unless a grid was given, find one for each field."""
+        attempts: list[_Attempt] = []
+        for l2 in sorted(self._training.l2 or _L2_PATH, reverse=True):
+            attempts.append(self._attempt(design, Penalty(l2=(l2,) * len(design.names), l1=l1), attempts[-1:]))
+            if (
+                not self._training.l2
+                and len(attempts) > 1
+                and attempts[-1].trial.log_loss > attempts[-2].trial.log_loss
+            ):
+                break
+        if self._training.l2 or l1:
+            return attempts
+        shared = min(attempts, key=lambda attempt: attempt.trial.log_loss)
+        per_field, latest = self._penalties_by_evidence(design, shared), shared
+        for scale in (1, 2):
+            latest = self._attempt(design, Penalty(l2=tuple(scale * per_field)), [latest])
+            attempts.append(latest)
+        return attempts
+
+    def _penalties_by_evidence(self, design: Design, shared: _Attempt) -> NDArray[np.float64]:
+        """MacKay's update, l2 = (number of well-determined weights) / |weights|^2, which needs no held-out rows.
+
+        It quiets a field of noise and frees a field of large effects, which one shared penalty cannot do at once.
+        """
+        l2, fitted = np.array(shared.penalty.l2), shared.fits[0]
+        weights = self._examples.weights * ~self._held_out[0]
+        for round_number in range(_EVIDENCE_ROUNDS):
+            if round_number:
+                fitted = self._fit(design, Penalty(l2=tuple(l2)), 0, fitted)
+            probabilities = sigmoid(self._offsets[0] + fitted.margins(design))
+            row_curvature = weights * probabilities * (1 - probabilities)
+            for field, (codes, field_weights) in enumerate(zip(design.columns, fitted.weights, strict=True)):
+                curvature = np.bincount(codes, row_curvature)
+                determined = np.sum(curvature / (curvature + l2[field]))
+                spread = np.square(field_weights).sum() + _PRIOR_WEIGHTS / shared.penalty.l2[field]
+                l2[field] = (determined + _PRIOR_WEIGHTS) / spread
+        return l2
+
+    def _attempt(self, design: Design, penalty: Penalty, warm: Sequence[_Attempt]) -> _Attempt:
+        folds = range(len(self._held_out))
+        fits = [self._fit(design, penalty, fold, warm[0].fits[fold] if warm else None) for fold in folds]
+        margins = self._margins(design, fits)
+        labels, weights = self._examples.labels, self._examples.weights
+        held_out = np.concatenate([np.flatnonzero(rows) for rows in self._held_out])
+        scores = sigmoid(np.concatenate([margins[fold][self._held_out[fold]] for fold in folds]))
+        seen = np.flatnonzero(~self._held_out[0])[:_OVERFIT_ROWS]
+        held_out_auc = auc(labels[held_out], scores, weights[held_out])
+        trial = Trial(
+            step=self._step,
+            l2=float(np.exp(np.log(penalty.l2).mean())),
+            l1=penalty.l1,
+            per_field=len(set(penalty.l2)) > 1,
+            log_loss=log_loss(labels[held_out], scores, weights[held_out]),
+            auc=held_out_auc,
+            overfit=auc(labels[seen], margins[0][seen], weights[seen]) - held_out_auc,
+        )
+        return _Attempt(penalty, trial, fits)
+
+    def _fit(self, design: Design, penalty: Penalty, fold: int, start: Fit | None) -> Fit:
+        return fit(
+            design,
+            self._examples.labels,
+            l2=penalty.l2,
+            l1=penalty.l1,
+            offsets=self._offsets[fold] if self._step > 1 else None,
+            row_weights=self._examples.weights * ~self._held_out[fold],
+            start=start,
+        )
+
+    def _margins(self, design: Design, fits: Sequence[Fit]) -> list[NDArray[np.float64]]:
+        return [offsets + fitted.margins(design) for offsets, fitted in zip(self._offsets, fits, strict=True)]
+
+    def _rank(self, attempt: _Attempt) -> tuple[float, float]:
+        trial = attempt.trial
+        excess = trial.overfit - self._training.max_overfit
+        by_auc = self._training.tune_by == "auc" and not math.isnan(trial.auc)
+        return excess if excess > 0 else 0, -trial.auc if by_auc else trial.log_loss

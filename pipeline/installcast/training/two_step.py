@@ -1,0 +1,113 @@
+"""Sequential training: step 1 fits P1, and step 2 fits P2 with step 1's margins as a frozen offset."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from installcast.config.modelling import Training
+from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_design, learn_encoders
+from installcast.model import CrossEncoder, Encoder, Model, Term
+from installcast.solver import Design, Fit, fit
+from installcast.training.tuning import Penalty, Trial, Tuner
+
+# A penalty is a prior on the weights, so the best one changes little with more rows than this.
+_TUNING_ROWS = 400_000
+
+Pair = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    penalties: tuple[Penalty, ...]  # one for each step that has terms
+    trials: tuple[Trial, ...]
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """One step's terms, as yet without weights, and their codes."""
+
+    step: int
+    fields: Sequence[tuple[str, ...]]
+    crosses: Sequence[CrossEncoder | None]
+    design: Design
+
+
+def train_model(examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair], training: Training) -> Trained:
+    """Fit on the training users with penalties tuned on the tuning users. `crosses` add to the inputs' own."""
+    examples = examples.take(examples.part != GATE)
+    is_training = examples.part == TRAIN
+    encoders, steps = _encode(examples, is_training, inputs, crosses, training)
+    tuner = Tuner(examples.take(slice(_TUNING_ROWS)), training)
+    tuned = [tuner.tune(terms.design.take(slice(_TUNING_ROWS))) for terms in steps]
+    penalties, fits = [penalty for penalty, _ in tuned], [fitted for _, fitted in tuned]
+    if len(examples) > _TUNING_ROWS:
+        fits = _fit_steps(steps, examples.labels, examples.weights * is_training, penalties, fits)
+    return Trained(_assemble(inputs, encoders, steps, fits), tuple(penalties), tuple(tuner.trials))
+
+
+def refit_model(
+    examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair], training: Training, penalties: Sequence[Penalty]
+) -> Model:
+    """Learn codes and weights again from all the rows, with the penalties that `train_model` chose."""
+    encoders, steps = _encode(examples, None, inputs, crosses, training)
+    fits = _fit_steps(steps, examples.labels, examples.weights, penalties, [None] * len(steps))
+    return _assemble(inputs, encoders, steps, fits)
+
+
+def _encode(
+    examples: Examples, learn_from: np.ndarray | None, inputs: ModelInputs, crosses: Iterable[Pair], training: Training
+) -> tuple[dict[str, Encoder], list[_Terms]]:
+    learning_rows = examples.rows if learn_from is None else examples.rows.filter(learn_from)
+    encoders = learn_encoders(inputs.fields, learning_rows, training)
+    primary = encode_design(inputs.fields, encoders, examples.rows)
+    learning = primary if learn_from is None else primary.take(learn_from)
+
+    def terms(step: int, members: Sequence[tuple[str, ...]]) -> _Terms:
+        crossed, columns, sizes = [], [], []
+        for names in members:
+            cross = None
+            if len(names) == 2:
+                cross = CrossEncoder.learn(learning.column(names[0]), learning.column(names[1]), training.min_count)
+            crossed.append(cross)
+            columns.append(cross.encode(*map(primary.column, names)) if cross else primary.column(names[0]))
+            sizes.append(cross.size if cross else primary.size(names[0]))
+        return _Terms(step, members, crossed, Design(tuple(map(" x ".join, members)), tuple(columns), tuple(sizes)))
+
+    partition = _partition(inputs, crosses, training)
+    return encoders, [terms(step, members) for step, members in enumerate(partition, start=1) if members]
+
+
+def _partition(inputs: ModelInputs, crosses: Iterable[Pair], training: Training) -> list[list[tuple[str, ...]]]:
+    """P1, and P2: the noisy fields and the crosses. Vanilla LR has everything in one step."""
+    first: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name not in inputs.noisy]
+    second: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name in inputs.noisy]
+    second += dict.fromkeys(tuple(sorted(pair)) for pair in (*inputs.crosses, *crosses) if pair[0] != pair[1])
+    return [first + second] if training.method == "vanilla" or not first else [first, second]
+
+
+def _fit_steps(
+    steps: Sequence[_Terms],
+    labels: np.ndarray,
+    weights: np.ndarray,
+    penalties: Sequence[Penalty],
+    starts: Sequence[Fit | None],
+) -> list[Fit]:
+    fits: list[Fit] = []
+    for terms, penalty, start in zip(steps, penalties, starts, strict=True):
+        offsets = fits[0].margins(steps[0].design) if fits else None
+        fits.append(
+            fit(terms.design, labels, l2=penalty.l2, l1=penalty.l1, offsets=offsets, row_weights=weights, start=start)
+        )
+    return fits
+
+
+def _assemble(inputs: ModelInputs, encoders: dict[str, Encoder], steps: Sequence[_Terms], fits: Sequence[Fit]) -> Model:
+    terms = tuple(
+        Term(names, step.step, weights, cross)
+        for step, fitted in zip(steps, fits, strict=True)
+        for names, cross, weights in zip(step.fields, step.crosses, fitted.weights, strict=True)
+    )
+    intercepts = (fits[0].intercept, fits[1].intercept if len(fits) > 1 else 0.0)
+    return Model(inputs.fields, inputs.lookups, encoders, intercepts, terms)
