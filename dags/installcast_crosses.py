@@ -19,7 +19,7 @@ from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, get_curr
 from installcast_wiring.calls import call
 from installcast_wiring.days import day_param, run_day
 from installcast_wiring.links import report_page, with_report
-from installcast_wiring.policy import HEAVY, dag_arguments, wait_for
+from installcast_wiring.policy import HEAVY, dag_arguments, wait_for_upstream
 from installcast_wiring.project import POOL, POOL_WANTED, PROJECT
 
 
@@ -42,7 +42,7 @@ with DAG(
     schedule=AssetOrTimeSchedule(timetable=CronTriggerTimetable("0 12 * * 0", timezone="UTC"), assets=POOL_WANTED),
     params={"day": day_param("the newest day is used")},
     max_active_runs=1,
-):
-    start, pool = wait_for("ingest", "features"), with_report(vet())
+) as dag:
+    start, pool = wait_for_upstream("ingest", "features"), with_report(vet())
     proposals = [start >> with_report(propose.override(task_id=method)(method)) for method in PROJECT["methods"]]
     (proposals or start) >> pool

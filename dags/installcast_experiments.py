@@ -32,5 +32,5 @@ with DAG(
     schedule=[FEATURES],
     params={"day": day_param("the newest day is used")},
     max_active_runs=1,
-):
+) as dag:
     with_report(analyse())

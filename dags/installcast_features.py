@@ -44,6 +44,7 @@ def wait_for_ingest() -> PokeReturnValue:
 
 @task
 def check_against_history() -> list[dict[str, Any]]:
+    call("require_shape", **{part: PROJECT[part] for part in ("sources", "features", "methods")})
     return list(call("review")["blocked"])
 
 
@@ -75,7 +76,7 @@ def publish(start: dict[str, Any], blocked: list[dict[str, Any]]) -> list[dict[s
     return [entry for entry in blocked if (entry["name"], entry["day"]) not in told]
 
 
-with DAG(**dag_arguments("features", __doc__), schedule=[INGESTED], max_active_runs=1):
+with DAG(**dag_arguments("features", __doc__), schedule=[INGESTED], max_active_runs=1) as dag:
     start = wait_for_ingest()
     blocked = with_report(check_against_history())
     attributed = attribute()

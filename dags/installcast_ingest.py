@@ -92,7 +92,7 @@ with DAG(
     schedule=schedule(),
     params={"day": day_param("every file is read that is new or has changed")},
     max_active_runs=8,
-):
+) as dag:
     present = wait_for_logs()
     sources = [with_report(take_in.override(task_id=source)(source, present)) for source in PROJECT["sources"]]
     with_report(day_blocked(publish(sources)))

@@ -95,6 +95,6 @@ def approval(candidate: Any) -> None:
 
 
 # Many runs at once, so that open questions never hold up a rollback.
-with DAG(**dag_arguments("release", __doc__), schedule=[APPROVAL_WANTED], params=FORM, max_active_runs=256):
+with DAG(**dag_arguments("release", __doc__), schedule=[APPROVAL_WANTED], params=FORM, max_active_runs=256) as dag:
     with_report(apply())
     approval.expand(candidate=candidates())

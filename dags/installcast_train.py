@@ -22,7 +22,7 @@ from installcast_wiring.alerts import alert
 from installcast_wiring.calls import call
 from installcast_wiring.days import day_param, run_day
 from installcast_wiring.links import report_page, with_report
-from installcast_wiring.policy import HEAVY, LIGHT, dag_arguments, wait_for
+from installcast_wiring.policy import HEAVY, LIGHT, dag_arguments, wait_for_upstream
 from installcast_wiring.project import APPROVAL_WANTED, FEATURES, POOL, POOL_WANTED, REQUESTS
 
 LABELLED: dict[str, Any] = {"map_index_template": "{{ label | default('') }}"}
@@ -102,6 +102,6 @@ with DAG(
     schedule=FEATURES | POOL,
     params={"day": day_param("the newest day is used")},
     max_active_runs=1,
-):
-    jobs = wait_for("ingest", "features", "crosses") >> plan()
+) as dag:
+    jobs = wait_for_upstream("ingest", "features", "crosses") >> plan()
     with_report(candidate_rejected(vertical.expand(job=jobs)))

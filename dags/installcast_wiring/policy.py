@@ -67,5 +67,5 @@ def settled(*dags: str) -> bool:
     return busy <= 0 or waited() > _LONGEST_SETTLING
 
 
-def wait_for(*dags: str) -> Any:
-    return task.sensor(task_id=f"wait_for_{'_and_'.join(dags)}", **PATIENT)(lambda: settled(*dags))()
+def wait_for_upstream(*dags: str) -> Any:
+    return task.sensor(task_id="wait_for_upstream", **PATIENT)(lambda: settled(*dags))()

@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from installcast.config import Settings, with_recipe
-from installcast.features import feature_names
-from installcast.schema.roles import DEFAULT_RECIPE
+from installcast.config import Settings
+from installcast.tasks.shape import graph_shape
 
 DESCRIPTION = "installcast.json"
 
@@ -25,15 +24,8 @@ def deploy(settings: Settings, home: Path, python: Path) -> None:
 
 def describe(settings: Settings, python: Path) -> dict[str, Any]:
     """All that the DAGs need in order to be parsed, so that parsing reads no settings and starts no process."""
-    recipes = [with_recipe(settings, recipe) for recipe in (DEFAULT_RECIPE, *settings.recipes)]
-    return {
-        "config": str(settings.file),
-        "python": str(python),
-        "sources": list(settings.sources),
-        "features": list(dict.fromkeys(name for recipe in recipes for name in feature_names(recipe))),
-        "methods": list(dict.fromkeys(settings.crosses.methods)),
-        **settings.airflow.model_dump(),
-    }
+    paths = {"config": str(settings.file), "python": str(python)}
+    return {**paths, **graph_shape(settings), **settings.airflow.model_dump()}
 
 
 def pools(settings: Settings) -> dict[str, dict[str, Any]]:

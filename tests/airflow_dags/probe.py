@@ -1,0 +1,97 @@
+"""Looks at the DAGs from inside a process of its own, since importing Airflow takes over a process's logging."""
+
+import importlib
+import os
+import sys
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from unittest.mock import Mock, patch
+
+from tests.airflow_dags.running import DAGS
+
+
+def start(airflow_home):
+    os.environ["AIRFLOW_HOME"] = airflow_home
+
+
+def within(home, function, *arguments, **options):
+    """Call one of the functions below with the DAGs that were deployed to `home`."""
+    for name in [name for name in sys.modules if name.startswith("installcast_")]:
+        del sys.modules[name]
+    with patch.object(sys, "path", [f"{home}/dags", *sys.path]):
+        return globals()[function](*arguments, **options)
+
+
+def graphs():
+    """Each DAG as the scheduler sees it."""
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    found = {}
+    for name in DAGS:
+        dag = importlib.import_module(f"installcast_{name}").dag
+        dag.validate()
+        dag.params.validate()
+        timetable = DagSerialization.from_dict(DagSerialization.to_dict(dag)).timetable
+        found[name] = {
+            "id": dag.dag_id,
+            "documentation": dag.doc_md,
+            "form": dag.params.dump(),
+            "start_date": dag.start_date,
+            "catchup": dag.catchup,
+            "can_backfill": timetable.periodic,
+            "woken_by": repr(timetable.asset_condition),
+            "tasks": {task.task_id: _describe(task) for task in dag.tasks},
+        }
+    return found
+
+
+def _describe(task):
+    return {
+        "after": task.upstream_task_ids,
+        "pool": task.pool,
+        "queue": task.queue,
+        "limit": task.execution_timeout or task.response_timeout,
+        "mode": getattr(task, "mode", None),
+        "alerts": bool(task.on_failure_callback),
+        "links": [link.name for link in task.operator_extra_links],
+    }
+
+
+def imported():
+    graphs()
+    return {name.partition(".")[0] for name in sys.modules}
+
+
+def _context(run_type="manual", logical_date=None, day=None, events=(), hours_waited=0):
+    now = datetime.now(UTC)
+    run = SimpleNamespace(
+        run_type=run_type,
+        logical_date=logical_date and datetime.fromisoformat(logical_date),
+        consumed_asset_events=[SimpleNamespace(extra=extra) for extra in events],
+    )
+    instance = Mock(start_date=now, get_first_reschedule_date=lambda _: now - timedelta(hours=hours_waited))
+    return {"dag_run": run, "params": {"day": day}, "ti": instance}
+
+
+def day_of(**run):
+    return importlib.import_module("installcast_wiring.days").run_day(_context(**run))
+
+
+def look_for_logs(**run):
+    """The sources to read, `waits`, or the way in which the sensor ends."""
+    from airflow.sdk.execution_time.context import set_current_context
+
+    with set_current_context(_context(**run)):
+        look = _ending(importlib.import_module("installcast_ingest").wait_for_logs.function)
+    return look if isinstance(look, tuple) else look.xcom_value if look.is_done else "waits"
+
+
+def call(name, **arguments):
+    return _ending(lambda: importlib.import_module("installcast_wiring.calls").call(name, **arguments))
+
+
+def _ending(action):
+    try:
+        return action()
+    except Exception as error:
+        return type(error).__name__, str(error)
