@@ -80,7 +80,7 @@ class Behaviour:
 
     def margins(self, requests: Requests, ads: Codes) -> Floats:
         interests = self._population.interests[requests.users[:, np.newaxis], self._demand.topics[ads]]
-        margins = self.field_margins(requests, ads) + self._of_traits[requests.users]
+        margins: Floats = self.field_margins(requests, ads) + self._of_traits[requests.users]
         margins += self._effects.interest * (interests[:, 0] + _SIDE_TOPIC_WEIGHT * interests[:, 1])
         fields = self._interacting_fields(requests, ads)
         for interaction in self._interactions:
@@ -105,5 +105,5 @@ class Behaviour:
                 random = self._scenario.random("effects", self._task, name)
                 terms.append(random.normal(0, self._effects.spreads[name], len(field.labels))[field.codes])
             elif name in self._effects.slopes:
-                terms.append(self._effects.slopes[name] * field.codes)
+                terms.append(self._effects.slopes[name] * field.codes.astype(np.float64))
         return np.asarray(sum(terms))

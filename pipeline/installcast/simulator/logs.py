@@ -28,7 +28,8 @@ logger = logging.getLogger(__name__)
 AdServer = Callable[[Marketplace, Requests], Served]
 _SETTINGS = "installcast.yaml"
 _EVENT_LOGS = ("impressions", "clicks", "conversions")
-_OTHER_OUTPUTS = ("ads", "placements.csv", "users.csv", "searches", "app_lists", "app_activity", "truth", _SETTINGS)
+_HISTORY_LOGS = ("searches", "app_lists", "app_activity")
+_OUTPUTS = (*_EVENT_LOGS, *_HISTORY_LOGS, "ads", "placements.csv", "users.csv", "truth", _SETTINGS)
 
 
 def write_logs(scenario: Scenario, folder: Path, serve: AdServer = serve_by_budget) -> Path:
@@ -46,6 +47,8 @@ def write_logs(scenario: Scenario, folder: Path, serve: AdServer = serve_by_budg
     logs = {name: DailyLog(scenario, folder / name, suffix, "arrived_at") for name in _EVENT_LOGS}
     logs["truth"] = DailyLog(scenario, folder / "truth" / "impressions", ".parquet", "served_at")
     history = History(market) if scenario.history else None
+    if history is not None:
+        logs |= {name: DailyLog(scenario, folder / name, suffix, "time") for name in _HISTORY_LOGS}
     for day in range(scenario.days):
         date = scenario.date(day)
         write_table(folder / "ads" / f"{date}.csv", market.catalogue(day))
@@ -56,9 +59,9 @@ def write_logs(scenario: Scenario, folder: Path, serve: AdServer = serve_by_budg
                 for name, table in _play(market, requests, serve(market, requests), history).items():
                     writers[name](table)
             if history is not None:
-                write_table(folder / "searches" / f"{date}{suffix}", history.searches(day))
-                write_table(folder / "app_lists" / f"{date}{suffix}", history.app_lists(day))
-                write_table(folder / "app_activity" / f"{date}{suffix}", history.app_activity(day))
+                writers["searches"](history.searches(day))
+                writers["app_lists"](history.app_lists(day))
+                writers["app_activity"](history.app_activity(day))
         logger.info("Simulated %s (day %d of %d)", date, day + 1, scenario.days)
 
     settings = folder / _SETTINGS
@@ -86,7 +89,7 @@ def _claim(scenario: Scenario, folder: Path) -> None:
     """Refuse to overwrite real logs, or to mix the days of two marketplaces."""
     record = folder / "truth" / "scenario.json"
     description = json.dumps({name: value for name, value in asdict(scenario).items() if name != "days"}, default=str)
-    taken = [name for name in (*_EVENT_LOGS, *_OTHER_OUTPUTS) if (folder / name).exists()]
+    taken = [name for name in _OUTPUTS if (folder / name).exists()]
     if taken and not (record.exists() and record.read_text() == description):
         raise InputError(f"{folder / taken[0]} is not from this scenario and would be overwritten: use another folder")
     record.parent.mkdir(parents=True, exist_ok=True)

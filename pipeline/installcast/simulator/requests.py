@@ -58,7 +58,8 @@ class Requests:
 def draw_times(random: np.random.Generator, midnight: np.datetime64, rows: int) -> Times:
     """Times of one day, in order, with a quiet night and an evening peak."""
     hours = random.choice(24, size=rows, p=np.array(_HOURLY_TRAFFIC) / sum(_HOURLY_TRAFFIC))
-    return midnight + np.sort(hours * 3600 + random.integers(3600, size=rows)).astype("timedelta64[s]")
+    seconds = np.sort(hours * 3600 + random.integers(3600, size=rows))
+    return np.asarray(midnight + seconds.astype("timedelta64[s]"))
 
 
 def draw_requests(
