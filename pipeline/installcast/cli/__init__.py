@@ -5,12 +5,19 @@ import sys
 
 import typer
 
-from installcast.cli import airflow
+from installcast.cli import airflow, pipeline, quality
 from installcast.schema.errors import InputError, InstallcastError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(pipeline.run)
+app.command()(pipeline.predict)
+app.command()(pipeline.status)
 app.command()(airflow.up)
 app.command()(airflow.deploy)
+app.command()(quality.quality)
+app.command()(quality.accept)
+app.command()(quality.exclude)
+app.command()(quality.withdraw)
 
 
 @app.callback()

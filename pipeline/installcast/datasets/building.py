@@ -147,7 +147,7 @@ def _count_verticals(project: Project, engine: Engine) -> dict[str, dict[str, An
     if len(counted) > MAX_VERTICALS:
         raise settings.error(
             f"logs.{settings.main_name}.columns.vertical",
-            f"more than {MAX_VERTICALS} verticals, each of which would get a model; list the column as a feature instead",
+            f"more than {MAX_VERTICALS} verticals, each to get a model; list the column as a feature instead",
         )
     verticals = {}
     for row in counted:

@@ -68,6 +68,10 @@ class Step:
     settings: Mapping[str, Any] = field(default_factory=dict)  # JSON
     version: int = 1  # raise it when the same inputs would now give another result
 
+    @property
+    def day(self) -> date:
+        return parse_day(self.key)
+
     @cached_property
     def input_digests(self) -> dict[str, str]:
         return dict(sorted((manifest.name, manifest.digest) for manifest in self.inputs))

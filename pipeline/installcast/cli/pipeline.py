@@ -1,0 +1,87 @@
+"""`run`, `predict` and `status`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from installcast.cli.common import AsJson, Config, Day, open_project, print_json, print_table
+
+
+def run(config: Config, day: Day = None, as_json: AsJson = False) -> None:
+    """Go from logs to promoted models, without Airflow. Exits with 1 if a vertical has no champion to serve it."""
+    project = open_project(config)
+    from installcast.tasks.run import run
+
+    finish_run(run(project, day), as_json)
+
+
+def finish_run(summary: dict[str, Any], as_json: bool) -> None:
+    """Print what a run came to, and exit with 1 unless every vertical is served."""
+    if as_json:
+        print_json(summary)
+    else:
+        _print_run(summary)
+    if not summary["served"]:
+        raise typer.Exit(1)
+
+
+def predict(
+    config: Config,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows in the main log's layout; outcomes are optional.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.", show_default=False)],
+) -> None:
+    """Score a file's rows, in order, into the columns pctr and pcvr."""
+    project = open_project(config)
+    from installcast.tasks.predict import predict
+
+    typer.echo(f"Wrote {predict(project, file, output)['rows']:,} rows to {output}", err=True)
+
+
+def status(config: Config, as_json: AsJson = False) -> None:
+    """Show which days are complete, stale, blocked or missing, and each vertical's champion."""
+    project = open_project(config)
+    from installcast.tasks.status import status
+
+    found = status(project)
+    if as_json:
+        print_json(found)
+        return
+    days = [(day["day"], day["state"], "; ".join(day["reasons"])) for day in found["days"]]
+    print_table("Days", ("day", "state", "why"), days)
+    champions = [
+        (champion["vertical"], champion["version"], champion["day"], "provisional" if champion["provisional"] else "")
+        for champion in found["champions"]
+    ]
+    print_table("Champions", ("vertical", "version", "trained through", ""), champions)
+    if not champions:
+        typer.echo("There is no champion yet; `installcast run` trains one.")
+
+
+def _print_run(summary: dict[str, Any]) -> None:
+    rows = [
+        (
+            _model_name(model),
+            task.upper(),
+            *(figures[name] for name in ("rows", "auc", "log_loss", "constant_log_loss", "bias")),
+            model["gates"]["outcome"],
+            model["release"]["action"],
+        )
+        for model in summary["models"]
+        for task, figures in model["figures"].items()
+    ]
+    if rows:
+        headings = ("vertical", "task", "rows", "AUC", "log loss", "constant", "bias", "gates", "release")
+        print_table(f"Models of {summary['models'][0]['day']}, on the gate users", headings, rows)
+    for model in summary["models"]:
+        if model["gates"]["outcome"] != "passed":
+            typer.echo(f"{_model_name(model)}: {model['gates']['reason']}")
+    for entry in summary["blocked"]:
+        typer.echo(f"{entry['day']} of {entry['name']} is blocked: {'; '.join(entry['reasons'])}")
+    for line in (*summary["alerts"], *summary["notes"]):
+        typer.echo(line)
+    typer.echo("Every vertical has a champion." if summary["served"] else "Not every vertical has a champion.")
+
+
+def _model_name(model: dict[str, Any]) -> str:
+    return str(model["vertical"]) + ("" if model["recipe"] == "default" else f" ({model['recipe']})")

@@ -1,0 +1,32 @@
+"""Checking days: alone as they come in, and then against the other logs and the days before."""
+
+import logging
+from datetime import date
+from typing import Any
+
+from installcast.ingest import event_names
+from installcast.lake import Project
+from installcast.quality import blocking_reasons
+from installcast.tasks.planner import build, check_steps, review_steps
+
+logger = logging.getLogger(__name__)
+
+
+def check(project: Project, source: str, day: date | None = None) -> dict[str, Any]:
+    built = build(project, check_steps(project, event_names(project.settings, source), day))
+    checks = [manifest for manifest in built if manifest.kind == f"quality/{source}"]
+    reasons = {manifest.key: blocking_reasons(project, manifest.day, [manifest]) for manifest in checks}
+    blocked = [{"name": source, "day": key, "reasons": found} for key, found in reasons.items() if found]
+    return {"days": list(reasons), "blocked": blocked}
+
+
+def review(project: Project) -> dict[str, Any]:
+    """Bring every day's partitions and checks up to date, and admit the days that pass."""
+    blocked = [
+        {"name": manifest.kind.removeprefix("admitted/"), "day": manifest.key, "reasons": manifest.facts["reasons"]}
+        for manifest in build(project, review_steps(project))
+        if manifest.kind.startswith("admitted/") and manifest.facts["blocked"]
+    ]
+    for entry in blocked:
+        logger.warning("%s of %s is kept out of training: %s", entry["day"], entry["name"], "; ".join(entry["reasons"]))
+    return {"blocked": blocked}

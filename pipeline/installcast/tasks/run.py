@@ -1,0 +1,85 @@
+"""Everything from logs to promotion, in one process and in the order that the DAGs keep."""
+
+import logging
+from datetime import date
+from typing import Any
+
+from installcast.features import skipped_features
+from installcast.ingest import check_sources
+from installcast.lake import Project
+from installcast.registry import ReleaseLog
+from installcast.schema.days import parse_day
+from installcast.schema.errors import NotReadyError
+from installcast.schema.roles import GLOBAL
+from installcast.tasks.attribute import attribute
+from installcast.tasks.check import review
+from installcast.tasks.discover import propose, vet
+from installcast.tasks.gate import gate
+from installcast.tasks.ingest import ingest
+from installcast.tasks.monitor import monitor
+from installcast.tasks.planner import active_features
+from installcast.tasks.promote import promote
+from installcast.tasks.status import champions
+from installcast.tasks.synthesize import synthesize
+from installcast.tasks.train import needs_pool, plan_training, ready_day, shortfalls, train
+
+logger = logging.getLogger(__name__)
+
+
+def run(project: Project, day: date | None = None) -> dict[str, Any]:
+    """Read every new or changed file, and train as of `day` or else the newest."""
+    check_sources(project)
+    for source in project.settings.sources:
+        ingest(project, source)
+    return catch_up(project, day)
+
+
+def prepare(project: Project) -> list[dict[str, Any]]:
+    """Check, attribute and synthesize every missing or stale day. Returns the days that are blocked."""
+    logger.info("checking the days")
+    blocked = list(review(project)["blocked"])
+    logger.info("attributing clicks and conversions")
+    attribute(project)
+    for feature, reason in skipped_features(project.settings).items():
+        logger.info("skipping %s: %s", feature, reason)
+    for feature in active_features(project):
+        logger.info("synthesizing %s", feature)
+        synthesize(project, feature)
+    return blocked
+
+
+def catch_up(project: Project, day: date | None = None) -> dict[str, Any]:
+    """All that follows once the files are read."""
+    summary: dict[str, Any] = {"blocked": prepare(project), "skipped_features": skipped_features(project.settings)}
+    try:
+        day = ready_day(project, day)
+    except NotReadyError as error:
+        summary |= {"alerts": [], "models": [], "notes": [str(error)]}
+    else:
+        summary |= {"alerts": monitor(project)["alerts"], "models": _train_all(project, day)}
+        summary["notes"] = shortfalls(project, day)
+    serving = ReleaseLog(project.lake).champions()
+    served = GLOBAL in serving or _all_verticals(project, day) <= serving.keys()
+    return {"served": served, "champions": champions(project), **summary}
+
+
+def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
+    if needs_pool(project, day):
+        for method in project.settings.crosses.methods:
+            propose(project, method, day)
+        vet(project, day)
+    models = []
+    for job in plan_training(project, day):
+        arguments = (project.with_recipe(job["recipe"]), job["vertical"], parse_day(job["day"]))
+        figures, verdict = train(*arguments), gate(*arguments)
+        decision = promote(*arguments)
+        models.append({**job, "version": verdict["version"], "figures": figures, "gates": verdict, "release": decision})
+    return models
+
+
+def _all_verticals(project: Project, day: date | None) -> set[str]:
+    stored = (
+        project.lake.as_of(f"examples/{project.recipe}/{task}", day or date.max) for task in project.settings.tasks
+    )
+    named = {vertical for manifest in stored if manifest for vertical in manifest.facts["verticals"]} - {GLOBAL}
+    return named or {GLOBAL}

@@ -1,0 +1,87 @@
+"""Which days are complete, stale, blocked or missing, and which models serve."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date
+from typing import Any
+
+from installcast.ingest import file_steps
+from installcast.ingest.locations import day_in
+from installcast.lake import Project
+from installcast.registry import ReleaseLog
+from installcast.schema.days import UNDATED, day_key, days_between, parse_day
+from installcast.tasks.planner import daily_steps
+
+# A day with several things wrong is in the first of these states.
+_STATES = ("missing", "stale", "blocked")
+
+
+def status(project: Project) -> dict[str, Any]:
+    findings: dict[date, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    stored = project.lake.days(f"events/{project.settings.main_name}")
+    for day, state, reason in _findings(project):
+        findings[day][state].append(reason)
+    known = [*stored, *(day for day, found in findings.items() if "missing" in found)]
+    dated = [day for day in known if day != UNDATED]
+    days = []
+    for day in days_between(min(dated), max(dated)) if dated else sorted(set(known)):
+        found = findings[day]
+        if day not in stored and "missing" not in found:
+            found["missing"].append(f"there are no {project.settings.main_name} for this day")
+        states = [state for state in _STATES if state in found]
+        reasons = list(dict.fromkeys(reason for state in states for reason in found[state]))
+        days.append({"day": day_key(day), "state": states[0] if states else "complete", "reasons": reasons})
+    return {"days": days, "champions": champions(project)}
+
+
+def champions(project: Project) -> list[dict[str, Any]]:
+    return [
+        {
+            "vertical": vertical,
+            "version": release.version,
+            "day": day_key(release.day),
+            "provisional": release.provisional,
+        }
+        for vertical, release in ReleaseLog(project.lake).champions().items()
+    ]
+
+
+def _findings(project: Project) -> Iterator[tuple[date, str, str]]:
+    lake = project.lake
+    yield from _unread_files(project)
+    if not lake.keys(f"files/{project.settings.main_name}"):
+        return
+    stale_days = set()
+    for step in daily_steps(project):
+        manifest = lake.fresh(step)
+        if manifest is None and step.key not in stale_days:  # the first names the cause, and the rest follow from it
+            stale_days.add(step.key)
+            yield from ((day, "stale", f"{step.kind} is out of date") for day in _affected(project, step.day))
+        elif manifest and step.kind.startswith("admitted/") and manifest.facts["blocked"]:
+            for day in _affected(project, step.day):
+                yield from ((day, "blocked", reason) for reason in manifest.facts["reasons"])
+
+
+def _unread_files(project: Project) -> Iterator[tuple[date, str, str]]:
+    lake, main = project.lake, project.settings.main_name
+    for source in project.settings.sources:
+        for step in file_steps(project, source):
+            if lake.fresh(step):
+                continue
+            name, before = step.settings["file"], lake.manifest(step.kind, step.key)
+            if before:
+                held = [
+                    day for key in before.facts["parts"].get(source, ()) for day in _affected(project, parse_day(key))
+                ]
+                yield from ((day, "stale", f"{name} or its settings have changed") for day in held)
+            elif day := day_in(name):
+                state = "stale" if lake.manifest(f"events/{main}", day) else "missing"
+                yield day, state, f"{name} of {source} has not been read"
+            else:
+                newest = lake.days(f"events/{main}")[-1:]
+                yield from ((day, "stale", f"{name} of {source} has not been read") for day in newest)
+
+
+def _affected(project: Project, day: date) -> list[date]:
+    """An undated table bears on every day."""
+    return project.lake.days(f"events/{project.settings.main_name}") if day == UNDATED else [day]
