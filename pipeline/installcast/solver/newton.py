@@ -1,64 +1,128 @@
-"""Field-wise Newton descent."""
+"""The fit: sweeps of one Newton step a field, until a sweep gains too little.
+
+A row has one active code in each field, so the Hessian within a field is diagonal and its Newton step is exact.
+"""
 
 import logging
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from installcast.solver.design import Design, Fit
+from installcast.solver.design import Codes, Design, Fit, narrow
+from installcast.solver.extrapolation import Extrapolation
+from installcast.solver.kernels import Doubles, Singles
+from installcast.solver.nesting import find_nestings, rebalance
+from installcast.solver.objective import Field, Objective
 
 logger = logging.getLogger(__name__)
 
-
-@numba.njit(cache=True, nogil=True)
-def _update(codes, margins, labels, row_weights, weights, l2, l1):
-    gradient = l2 * weights
-    curvature = np.full(len(weights), l2 + 1e-12)
-    for row in range(len(codes)):
-        probability = 1 / (1 + np.exp(-margins[row]))
-        gradient[codes[row]] += row_weights[row] * (probability - labels[row])
-        curvature[codes[row]] += row_weights[row] * probability * (1 - probability)
-    target = weights - gradient / curvature
-    steps = np.clip(np.sign(target) * np.maximum(np.abs(target) - l1 / curvature, 0) - weights, -1, 1)
-    weights += steps
-    for row in range(len(codes)):
-        margins[row] += steps[codes[row]]
-    return (curvature * steps * steps).sum() / 2
+Penalty = float | Sequence[float]
 
 
 def fit(
     design: Design,
     labels: NDArray[Any],
     *,
-    l2: float | Sequence[float],
-    l1: float | Sequence[float] = 0.0,
+    l2: Penalty,
+    l1: Penalty = 0.0,
     offsets: NDArray[Any] | None = None,
     row_weights: NDArray[Any] | None = None,
     start: Fit | None = None,
-    tolerance: float = 1e-5,
-    max_sweeps: int = 200,
+    tolerance: float | None = None,
+    max_sweeps: int = 500,
 ) -> Fit:
-    """Minimise the penalised, weighted log loss."""
-    labels = np.array(labels, np.float64)
-    row_weights = np.ones(len(labels)) if row_weights is None else np.array(row_weights, np.float64)
-    rate = min((labels @ row_weights + 0.5) / (row_weights.sum() + 1), 1 - 1e-6)
-    base = float(np.log(rate / (1 - rate))) if offsets is None else 0.0
-    start = start or Fit(base, tuple(np.zeros(size) for size in design.sizes), 0, False)
-    margins = np.zeros(len(labels)) + (start.margins(design) if design.names else start.intercept)
-    margins += 0.0 if offsets is None else offsets
-    weights = [np.array([start.intercept]), *(field.copy() for field in start.weights)]
-    columns = [np.zeros(len(labels), np.uint8), *design.columns]
-    ridge, lasso = (np.append(0.0, np.broadcast_to(penalty, len(design.names))) for penalty in (l2, l1))
-    enough = -tolerance * row_weights.sum() * (rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
-    for sweep in range(1, max_sweeps + 1):
-        decrease = sum(
-            _update(columns[field], margins, labels, row_weights, weights[field], ridge[field], lasso[field])
-            for field in np.argsort([1, *design.sizes], kind="stable")
-        )
-        if decrease <= enough:
-            return Fit(float(weights[0][0]), tuple(weights[1:]), sweep, True)
-    logger.warning("the fit did not converge in %d sweeps", max_sweeps)
-    return Fit(float(weights[0][0]), tuple(weights[1:]), max_sweeps, False)
+    """Minimise `sum_i weight_i (softplus(s_i) - label_i s_i) + sum_f (l2_f / 2 |w_f|^2 + l1_f |w_f|_1)`.
+
+    The margin is `s_i = offset_i + intercept + sum_f w_f[code_if]`. Labels, offsets and row weights have shape (rows,),
+    and a label may exceed 1. A penalty is one number or one for each field. The objective never rises, and the fit
+    stops once a sweep gains less than `tolerance` times the loss of the best constant.
+
+    When the mean label is 0, or 1 and above, the best intercept is infinite. The result is then the constant that
+    half a row of each class would give.
+    """
+    state = _row_state(labels, offsets, row_weights)
+    weights = np.zeros(1 + sum(design.sizes))
+    intercept, *fields = _fields(design, len(labels), weights, l2, l1)
+    total = float(state[2].sum(dtype=np.float64))
+    positives = min(float((state[1] * state[2]).sum(dtype=np.float64)), total)
+    mean_offset = float((state[0] * state[2]).sum(dtype=np.float64)) / total if total else 0.0
+    weights[0] = math.log((positives + 0.5) / (total - positives + 0.5)) - mean_offset
+
+    sweeps, converged = 0, True
+    if 0 < positives < total:
+        if start is not None:
+            if tuple(map(len, start.weights)) != design.sizes:
+                raise ValueError("a warm start needs one weight for each code of the design")
+            np.concatenate([[start.intercept], *start.weights], out=weights)
+        tolerance = _default_tolerance(len(labels)) if tolerance is None else tolerance
+        constant_loss = -sum(count * math.log(count / total) for count in (positives, total - positives))
+        sweeps, converged = _descend(intercept, fields, weights, state, tolerance * constant_loss, max_sweeps)
+    if not converged:
+        logger.warning("The fit of %d rows did not converge in %d sweeps; a larger penalty helps.", len(labels), sweeps)
+    return Fit(float(weights[0]), tuple(field.weights for field in fields), sweeps, converged)
+
+
+def _default_tolerance(rows: int) -> float:
+    """Tighter for few rows, where held-out loss feels the last sweeps most and they cost least."""
+    return min(max(rows * 1e-12, 1e-7), 2e-6)
+
+
+def _descend(
+    intercept: Field, fields: list[Field], weights: Doubles, state: Singles, enough: float, max_sweeps: int
+) -> tuple[int, bool]:
+    # Coarse fields go first, to take what their finer ones share: that is where the penalty wants it.
+    fields = sorted(fields, key=lambda field: len(field.weights))
+    threads = numba.config.NUMBA_NUM_THREADS
+    # The pool starts threads only on demand and ends them with the fit, so a later fork is safe.
+    with ThreadPoolExecutor(threads) as pool:
+        objective = Objective([intercept, *fields], state, pool, threads)
+        objective.refresh_margins()
+        nestings = find_nestings(fields)
+        extrapolation = Extrapolation(objective, weights)
+        for sweep in range(max_sweeps):
+            # Extrapolating before a sweep, never after the last, leaves L1's zeros exact.
+            if sweep:
+                extrapolation.after_sweep()
+            decrease = objective.sweep()
+            rebalance(intercept, fields, nestings, state)
+            if decrease <= enough:
+                return sweep + 1, True
+    return max_sweeps, False
+
+
+def _row_state(labels: NDArray[Any], offsets: NDArray[Any] | None, row_weights: NDArray[Any] | None) -> Singles:
+    if any(given is not None and np.shape(given) != np.shape(labels) for given in (offsets, row_weights)):
+        raise ValueError("offsets and row weights need one value for each label")
+    state = np.empty((3, len(labels)), np.float32)
+    state[0], state[1], state[2] = 0 if offsets is None else offsets, labels, 1 if row_weights is None else row_weights
+    if not np.isfinite(state).all() or state[1:].min(initial=0) < 0:
+        raise ValueError("labels, offsets and row weights must be finite, and only offsets may be negative")
+    return state
+
+
+def _fields(design: Design, rows: int, weights: Doubles, l2: Penalty, l1: Penalty) -> list[Field]:
+    """The intercept and the design's fields, each holding its own stretch of `weights`."""
+    if design.names and design.rows != rows:
+        raise ValueError(f"the design has {design.rows} rows but there are {rows} labels")
+    penalties = np.array([np.broadcast_to(penalty, len(design.names)) for penalty in (l2, l1)], np.float64)
+    if not (np.isfinite(penalties) & (penalties >= 0)).all():
+        raise ValueError("penalties must be finite and not negative")
+    columns = [_checked_codes("intercept", np.zeros(rows, np.uint8), 1)]
+    columns += map(_checked_codes, design.names, design.columns, design.sizes)
+    stretches = np.split(weights, np.cumsum([1, *design.sizes])[:-1])
+    return list(map(Field, columns, stretches, [0.0, *penalties[0].tolist()], [0.0, *penalties[1].tolist()]))
+
+
+def _checked_codes(name: str, codes: Codes, size: int) -> Codes:
+    """Codes that are safe as indices. Always unsigned and read-only, so numba meets no second type to compile."""
+    if len(codes) and (codes.max() >= size or (codes.dtype.kind == "i" and codes.min() < 0)):
+        raise ValueError(f"field {name!r} has codes outside 0 to {size - 1}")
+    narrowed = narrow(codes, size)
+    checked: Codes = narrowed.view(f"u{narrowed.itemsize}")
+    checked.flags.writeable = False
+    return checked
