@@ -5,10 +5,12 @@ import sys
 
 import typer
 
-from installcast.cli import airflow, pipeline, quality
+from installcast.cli import airflow, init, pipeline, quality
 from installcast.schema.errors import InputError, InstallcastError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(init.init)
+app.command()(init.check)
 app.command()(pipeline.run)
 app.command()(pipeline.predict)
 app.command()(pipeline.status)

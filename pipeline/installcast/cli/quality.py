@@ -1,0 +1,130 @@
+"""Reading the data checks, and overriding them."""
+
+import getpass
+from collections.abc import Sequence
+from datetime import date
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from installcast.cli.common import AsJson, Config, day_option, open_project, print_json, print_table
+from installcast.schema.days import day_key
+from installcast.schema.errors import InputError
+
+if TYPE_CHECKING:
+    from installcast.lake import Project
+    from installcast.quality import Override
+
+Reason = Annotated[str, typer.Option(help="Why, for the record.", show_default=False)]
+Actor = Annotated[str | None, typer.Option(help="Who decided; by default your login name.", show_default=False)]
+_NEXT_RUN = "It takes effect in the next run."
+
+
+def quality(
+    config: Config,
+    day: Annotated[date | None, day_option("--day", "Show this day's results; by default all days in brief.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the stored results of the data checks, and the overrides in force."""
+    project = open_project(config)
+    if day is None:
+        _show_days(project, as_json)
+    else:
+        _show_day(project, day, as_json)
+
+
+def accept(
+    config: Config,
+    day: Annotated[date, day_option("--day", "The blocked day.")],
+    reason: Reason,
+    log: Annotated[str | None, typer.Option(help="Accept only this log's failures.", show_default=False)] = None,
+    actor: Actor = None,
+) -> None:
+    """Let a blocked day into training, despite the checks that it fails now."""
+    from installcast import quality as checks
+
+    entry = checks.accept(open_project(config), day, actor=actor or getpass.getuser(), reason=reason, log=log)
+    typer.echo(f"Override {entry.number} accepts {', '.join(entry.accepts)} on {day_key(day)}. {_NEXT_RUN}")
+
+
+def exclude(
+    config: Config,
+    first: Annotated[date, day_option("--from", "The first day of arrival.")],
+    where: Annotated[str, typer.Option(help="An SQL condition, such as \"channel = '107'\".", show_default=False)],
+    reason: Reason,
+    last: Annotated[date | None, day_option("--to", "The last day; by default the first.")] = None,
+    log: Annotated[str | None, typer.Option(help="By default the main log.", show_default=False)] = None,
+    actor: Actor = None,
+) -> None:
+    """Keep the rows that meet a condition, such as fraudulent clicks, out of everything built on those days."""
+    from installcast import quality as checks
+
+    entry, matches = checks.exclude(
+        open_project(config), first, last or first, where, actor=actor or getpass.getuser(), reason=reason, log=log
+    )
+    typer.echo(f"Override {entry.number} excludes {matches:,} of the {entry.log} rows stored so far. {_NEXT_RUN}")
+
+
+def withdraw(
+    config: Config,
+    number: Annotated[int, typer.Argument(help="As `installcast quality` lists it.", show_default=False)],
+    reason: Reason,
+    actor: Actor = None,
+) -> None:
+    """Undo an acceptance or an exclusion."""
+    from installcast import quality as checks
+
+    checks.withdraw(open_project(config), number, actor=actor or getpass.getuser(), reason=reason)
+    typer.echo(f"Override {number} is withdrawn. {_NEXT_RUN}")
+
+
+def _show_days(project: "Project", as_json: bool) -> None:
+    from installcast.quality import checked_days, day_quality, overrides
+
+    days = [summary for day in checked_days(project) if (summary := day_quality(project, day))]
+    if as_json:
+        listed = [summary.model_dump(mode="json") | {"day": day_key(summary.day)} for summary in days]
+        print_json({"days": listed, "overrides": _as_json(overrides(project))})
+        return
+    rows = [(day_key(each.day), each.state, each.checks, each.warnings, "\n".join(each.reasons)) for each in days]
+    print_table("Data quality", ("Day", "State", "Checks", "Warnings", "Blocked by"), rows)
+    _print_overrides(overrides(project))
+
+
+def _show_day(project: "Project", day: date, as_json: bool) -> None:
+    from installcast.quality import day_quality, day_results, overrides
+
+    summary = day_quality(project, day)
+    if summary is None:
+        raise InputError(f"{day_key(day)} has not been checked; without --day, this lists the days that have")
+    results = [(report.name, result) for report in day_results(project, day) for result in report.results]
+    if as_json:
+        listed = [{"name": name, **result.model_dump(mode="json")} for name, result in results]
+        details = {"day": day_key(day), "results": listed, "overrides": _as_json(overrides(project, day))}
+        print_json(summary.model_dump(mode="json") | details)
+        return
+    failed = [(name, result.check, result.severity, result.message) for name, result in results if not result.passed]
+    typer.echo(f"{day_key(day)}: {summary.state}; {len(results) - len(failed)} of {len(results)} checks passed")
+    if failed:
+        print_table("Failed checks", ("Source", "Check", "Severity", "Finding"), failed)
+    _print_overrides(overrides(project, day))
+
+
+def _as_json(entries: Sequence["Override"]) -> list[dict[str, object]]:
+    return [entry.model_dump(mode="json", exclude={"format", "withdraws"}) for entry in entries]
+
+
+def _print_overrides(entries: Sequence["Override"]) -> None:
+    rows = [
+        (
+            entry.number,
+            entry.action,
+            " to ".join(map(day_key, sorted({entry.first, entry.last}))),
+            f"{entry.log} where {entry.condition}" if entry.condition else ", ".join(entry.accepts),
+            entry.actor,
+            entry.reason,
+        )
+        for entry in entries
+    ]
+    if rows:
+        print_table("Overrides in force", ("Number", "Action", "Days", "What", "By", "Reason"), rows)

@@ -1,0 +1,31 @@
+"""Checking each day's data, and admitting what passed or was accepted."""
+
+from installcast.quality.admission import admission_step, blocking_reasons
+from installcast.quality.day import check_step
+from installcast.quality.history import history_step
+from installcast.quality.overrides import Override, accept, exclude, overrides, withdraw
+from installcast.quality.reading import DayQuality, TrendPoint, checked_days, day_quality, day_results, trend
+from installcast.quality.results import Profile, Report, Result
+from installcast.quality.snapshots import feature_check_step
+
+__all__ = [
+    "DayQuality",
+    "Override",
+    "Profile",
+    "Report",
+    "Result",
+    "TrendPoint",
+    "accept",
+    "admission_step",
+    "blocking_reasons",
+    "check_step",
+    "checked_days",
+    "day_quality",
+    "day_results",
+    "exclude",
+    "feature_check_step",
+    "history_step",
+    "overrides",
+    "trend",
+    "withdraw",
+]

@@ -1,0 +1,99 @@
+"""The user's own expectations, run by Great Expectations on a day's rows or their stable sample."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from installcast.config import Settings
+from installcast.config.quality import Expectation
+from installcast.lake.engine import DuckDB
+from installcast.quality.results import Result, SampleRow
+from installcast.quality.rows import sample_rows
+from installcast.quality.suite import SAMPLE_ROWS, great_expectations, validate
+from installcast.schema.columns import stored_name
+from installcast.schema.errors import suggest
+
+# Cells are text, and are read as numbers for these expectations.
+_ON_NUMBERS = re.compile(r"_(values|min|max|mean|median|stdev|sum)_to_be_between|greater_than|z_scores|sum_to|creasing")
+
+
+def expectations_of(settings: Settings, name: str) -> dict[int, Expectation]:
+    """The source's expectations, by their position in the settings."""
+    for position, expectation in enumerate(settings.quality.expectations):
+        if expectation.log and expectation.log not in settings.sources:
+            cause = f"no log or table {expectation.log!r}; {suggest(expectation.log, settings.sources)}"
+            raise settings.error(f"quality.expectations.{position}.log", cause)
+    listed = enumerate(settings.quality.expectations)
+    return {position: each for position, each in listed if (each.log or settings.main_name) == name}
+
+
+def judge_expectations(settings: Settings, engine: DuckDB, name: str, headers: Mapping[str, str]) -> list[Result]:
+    return [
+        _judge(engine, headers, expectation, _instantiate(settings, position))
+        for position, expectation in expectations_of(settings, name).items()
+    ]
+
+
+def _instantiate(settings: Settings, position: int) -> Any:
+    expectation, key = settings.quality.expectations[position], f"quality.expectations.{position}"
+    registry = great_expectations().expectations.registry
+    known = registry.list_registered_expectation_implementations()
+    if expectation.type not in known:
+        raise settings.error(f"{key}.type", f"unknown expectation; {suggest(expectation.type, known)}")
+    try:
+        return registry.get_expectation_impl(expectation.type)(**expectation.kwargs)
+    except (ValueError, great_expectations().exceptions.GreatExpectationsError) as error:
+        raise settings.error(f"{key}.kwargs", " ".join(str(error).split())) from None
+
+
+def _judge(engine: DuckDB, headers: Mapping[str, str], expectation: Expectation, instance: Any) -> Result:
+    named = [getattr(instance, argument, None) for argument in ("column", "column_A", "column_B")]
+    columns = [*filter(None, named), *getattr(instance, "column_list", ())]
+    arguments = ", ".join(f"{key}={value}" for key, value in sorted(expectation.kwargs.items()))
+    stored = {stored_name(header): column for column, header in headers.items()}
+    observed, samples = None, []
+    if absent := [column for column in columns if stored_name(column) not in stored]:
+        passed, finding = False, f"there is no column {absent[0]!r}; {suggest(absent[0], headers.values())}"
+    else:
+        sources = [stored[stored_name(column)] for column in columns]
+        cells = [_cell(source, expectation) for source in sources]
+        select = ", ".join(f"{cell} AS cell_{number}" for number, cell in enumerate([*cells, "rowid"]))
+        frame = engine.query(f"SELECT {select} FROM sampled ORDER BY event_time, {', '.join(headers)}").to_pandas()
+        row_ids = frame.pop(f"cell_{len(cells)}")
+        outcome = validate(frame.set_axis(columns, axis="columns"), [instance], "SUMMARY")[0]
+        passed, (observed, finding) = bool(outcome.success), _finding(outcome)
+        positions = [] if passed else outcome.result.get("partial_unexpected_index_list") or []
+        samples = _rows_at(engine, headers, row_ids[positions[:SAMPLE_ROWS]].tolist())
+    return Result(
+        check=expectation.type,
+        column=", ".join(columns),
+        severity=expectation.severity,
+        passed=passed,
+        observed=observed,
+        message=f"{expectation.type.replace('_', ' ')} ({arguments}): {finding}",
+        samples=samples,
+    )
+
+
+def _cell(column: str, expectation: Expectation) -> str:
+    as_number = column.startswith("c_") and _ON_NUMBERS.search(expectation.type)
+    return f"TRY_CAST({column} AS DOUBLE)" if as_number else column
+
+
+def _finding(outcome: Any) -> tuple[float | None, str]:
+    result = outcome.result
+    if "unexpected_count" in result:
+        count, rows = result["unexpected_count"], result["element_count"]
+        return count / rows if rows else None, f"{count:,} of {rows:,} rows checked do not meet it"
+    if "observed_value" in result:
+        value = result["observed_value"]
+        return float(value) if isinstance(value, int | float) else None, f"observed {str(value)[:200]}"
+    faults = [outcome.exception_info, *outcome.exception_info.values()]
+    causes = [
+        fault["exception_message"] for fault in faults if hasattr(fault, "get") and fault.get("exception_message")
+    ]
+    return None, f"it could not be evaluated: {causes[0]}" if causes else "met" if outcome.success else "not met"
+
+
+def _rows_at(engine: DuckDB, headers: Mapping[str, str], row_ids: list[int]) -> list[SampleRow]:
+    return sample_rows(engine, "sampled", headers, f"rowid IN {row_ids}") if row_ids else []

@@ -1,0 +1,140 @@
+"""What people decided about the data, with who and why. The journal only grows: a withdrawal is one more entry."""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+from typing import Any, Literal
+
+import duckdb
+from pydantic import BaseModel
+
+from installcast.lake import Journal, Manifest, Project
+from installcast.lake.manifest import FORMAT_VERSION
+from installcast.quality.conditions import named_columns, require_columns, to_sql
+from installcast.quality.rows import define_rows, join_tables, joined_tables, spellings
+from installcast.schema.columns import stored_name
+from installcast.schema.days import day_key
+from installcast.schema.errors import InputError, suggest
+
+FEATURE_CHECKS = "feature_quality"
+
+
+class Override(BaseModel, frozen=True):
+    format: int = FORMAT_VERSION
+    number: int
+    action: Literal["accept", "exclude", "withdraw"]
+    actor: str
+    reason: str
+    recorded_at: datetime
+    first: date
+    last: date
+    log: str | None = None  # whose rows are excluded
+    condition: str | None = None
+    accepts: list[str] = []  # the failures that were accepted; any other still blocks the day
+    withdraws: int | None = None
+
+
+def overrides(project: Project, day: date | None = None, *, in_force: bool = True) -> list[Override]:
+    """The overrides that cover `day`, oldest first; without `in_force`, withdrawn ones and withdrawals too."""
+    entries = [each for each in _journal(project).entries() if day is None or each.first <= day <= each.last]
+    withdrawn = {each.withdraws for each in entries}
+    return [each for each in entries if not in_force or (each.action != "withdraw" and each.number not in withdrawn)]
+
+
+def verdicts(project: Project, day: date, name: str | None = None) -> list[Manifest]:
+    """The stored checks of one source on a day, or of every source and synthesized feature."""
+    lake = project.lake
+    kinds = [
+        f"{stage}/{each}" for each in ([name] if name else project.settings.sources) for stage in ("quality", "history")
+    ]
+    found = [lake.manifest(kind, day) for kind in kinds]
+    if name is None:
+        found += [
+            lake.manifest(f"{FEATURE_CHECKS}/{day_key(day)}", each)
+            for each in lake.keys(f"{FEATURE_CHECKS}/{day_key(day)}")
+        ]
+    return [manifest for manifest in found if manifest]
+
+
+def accept(project: Project, day: date, *, actor: str, reason: str, log: str | None = None) -> Override:
+    """Let a day in despite the failures that block it now, in one log or in all."""
+    checked = verdicts(project, day, _known_source(project, log) if log else None)
+    if not checked:
+        raise InputError(f"{day_key(day)} has not been checked; `installcast quality CONFIG` lists the days that have")
+    accepted = {failure for each in overrides(project, day) for failure in each.accepts}
+    failures = sorted({failure for manifest in checked for failure in manifest.facts["blocks"]} - accepted)
+    if not failures:
+        raise InputError(f"no check{f' of {log}' if log else ''} blocks {day_key(day)}, so there is nothing to accept")
+    return _record(project, actor, reason, action="accept", first=day, last=day, accepts=failures)
+
+
+def exclude(
+    project: Project, first: date, last: date, condition: str, *, actor: str, reason: str, log: str | None = None
+) -> tuple[Override, int]:
+    """Keep out the rows that arrive from `first` to `last` and meet the condition. Also counts those stored so far."""
+    name = _known_source(project, log or project.settings.main_name)
+    if last < first:
+        raise InputError(f"the last day, {day_key(last)}, is before the first, {day_key(first)}")
+    days = project.lake.days(f"events/{name}")
+    covered = [day for day in days if first <= day <= last]
+    if not days:
+        raise InputError(f"{name} has no stored rows to try the condition on; run `installcast run` first")
+    stored = [events for day in covered or days[-1:] if (events := project.lake.manifest(f"events/{name}", day))]
+    headers: dict[str, str] = {}
+    for events in stored:
+        headers |= readable_columns(project, name, events, joined_tables(project, name, events.day))
+    require_columns(condition, headers)
+    matches = sum(_count_matches(project, name, events, condition) for events in stored)
+    entry = _record(project, actor, reason, action="exclude", first=first, last=last, log=name, condition=condition)
+    return entry, matches if covered else 0
+
+
+def withdraw(project: Project, number: int, *, actor: str, reason: str) -> Override:
+    target = next((each for each in overrides(project) if each.number == number), None)
+    if target is None:
+        raise InputError(f"no override {number} is in force; `installcast quality CONFIG` lists those that are")
+    return _record(project, actor, reason, action="withdraw", first=target.first, last=target.last, withdraws=number)
+
+
+def tables_needed(project: Project, name: str, events: Manifest, conditions: list[str]) -> dict[str, Manifest]:
+    """The joined tables, if the conditions name a column that the log lacks."""
+    own = set(map(stored_name, spellings(project.settings, name, events).values()))
+    named = {stored_name(column) for condition in conditions for column in named_columns(condition)}
+    return {} if named <= own else joined_tables(project, name, events.day)
+
+
+def readable_columns(project: Project, name: str, events: Manifest, tables: Mapping[str, Manifest]) -> dict[str, str]:
+    headers = {column: header for copy in tables.values() for column, header in copy.facts["columns"].items()}
+    return headers | spellings(project.settings, name, events)
+
+
+def _count_matches(project: Project, name: str, events: Manifest, condition: str) -> int:
+    tables = tables_needed(project, name, events, [condition])
+    with project.duckdb() as engine:
+        define_rows(project, engine, "events", events, spellings(project.settings, name, events))
+        view = join_tables(project, engine, "events", tables)
+        matches = to_sql(condition, readable_columns(project, name, events, tables))
+        try:
+            return int(engine.rows(f"SELECT count(*) FILTER ({matches}) AS matches FROM {view}")[0]["matches"])
+        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+            raise InputError(f"the condition cannot be evaluated: {str(error).splitlines()[0]}") from None
+
+
+def _known_source(project: Project, name: str) -> str:
+    if name not in project.settings.sources:
+        raise project.settings.error("logs", f"no log or table {name!r}; {suggest(name, project.settings.sources)}")
+    return name
+
+
+def _record(project: Project, actor: str, reason: str, **decision: Any) -> Override:
+    if not (actor.strip() and reason.strip()):
+        raise InputError("an override needs a reason and the name of who decided")
+    stamp = {"actor": actor.strip(), "reason": reason.strip(), "recorded_at": datetime.now(UTC).replace(microsecond=0)}
+    entry = _journal(project).append(
+        lambda latest: Override(number=latest.number + 1 if latest else 1, **stamp, **decision)
+    )
+    assert entry is not None
+    return entry
+
+
+def _journal(project: Project) -> Journal[Override]:
+    return Journal(project.lake.storage, "overrides", Override)

@@ -1,0 +1,72 @@
+"""Reducing a day's rows to a profile: counts from all rows, and each field's distribution from a stable sample."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from installcast.lake.engine import DuckDB
+from installcast.quality.results import ColumnProfile, Profile
+
+SAMPLE_SIZE = 100_000
+COMMON_VALUES = 50
+LARGEST_SEGMENTS = 500
+
+
+def draw_sample(engine: DuckDB, view: str, rows: int, key: str) -> None:
+    """Fill the table `sampled` with about SAMPLE_SIZE rows at most, chosen by `key`, a stable hash of the row."""
+    step = max(1, math.ceil(rows / SAMPLE_SIZE))
+    where = f"WHERE {key} % {step} = 0" if step > 1 else ""
+    engine.connection.execute(f"CREATE OR REPLACE TEMP TABLE sampled AS SELECT * FROM {view} {where}")
+
+
+def profile_columns(
+    engine: DuckDB, view: str, headers: Mapping[str, str], watched: Collection[str], numeric: Collection[str]
+) -> Profile:
+    """Profile the view, whose sample has been drawn. Only `watched` columns get a distribution."""
+    counts = "".join(f", count({column}) AS {column}" for column in headers)
+    totals = engine.rows(f"SELECT count(*) AS all_rows, (SELECT count(*) FROM sampled) AS drawn{counts} FROM {view}")[0]
+    values = _common_values(engine, [column for column in headers if column in watched], numeric)
+    columns = {
+        column: ColumnProfile(
+            header=header,
+            filled=totals[column],
+            common=dict(values[column][:COMMON_VALUES]),
+            unlisted=sum(count for _, count in values[column][COMMON_VALUES:]),
+        )
+        for column, header in headers.items()
+    }
+    return Profile(rows=totals["all_rows"], sampled=totals["drawn"], columns=columns)
+
+
+def count_segments(engine: DuckDB, view: str, column: str) -> dict[str, int]:
+    largest = engine.rows(
+        f"SELECT {column} AS value, count(*) AS total FROM {view} WHERE {column} IS NOT NULL"
+        f" GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {LARGEST_SEGMENTS}"
+    )
+    return {row["value"]: row["total"] for row in largest}
+
+
+def listed_value(column: str, numeric: bool) -> str:
+    """SQL for a cell as profiles list it. A number becomes its power of two, as few numbers come twice."""
+    text = f"left(CAST({column} AS VARCHAR), 100)"
+    if not numeric:
+        return text
+    number = f"TRY_CAST({column} AS DOUBLE)"
+    rounded = f"sign({number}) * pow(2, round(log2(nullif(abs({number}), 0))))"
+    return f"CASE WHEN {number} = 0 THEN '0' WHEN isfinite({number}) THEN printf('about %g', {rounded}) ELSE {text} END"
+
+
+def _common_values(engine: DuckDB, columns: list[str], numeric: Collection[str]) -> dict[str, list[tuple[str, int]]]:
+    """Each column's commonest values, and one more, which bounds the count of those left out."""
+    values: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    if not columns:
+        return values
+    select = ", ".join(f"{listed_value(column, column in numeric)} AS {column}" for column in columns)
+    ranked = f"""
+        SELECT field, cell, count(*) AS total
+        FROM (SELECT {select} FROM sampled) UNPIVOT (cell FOR field IN ({", ".join(columns)})) GROUP BY field, cell
+        QUALIFY row_number() OVER (PARTITION BY field ORDER BY total DESC, cell) <= {COMMON_VALUES + 1}
+        ORDER BY field, total DESC, cell"""
+    for field, cell, total in engine.connection.sql(ranked).fetchall():
+        values[field].append((cell, total))
+    return values

@@ -1,0 +1,76 @@
+"""Stored results, for the command line and the report pages. Nothing here reads a log or runs a check."""
+
+from datetime import date
+from typing import Literal
+
+from pydantic import BaseModel
+
+from installcast.lake import Project
+from installcast.quality.admission import blocking_reasons
+from installcast.quality.overrides import verdicts
+from installcast.quality.results import Report, read_report
+from installcast.schema.days import days_between, shift
+
+State = Literal["passed", "warned", "accepted", "blocked"]
+
+
+class DayQuality(BaseModel, frozen=True):
+    day: date
+    state: State
+    reasons: list[str]  # why it is blocked
+    warnings: int
+    checks: int
+
+
+class TrendPoint(BaseModel, frozen=True):
+    day: date
+    rows: int
+    duplicates: int
+    quarantined: int
+    ctr: float | None = None  # on the main log only, and by day of arrival
+    cvr: float | None = None
+
+
+def checked_days(project: Project) -> list[date]:
+    return sorted({day for name in project.settings.sources for day in project.lake.days(f"quality/{name}")})
+
+
+def day_quality(project: Project, day: date) -> DayQuality | None:
+    """A day in brief, from manifests alone, with acceptances applied. None if it has not been checked."""
+    checks = verdicts(project, day)
+    if not checks:
+        return None
+    failed = any(check.facts["blocked"] for check in checks)
+    reasons = blocking_reasons(project, day, checks) if failed else []
+    warnings = sum(check.facts["warnings"] for check in checks)
+    state: State = "blocked" if reasons else "accepted" if failed else "warned" if warnings else "passed"
+    total = sum(check.facts["checks"] for check in checks)
+    return DayQuality(day=day, state=state, reasons=reasons, warnings=warnings, checks=total)
+
+
+def day_results(project: Project, day: date) -> list[Report]:
+    """A report for each source and synthesized feature, with blocking failures first and then warnings."""
+    parts: dict[str, list[Report]] = {}
+    for manifest in verdicts(project, day):
+        report = read_report(project.lake, manifest)
+        parts.setdefault(report.name, []).append(report)
+    return [
+        Report(
+            name=name,
+            profile=reports[0].profile,
+            results=sorted(
+                (result for report in reports for result in report.results),
+                key=lambda result: (result.passed, not result.passed and result.severity == "warn"),
+            ),
+        )
+        for name, reports in parts.items()
+    ]
+
+
+def trend(project: Project, name: str, day: date, days: int = 14) -> list[TrendPoint]:
+    """A source's main figures on the checked days among the `days` that end with `day`."""
+    facts = {
+        each: {fact: value for check in verdicts(project, each, name) for fact, value in check.facts.items()}
+        for each in days_between(shift(day, 1 - days), day)
+    }
+    return [TrendPoint.model_validate({"day": each, **figures}) for each, figures in facts.items() if figures]

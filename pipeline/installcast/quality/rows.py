@@ -1,0 +1,93 @@
+"""A source's rows on one day, as the checks and exclusions read them: before admission, and by the user's names."""
+
+from collections.abc import Collection, Mapping
+from datetime import date
+
+from installcast.config import Settings
+from installcast.lake import Manifest, Project
+from installcast.lake.engine import Engine
+from installcast.quality.results import SampleRow
+from installcast.quality.suite import SAMPLE_ROWS
+from installcast.schema.columns import EVENT_COLUMNS, stored_name
+from installcast.schema.roles import ID_ROLES, NUMERIC_ROLES, OUTCOME_ROLES, SIDES, TIME_ROLES
+
+# These come and go with experiments and with the system in production.
+_PASSING_ROLES = ("bucket", "production_pctr", "production_pcvr")
+_TIME_COLUMNS = {role: "event_time" if role == "time" else role for role in TIME_ROLES}
+_ID_COLUMNS = {
+    "impressions": {"impression_id": "event_id"},
+    "clicks": {"click_id": "event_id", "impression_id": "parent_id"},
+    "conversions": {"conversion_id": "event_id", "click_id": "parent_id"},
+}
+
+
+def used_columns(settings: Settings, name: str) -> set[str]:
+    """The stored names that the settings make use of, should this source hold them."""
+    unused = (*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES, *_PASSING_ROLES)
+    columns = [column for role, column in settings.sources[name].columns.items() if role not in unused]
+    if name == settings.main_name or name in settings.tables.named:
+        columns += settings.features.sides
+        columns += [
+            each for recipe in settings.recipes.values() for side in SIDES for each in recipe.features.get(side) or ()
+        ]
+        columns += [table.joins or table.key for table in settings.tables.named.values()]
+    return set(map(stored_name, columns))
+
+
+def numeric_columns(settings: Settings, name: str) -> set[str]:
+    by_role = (column for role, column in settings.sources[name].columns.items() if role in NUMERIC_ROLES)
+    return set(map(stored_name, (*settings.features.numeric, *by_role)))
+
+
+def spellings(settings: Settings, name: str, events: Manifest | None) -> dict[str, str]:
+    """The user's header for each column of the rows. Ids and times are kept in canonical columns."""
+    canonical = _TIME_COLUMNS | _ID_COLUMNS.get(name, {})
+    by_role = {canonical[role]: header for role, header in settings.sources[name].columns.items() if role in canonical}
+    return by_role | stored_headers(settings, name, events)
+
+
+def stored_headers(settings: Settings, name: str, events: Manifest | None) -> dict[str, str]:
+    roles = settings.sources[name].columns
+    dropped = {stored_name(roles[role]) for role in (*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES) if role in roles}
+    headers: dict[str, str] = events.facts["columns"] if events else {}
+    return {column: header for column, header in sorted(headers.items()) if column not in dropped}
+
+
+def joined_tables(project: Project, name: str, day: date) -> dict[str, Manifest]:
+    """The copy of each table that the main log's rows of `day` join to; the oldest stands in for earlier days."""
+    lake, copies = project.lake, {}
+    for table in project.settings.tables.named if name == project.settings.main_name else ():
+        kind = f"events/{table}"
+        copy = lake.newest_holding(kind, "events", day)
+        if copy is None and (days := lake.days(kind)):
+            copy = lake.manifest(kind, days[0])
+        if copy:
+            copies[table] = copy
+    return copies
+
+
+def define_rows(project: Project, engine: Engine, view: str, events: Manifest | None, columns: Collection[str]) -> None:
+    paths = project.lake.paths([events] if events else [], "events")
+    engine.view(view, paths, dict.fromkeys(columns, "VARCHAR") | EVENT_COLUMNS)
+
+
+def join_tables(project: Project, engine: Engine, view: str, tables: Mapping[str, Manifest]) -> str:
+    """Name a view of the rows with the columns that the tables add."""
+    for name, copy in tables.items():
+        table = project.settings.tables.named[name]
+        key, on, present = stored_name(table.key), stored_name(table.joins or table.key), engine.columns(view)
+        engine.view(f"table_{name}", project.lake.paths([copy], "events"), {key: "VARCHAR"})
+        added = "".join(f", found.{column}" for column in engine.columns(f"table_{name}") if column not in present)
+        match = f"found.{key} = own.{on}" if on in present else "FALSE"
+        engine.define(
+            f"{view}_{name}", f"SELECT own.*{added} FROM {view} AS own LEFT JOIN table_{name} AS found ON {match}"
+        )
+        view = f"{view}_{name}"
+    return view
+
+
+def sample_rows(engine: Engine, view: str, headers: Mapping[str, str], condition: str = "TRUE") -> list[SampleRow]:
+    """A few rows that meet the condition, the same on every run."""
+    select = ", ".join(f"left(CAST({column} AS VARCHAR), 200) AS {column}" for column in headers)
+    found = engine.rows(f"SELECT {select} FROM (FROM {view} WHERE {condition}) ORDER BY ALL LIMIT {SAMPLE_ROWS}")
+    return [{headers[column]: value for column, value in row.items()} for row in found]
