@@ -1,0 +1,1 @@
+"""Our solver against scikit-learn and Vowpal Wabbit on one simulated problem."""
