@@ -1,5 +1,6 @@
 """Settings that say where the user's files are and how to read them."""
 
+import codecs
 from typing import Literal, Self
 from zoneinfo import available_timezones
 
@@ -16,11 +17,25 @@ class Source(Section):
     columns: dict[str, str] = {}
     format: Literal["csv", "tsv", "jsonl", "parquet"] | None = None
     header: list[str] | None = None
-    separator: str | None = None
+    separator: str | None = Field(None, min_length=1, max_length=1)
     decimal: Literal[".", ","] = "."
     skip_rows: NonNegativeInt | None = None
     encoding: str = "utf-8"
     where: dict[str, list[str]] = {}
+
+    @field_validator("separator", mode="before")
+    @classmethod
+    def _tab(cls, separator: object) -> object:
+        return "\t" if separator == "\\t" else separator  # YAML reads the escape only inside double quotes
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError(f"unknown encoding {encoding!r}; common ones are utf-8, utf-16 and cp1252") from None
+        return codecs.lookup(encoding).name.removesuffix("-sig")
 
     def column(self, role: str) -> str | None:
         """The stored name of the column that plays `role`."""

@@ -28,7 +28,7 @@ def event_days(project: Project, name: str) -> list[date]:
 
 
 def event_steps(project: Project, name: str, days: Iterable[date] | None = None) -> list[Step]:
-    """One step a day, from the files that have been read so far."""
+    """One step for each of `days` that the files read so far hold, or for all of those."""
     source = _source_of(project.settings, name)
     if source is None:
         return []
@@ -37,7 +37,8 @@ def event_steps(project: Project, name: str, days: Iterable[date] | None = None)
     needs = _needs_of(project, source) if name == source else []
     memory = project.settings.attribution.max_delay_days if layout.log and layout.own_id else 0
     steps = []
-    for day in sorted({*parts, *project.lake.days(f"events/{name}")} if days is None else days):
+    known = {*parts, *project.lake.days(f"events/{name}")}
+    for day in sorted(known if days is None else known.intersection(days)):
         own = parts.get(day, [])
         earlier = [part for other in sorted(parts) if 0 < (day - other).days <= memory for part in parts[other]]
         faults = [fault for part in own for fault in _faults(part, needs)]
@@ -123,24 +124,20 @@ def _drop_repeats(
 
     Returns, for each of those, how many rows it lost and a digest of which.
     """
-    identity, order = (
-        ("event_id", "arrival_time, part, position") if layout.log else (layout.own_id, "-part, -position")
-    )
-    quick = "row_key" if layout.log else identity  # narrows the search at a fraction of the cost of comparing text
-    engine.define("today", _numbered(project, parts, f"{quick} AS quick, {identity} AS id", layout))
+    identity, order = ("row_key", "arrival_time, part, position") if layout.log else (layout.own_id, "-part, -position")
     earlier = [part for part in earlier if part.count("rows") and project.lake.storage.exists(*part.keys(part.stream))]
-    engine.define(
-        "earlier", _numbered(project, earlier, "row_key AS quick, event_id AS id", layout) or "FROM today LIMIT 0"
-    )
+    engine.define("today", _numbered(project, parts, f"{identity} AS id{', arrival_time' if layout.log else ''}"))
+    engine.define("earlier", _numbered(project, earlier, f"{identity} AS id") or "FROM today LIMIT 0")
     engine.connection.execute(
-        "CREATE TEMP TABLE resent AS SELECT quick FROM earlier SEMI JOIN today USING (quick);"
-        "CREATE TEMP TABLE suspects AS SELECT quick FROM today GROUP BY quick HAVING count(*) > 1 UNION FROM resent;"
-        "CREATE TEMP TABLE repeats AS SELECT part, position FROM today SEMI JOIN suspects USING (quick)"
-        f" QUALIFY row_number() OVER (PARTITION BY id ORDER BY {order}) > 1 OR quick IN (FROM resent);"
+        "CREATE TEMP TABLE resent AS SELECT id FROM earlier SEMI JOIN today USING (id);"
+        "CREATE TEMP TABLE suspects AS SELECT id FROM today GROUP BY id HAVING count(*) > 1 UNION FROM resent;"
+        "CREATE TEMP TABLE repeats AS SELECT part, position FROM today SEMI JOIN suspects USING (id)"
+        f" QUALIFY row_number() OVER (PARTITION BY id ORDER BY {order}) > 1 OR id IN (FROM resent);"
         "SET preserve_insertion_order = true"
     )
     lost = engine.rows(
-        "SELECT part, count(*) AS total, md5(list(position ORDER BY position)::VARCHAR) AS which FROM repeats GROUP BY part ORDER BY part"
+        "SELECT part, count(*) AS total, md5(list(position ORDER BY position)::VARCHAR) AS which"
+        " FROM repeats GROUP BY part ORDER BY part"
     )
     rewritten = {found["part"] for found in lost}
     for number, part in enumerate(parts):
@@ -155,8 +152,7 @@ def _drop_repeats(
     return [(found["total"], f"{found['part']}:{found['which']}") for found in lost]
 
 
-def _numbered(project: Project, parts: Sequence[Part], columns: str, layout: Layout) -> str:
-    columns += ", arrival_time" if layout.log else ""
+def _numbered(project: Project, parts: Sequence[Part], columns: str) -> str:
     return " UNION ALL ".join(
         f"SELECT {columns}, {number} AS part, file_row_number AS position FROM {_scan(project, part)}"
         for number, part in enumerate(parts)

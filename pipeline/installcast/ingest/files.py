@@ -15,8 +15,8 @@ from installcast.ingest.layout import Layout
 from installcast.ingest.locations import SourceFile, day_in, find_files, names_one_file
 from installcast.ingest.parts import PartWriter, set_stray_days_aside
 from installcast.ingest.reading import FileFault, TextFile, format_of, open_text
-from installcast.ingest.staging import Staging, roles_in
-from installcast.ingest.stored import file_kind, main_days, stored_files
+from installcast.ingest.staging import USABLE, Staging, roles_in
+from installcast.ingest.stored import file_kind, file_settings, main_days, stored_files
 from installcast.lake import Output, Project, Step
 from installcast.lake.engine import DuckDB
 from installcast.schema.days import UNDATED, day_key
@@ -40,7 +40,7 @@ def file_steps(project: Project, source: str, day: date | None = None) -> list[S
             file_kind(source),
             file.key,
             partial(_build, project, layout, file),
-            settings={**layout.reading_settings, "file": file.name, "content": file.digest(project, source)},
+            settings=file_settings(project, layout, file),
         )
         for file in files
     ]
@@ -51,56 +51,53 @@ def _build(project: Project, layout: Layout, file: SourceFile, output: Output) -
     with file.local(project) as path, project.lake.storage.scratch() as scratch, project.duckdb() as engine:
         try:
             with open_text(engine, path, layout.source, scratch, shown=str(file)) as text:
-                _require_columns(project, layout, text)
-                _split(engine, Staging(layout, text, roles_in(layout, text), file.day), file, output)
+                _split(engine, load_file(project, engine, layout, text, file.day), file, output)
         except FileFault as fault:
             days = _days_to_block(engine, layout, file, path, scratch)
-            if not days or len(find_files(project.settings, layout.name)) == 1 and file.day is None:
+            if not days:
                 raise
             logger.warning("%s", fault)
-            output.files.clear()
-            output.written.clear()
             parts: dict[str, object] = {day_key(day): {} for day in days}
             output.facts = {"fault": f"{file.name}: {fault.cause}", "columns": {}, "parts": {layout.name: parts}}
 
 
-def _require_columns(project: Project, layout: Layout, text: TextFile) -> None:
+def load_file(
+    project: Project, engine: DuckDB, layout: Layout, text: TextFile, day: date | None, limit: int | None = None
+) -> Staging:
+    """Stage a file, or its first `limit` rows. Raises a FileFault where it lacks a column or has no usable row."""
     for role, need in layout.needs.items():
         if need.stored not in text.cells:
             check_source(project, layout)  # where no file has the column, the settings are at fault
             if not (text.format == "jsonl" and role in _SPARSE_ROLES):
                 raise FileFault(text.shown, missing_column(need, text.headers.values()))
+    staging = Staging(layout, text, roles_in(layout, text), day)
+    staging.load(engine, limit)
+    set_stray_days_aside(engine, text.shown)
+    if not engine.rows(f"FROM staged WHERE {USABLE} LIMIT 1"):
+        _refuse_file_with_no_rows(engine, layout, text, whole=limit is None)
+    return staging
 
 
 def _split(engine: DuckDB, staging: Staging, file: SourceFile, output: Output) -> None:
-    layout, text = staging.layout, staging.file
-    staging.load(engine)
-    set_stray_days_aside(engine, text.shown)
-    counts = engine.rows(
-        "SELECT count(*) FILTER (wanted AND reason IS NULL) AS kept, count(*) FILTER (NOT wanted) AS other_kinds,"
-        " count(day) AS dated FROM staged"
-    )[0]
-    if not counts["kept"]:
-        _refuse_file_with_no_rows(engine, layout, text, counts["other_kinds"])
-    alone = names_one_file(layout.source.path)
+    alone = names_one_file(staging.layout.source.path)
     writer = PartWriter(engine, staging, output, "" if alone else f"{fingerprint(file.name)[:10]}-")
-    bad_rows = quarantine.with_days(engine, quarantine.bad_rows(engine, text), file.day)
+    bad_rows = quarantine.with_days(engine, quarantine.bad_rows(engine, staging.file), file.day)
     writer.write_events()
     writer.write_quarantine(bad_rows, file.name)
     output.facts = {
-        "columns": {column: text.headers[column] for column in staging.user_columns},
-        "headers": text.headers,
-        "other_kinds": counts["other_kinds"],
+        "columns": {column: staging.file.headers[column] for column in staging.user_columns},
+        "headers": staging.file.headers,
+        "other_kinds": engine.rows("SELECT count(*) AS total FROM staged WHERE NOT wanted")[0]["total"],
         "parts": writer.parts,
     }
 
 
-def _refuse_file_with_no_rows(engine: DuckDB, layout: Layout, text: TextFile, other_kinds: int) -> None:
+def _refuse_file_with_no_rows(engine: DuckDB, layout: Layout, text: TextFile, whole: bool) -> None:
     if first := quarantine.bad_rows(engine, text, limit=1):
         raise FileFault(text.shown, f"no row can be used; {first[0]}")
-    if not other_kinds:
+    if not engine.rows("FROM staged LIMIT 1"):
         raise FileFault(text.shown, "it has a header but no rows")
-    if names_one_file(layout.source.path):
+    if whole and names_one_file(layout.source.path):
         raise InputError(f"{text.shown}: none of its rows has the values that {layout.key}.where asks for")
 
 
@@ -119,9 +116,9 @@ def _days_to_block(engine: DuckDB, layout: Layout, file: SourceFile, path: Path,
 def _readable_days(engine: DuckDB, layout: Layout, path: Path, scratch: Path) -> Mapping[date, int]:
     format = layout.source.format or format_of(path.name, layout.source)
     if path.suffix.lower() == ".gz":
-        with gzip.open(path) as packed, (scratch / "start").open("wb") as plain:
-            with suppress(EOFError, gzip.BadGzipFile, zlib.error):
-                plain.writelines(iter(packed.read1, b""))
+        damage = suppress(EOFError, gzip.BadGzipFile, zlib.error)
+        with gzip.open(path) as packed, (scratch / "start").open("wb") as plain, damage:
+            plain.writelines(iter(packed.read1, b""))
         path = scratch / "start"
     with suppress(InputError), open_text(engine, path, layout.source, scratch, shown="", format=format) as text:
         roles = {role: column for role, column in roles_in(layout, text).items() if role in ("time", "arrival_time")}

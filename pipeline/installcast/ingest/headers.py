@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
-from installcast.ingest.locations import find_files
-from installcast.ingest.reading import FileFault, open_text
-from installcast.ingest.stored import stored_files
+from installcast.ingest.locations import SourceFile, find_files
+from installcast.ingest.reading import FileFault, format_of, open_text
+from installcast.ingest.stored import file_settings, stored_files
 from installcast.lake import Project
 from installcast.schema.columns import BUILT_IN_FIELDS
 from installcast.schema.errors import InputError, suggest
@@ -60,17 +60,23 @@ class Headers:
 
     def _read(self, project: Project) -> Iterator[dict[str, str]]:
         for file in self._files:
-            with file.local(project) as path, project.lake.storage.scratch() as scratch, project.duckdb() as engine:
-                try:
-                    with open_text(engine, path, self.layout.source, scratch, shown=str(file)) as text:
-                        headers = text.headers
-                except FileFault as fault:
-                    self._fault, headers = self._fault or fault, {}
-            yield headers
-        present = {file.key for file in self._files}
-        for key, manifest in self._stored.items():
-            if key not in present:
-                yield manifest.facts["headers"]
+            stored = self._stored.pop(file.key, None)
+            if stored and stored.settings == file_settings(project, self.layout, file):
+                yield stored.facts["headers"]
+                continue
+            yield self._open(project, file, sample=True)
+            if (self.layout.source.format or format_of(file.name, self.layout.source)) == "jsonl":
+                yield self._open(project, file, sample=False)  # a key may first come far down
+        yield from (vanished.facts["headers"] for vanished in self._stored.values())
+
+    def _open(self, project: Project, file: SourceFile, sample: bool) -> dict[str, str]:
+        with file.local(project) as path, project.lake.storage.scratch() as scratch, project.duckdb() as engine:
+            try:
+                with open_text(engine, path, self.layout.source, scratch, shown=str(file), sample=sample) as text:
+                    return text.headers
+            except FileFault as fault:
+                self._fault = self._fault or fault
+        return {}
 
 
 def missing_column(need: Need, headers: Iterable[str], *, keyed: bool = True) -> str:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from installcast.ingest import quarantine, values
 from installcast.ingest.quarantine import BadRow
 from installcast.ingest.reading import FileFault
-from installcast.ingest.staging import OUTCOMES, Staging, select_list
+from installcast.ingest.staging import OUTCOMES, USABLE, Staging, select_list
 from installcast.lake import Output
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import sql_text
@@ -23,13 +23,12 @@ MAX_DAYS_IN_FILE = 400
 MARKS = 16
 
 _STRAY_DAYS = 31
-_KEPT = "wanted AND reason IS NULL"
 _FROM_POSITION = ("event_id", "row_key", "parent_id")
 
 
 def set_stray_days_aside(engine: DuckDB, shown: str) -> None:
     """Fault the few rows that lie far from the rest of their file. One in the future would pass for the newest day."""
-    found = engine.rows(f"SELECT day, count(*) AS total FROM staged WHERE {_KEPT} GROUP BY day ORDER BY day")
+    found = engine.rows(f"SELECT day, count(*) AS total FROM staged WHERE {USABLE} GROUP BY day ORDER BY day")
     if not found:
         return
     days = [row["day"] for row in found]
@@ -58,13 +57,13 @@ class PartWriter:
         name = self.staging.layout.name
         days = self.engine.rows(
             "SELECT day, min(rowid) AS start, count_if(NOT wanted)::BIGINT AS other_kinds"
-            f" FROM staged GROUP BY day HAVING bool_or({_KEPT}) ORDER BY day"
+            f" FROM staged GROUP BY day HAVING bool_or({USABLE}) ORDER BY day"
         )
         for found in days:
             day = found["day"]
             # Counted from the day's first row, so that a row added to one day leaves the ids of later days alone.
             columns = self.staging.events(f"'{self.id_prefix}{day:%y%m%d}-' || (rowid - {found['start']})")
-            rows = f"staged WHERE day = DATE '{day}' AND {_KEPT}"
+            rows = f"staged WHERE day = DATE '{day}' AND {USABLE}"
             self._write(name, day, columns, rows)["other_kinds"] = found["other_kinds"]
             self._collect_outcomes(columns, rows)
         if days and self.staging.outcomes():

@@ -1,14 +1,15 @@
 """A file of any accepted format as SQL rows of text. DuckDB does the reading, and finds separator and header."""
 
 import gzip
+import io
 import re
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import duckdb
 
@@ -29,6 +30,9 @@ _FORMATS = {
     ".json": "jsonl",
     ".parquet": "parquet",
 }
+_CSV = f", quote = '\"', comment = '', max_line_size = {MAX_LINE_BYTES}"
+_START_ONLY = f", buffer_size = {2 * MAX_LINE_BYTES}"
+_DATA_CELL = re.compile(r"[-+]?\d[\d.,]*|\d{4}-\d\d-\d\d[T\d:. Z+-]*")
 _DAMAGED_GZIP = "the gzip file is truncated or damaged; fetch it again"
 
 
@@ -38,6 +42,14 @@ class FileFault(InputError):
     def __init__(self, file: object, cause: str) -> None:
         super().__init__(f"{file}: {cause}")
         self.cause = cause
+
+
+class NoHeader(FileFault):
+    def __init__(self, file: object, width: int) -> None:
+        super().__init__(
+            file, f"its first row holds data, not names; list the names of its {width} columns as `header`"
+        )
+        self.width = width
 
 
 @dataclass(frozen=True)
@@ -143,49 +155,59 @@ def _unzipped(path: Path, scratch: Path) -> Path:
 
 
 def _as_utf8(path: Path, source: Source, scratch: Path, shown: str) -> Path:
-    """The file in UTF-8, once its start is known to be text within the limits."""
-    if source.encoding != "utf-8":
-        with (
-            _unzipped(path, scratch).open(encoding=source.encoding) as text,
-            (scratch / "recoded").open("w", encoding="utf-8") as recoded,
-        ):
-            shutil.copyfileobj(text, recoded)
-        path = scratch / "recoded"
+    """The file in UTF-8 with one kind of line end, once its start is known to be text within the limits."""
     with open_bytes(path) as file:
         start = file.read(MAX_LINE_BYTES + 1)
     if not start.strip():
         raise FileFault(shown, "the file is empty")
-    if b"\0" in start[:100]:
-        raise FileFault(shown, f"it is not {source.encoding} text; set `encoding` or `format`, or end its name in .gz")
+    if b"\0" in start[:100] and source.encoding == "utf-8":
+        raise FileFault(shown, "it is not UTF-8 text; set `encoding` or `format`, or end its name in .gz")
     if len(start.splitlines()[0]) > MAX_LINE_BYTES:
         raise FileFault(shown, f"line 1 is longer than the limit of {MAX_LINE_BYTES:,} bytes")
-    return path
+    if source.encoding == "utf-8" and start.count(b"\r\n") in (0, start.count(b"\n")):
+        return path
+    with (
+        io.TextIOWrapper(open_bytes(path), encoding=source.encoding) as text,
+        (scratch / "recoded").open("w", encoding="utf-8") as recoded,
+    ):
+        shutil.copyfileobj(text, recoded)
+    return scratch / "recoded"
 
 
 def _open_delimited(
     engine: DuckDB, path: Path, shown: str, source: Source, format: str, optional: Sequence[str]
 ) -> TextFile:
     separator = source.separator or ("\t" if format == "tsv" else None)
-    skip = (source.skip_rows or 0) if source.header else source.skip_rows
-    given = (f", delim = {sql_text(separator)}" if separator else "") + ("" if skip is None else f", skip = {skip}")
-    dialect = f", quote = '\"', comment = '', ignore_errors = true, max_line_size = {MAX_LINE_BYTES}"
-    options = f"{dialect}{given}, all_varchar = true, header = false, sample_size = 2048"
-    found = engine.rows(f"SELECT Delimiter, Escape, SkipRows, Columns FROM {_scan('sniff_csv', path, options)})")[0]
+    found = _sniff(engine, path, separator, (source.skip_rows or 0) if source.header else source.skip_rows)
     separator, skip, width = found["Delimiter"], found["SkipRows"], len(found["Columns"])
     _limit_columns(width, shown)
     escape = "\\" if found["Escape"] == "\\" else '"'
     columns = ", ".join(f"cell_{position}: 'VARCHAR'" for position in range(width))
-    dialect += f", auto_detect = false, delim = {sql_text(separator)}, escape = '{escape}', columns = {{{columns}}}"
-    scan = _scan("read_csv", path, f"{dialect}, skip = {skip}, header = ")
-    if source.header:
-        names = _fit_header(source.header, optional, width, shown)
-    else:
-        names = [name or "" for row in engine.rows(f"FROM {scan}false) LIMIT 1") for name in row.values()]
+    dialect = f"{_CSV}, auto_detect = false, ignore_errors = true, delim = {sql_text(separator)}, escape = '{escape}'"
+    scan = _scan("read_csv", path, f"{dialect}, columns = {{{columns}}}, skip = {skip}")
+    first_rows = engine.rows(f"FROM {scan}{_START_ONLY}, header = false) LIMIT 1")
+    first_row = [cell or "" for row in first_rows for cell in row.values()]
+    names = _fit_header(source.header, optional, width, shown) if source.header else first_row
+    if not source.header and sum(bool(_DATA_CELL.fullmatch(cell)) for cell in first_row) * 4 > sum(
+        map(bool, first_row)
+    ):
+        raise NoHeader(shown, width)
     cells, headers = _name_cells([(name, f"cell_{position}") for position, name in enumerate(names)], shown)
-    scan += str(not source.header)
+    scan += f", header = {not source.header}"
     return TextFile(
         path, shown, format, cells, headers, scan, separator=separator, lines_before_data=skip + (not source.header)
     )
+
+
+def _sniff(engine: DuckDB, path: Path, separator: str | None, skip: int | None) -> dict[str, Any]:
+    options = f"{_CSV}{_START_ONLY}, all_varchar = true, header = false, sample_size = 2048"
+    options += (f", delim = {sql_text(separator)}" if separator else "") + ("" if skip is None else f", skip = {skip}")
+    query = f"SELECT Delimiter, Escape, SkipRows, Columns FROM {_scan('sniff_csv', path, options)}"
+    found = engine.rows(f"{query}, ignore_errors = true)")
+    # Told to bear with bad rows, DuckDB takes a title for the header. Otherwise it takes a bad row for a title.
+    with suppress(duckdb.InvalidInputException):
+        found += engine.rows(f"{query})")
+    return max(found, key=lambda dialect: len(dialect["Columns"]))
 
 
 def _fit_header(header: list[str], optional: Sequence[str], width: int, shown: str) -> list[str]:

@@ -26,6 +26,7 @@ OUTCOMES = {
     "converted": ("conversions", "conversion_time"),
 }
 MAX_OUTCOME_DELAY_DAYS = 366
+USABLE = "wanted AND reason IS NULL"
 
 _OUTCOME_TIMES = ("click_time", "conversion_time")
 _MAIN_LABEL = {"impressions": "clicked", "clicks": "converted"}

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from installcast.ingest.locations import find_files
+from installcast.ingest.layout import Layout
+from installcast.ingest.locations import SourceFile, find_files
 from installcast.ingest.parts import MARKS
 from installcast.lake import Manifest, Project
 from installcast.schema.days import day_key, parse_day
@@ -44,6 +45,10 @@ class Part:
 
 def file_kind(source: str) -> str:
     return f"files/{source}"
+
+
+def file_settings(project: Project, layout: Layout, file: SourceFile) -> dict[str, Any]:
+    return {**layout.reading_settings, "file": file.name, "content": file.digest(project, layout.name)}
 
 
 def stored_files(project: Project, source: str) -> list[Manifest]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
 
+import duckdb
+
 from installcast.ingest.reading import SAMPLE_ROWS, TextFile
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import sql_text
@@ -15,7 +17,7 @@ EPOCH_FORMAT = "%s"
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?)?"
 _WITH_OFFSET = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d)(:\d\d(?:\.\d+)?)? ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?))"
 _EITHER_ORDER = r"^\d\d?[/-]\d\d?[/-]\d\d"
-_DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
+DAY_FIRST, MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
 _PLAIN_DATES = ("%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "")
@@ -40,6 +42,7 @@ class TimeReader:
     def for_file(self, engine: DuckDB, file: TextFile, columns: Sequence[str], setting: str) -> Self:
         """Learn whether dates such as 03/04/2024 have the day or the month first, from those that show it."""
         if self.format or not columns:
+            self._try_format(engine, file, setting)
             return self
         values = f"SELECT unnest([{', '.join(columns)}]) AS text FROM"
         shaped = f"WHERE regexp_matches(text, '{_EITHER_ORDER}')"
@@ -48,7 +51,7 @@ class TimeReader:
         found = engine.rows(
             "SELECT count(day_first) AS day_first, count(month_first) AS month_first,"
             " min(text) FILTER (day_first <> month_first) AS doubtful"
-            f" FROM (SELECT text, {_spelt('text', _DAY_FIRST)} AS day_first, {_spelt('text', _MONTH_FIRST)}"
+            f" FROM (SELECT text, {_spelt('text', DAY_FIRST)} AS day_first, {_spelt('text', MONTH_FIRST)}"
             f" AS month_first FROM ({values} ({file.rows()})) {shaped})"
         )[0]
         # One mistyped date must not settle the order of all the others.
@@ -58,7 +61,15 @@ class TimeReader:
                 f"{file.shown}: {found['doubtful']!r} is ambiguous, as the day or the month may come first;"
                 f' set {setting}, for example to "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"'
             )
-        return replace(self, ordered_dates=_DAY_FIRST if found["day_first"] > found["month_first"] else _MONTH_FIRST)
+        return replace(self, ordered_dates=DAY_FIRST if found["day_first"] > found["month_first"] else MONTH_FIRST)
+
+    def _try_format(self, engine: DuckDB, file: TextFile, setting: str) -> None:
+        try:
+            engine.rows(f"SELECT {self.sql('text')} IS NULL FROM (SELECT '' AS text)")
+        except (duckdb.InvalidInputException, duckdb.NotImplementedException):
+            raise InputError(
+                f"{file.shown}: {setting} {self.format!r} is not a strptime format that can be read"
+            ) from None
 
     def _iso_cases(self, text: str) -> str:
         local = self._from_local(f"TRY_CAST({text} AS TIMESTAMP)")

@@ -89,5 +89,6 @@ def join_tables(project: Project, engine: Engine, view: str, tables: Mapping[str
 def sample_rows(engine: Engine, view: str, headers: Mapping[str, str], condition: str = "TRUE") -> list[SampleRow]:
     """A few rows that meet the condition, the same on every run."""
     select = ", ".join(f"left(CAST({column} AS VARCHAR), 200) AS {column}" for column in headers)
-    found = engine.rows(f"SELECT {select} FROM (FROM {view} WHERE {condition}) ORDER BY ALL LIMIT {SAMPLE_ROWS}")
+    first = f"SELECT {', '.join(headers)} FROM {view} WHERE {condition} ORDER BY ALL LIMIT {SAMPLE_ROWS}"
+    found = engine.rows(f"SELECT {select} FROM ({first}) AS first ORDER BY first.{', first.'.join(headers)}")
     return [{headers[column]: value for column, value in row.items()} for row in found]

@@ -1,0 +1,225 @@
+"""Deciding which log or table each sample is, and which of its columns play which roles."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from installcast.config.sources import Tables
+from installcast.ingest import values
+from installcast.ingest.locations import names_one_file
+from installcast.ingest.proposal import names
+from installcast.ingest.proposal.clocks import Clock, find_clocks
+from installcast.ingest.proposal.sampling import Column, Sample, profile
+from installcast.lake.engine import DuckDB
+from installcast.schema.columns import stored_name
+from installcast.schema.errors import InputError
+from installcast.schema.roles import ATTRIBUTE_ROLES, LOG_ROLES, NUMERIC_ROLES
+
+_EVENT_LOGS = ("impressions", "clicks", "conversions")
+
+
+@dataclass
+class Proposed:
+    sample: Sample
+    roles: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # the source's other settings
+    notes: dict[str, str] = field(default_factory=dict)  # comments, by option
+    times: frozenset[str] = frozenset()  # every column that holds times
+
+
+def propose_sources(engine: DuckDB, samples: Sequence[Sample]) -> dict[str, Proposed]:
+    """The logs and tables by name, the main log first."""
+    samples = [kind for sample in samples for kind in _split_by_kind(engine, sample)]
+    sources: dict[str, Proposed] = {}
+    for sample in samples:
+        clocks = find_clocks(engine, sample)
+        name = _source_name(sample, clocks, alone=len(samples) == 1)
+        if name in sources:
+            raise InputError(
+                f"{sample.path}: this and {sources[name].sample.path} both look like {name}, but differ in their"
+                " columns or names; give one of them"
+            )
+        sources[name] = _propose_log(name, sample, clocks) if name in LOG_ROLES else Proposed(sample)
+    main = next((sources[name] for name in ("impressions", "clicks") if name in sources), None)
+    if main is None:
+        raise InputError(f"{samples[0].path}: this looks like {next(iter(sources))}; give impressions or clicks too")
+    for name, source in sources.items():
+        if name not in LOG_ROLES:
+            _join_table(source, main)
+        source.options |= _decimal(source.sample)
+    _leave_outcomes_to_their_logs(sources)
+    return {name: sources[name] for name in (*LOG_ROLES, *Tables.model_fields) if name in sources}
+
+
+def _split_by_kind(engine: DuckDB, sample: Sample) -> list[Sample]:
+    """A file that mixes kinds of event becomes one sample for each."""
+    for header in names.named(names.KIND_COLUMN, sample.columns):
+        found = sample.columns[header].commonest
+        kinds = {log: spelt for log in _EVENT_LOGS if (spelt := names.named([names.SOURCES[log]], found))}
+        if len(kinds) > 1:
+            for log, spelt in kinds.items():
+                wanted = values.one_of(stored_name(header), spelt)
+                engine.define(f"{sample.table}_{log}", f"FROM {sample.table} WHERE {wanted}")
+            others = [name for name in sample.columns if name != header]
+            return [
+                profile(engine, f"{sample.table}_{log}", others, sample.path, log, {"where": {header: spelt}})
+                for log, spelt in kinds.items()
+            ]
+    return [sample]
+
+
+def _source_name(sample: Sample, clocks: dict[str, Clock], alone: bool) -> str:
+    """Labels in the rows say most; then the file's name; then its ids."""
+    labels = _labels(sample)
+    if "clicked" in labels:
+        return "impressions"
+    if "converted" in labels and (alone or sample.kind in (None, "clicks", "conversions")):
+        return "clicks"
+    if alone and sample.kind != "clicks":
+        sparse = [header for header in clocks if sample.columns[header].filled < sample.rows]
+        if names.named(names.TIMES["click_time"], sparse):
+            return "impressions"
+        if names.named(names.TIMES["conversion_time"], sparse):
+            return "clicks"
+        return "conversions" if sample.kind == "conversions" else "impressions"
+    if sample.kind:
+        return sample.kind
+    for log, role in (("conversions", "conversion_id"), ("clicks", "click_id"), ("impressions", "impression_id")):
+        if names.named(names.ROLES[role], sample.columns):
+            return log
+    return "impressions" if clocks else "ads"
+
+
+def _labels(sample: Sample) -> dict[str, str]:
+    labels = [header for header, column in sample.columns.items() if column.is_label]
+    return {role: found[0] for role, patterns in names.LABELS.items() if (found := names.named(patterns, labels))}
+
+
+def _propose_log(name: str, sample: Sample, clocks: dict[str, Clock]) -> Proposed:
+    log = Proposed(sample, options=dict(sample.reading), times=frozenset(clocks))
+    _assign_times(log, name, clocks)
+    log.roles |= {role: header for role, header in _labels(sample).items() if role in LOG_ROLES[name]}
+    _assign_by_name(log, LOG_ROLES[name])
+    own_id = f"{name.removesuffix('s')}_id"
+    if own_id in LOG_ROLES[name] and own_id not in log.roles:
+        for header in names.named(names.ROW_ID, sample.columns)[:1]:
+            if sample.columns[header].distinct >= 0.95 * sample.rows and _looks_made_to_be_unique(
+                sample.columns[header]
+            ):
+                log.roles[own_id] = header
+    if "user" in log.roles and (placeholder := _placeholder(sample.columns[log.roles["user"]])):
+        log.options["placeholder_users"] = [placeholder]
+        log.notes["placeholder_users"] = "on too many rows to be one user"
+    return log
+
+
+def _looks_made_to_be_unique(column: Column) -> bool:
+    """A row counter starts again in each file, and would turn the next file's rows into duplicates."""
+    return column.numbers < column.filled or all(len(value) > 9 for value in column.commonest)
+
+
+def _assign_times(log: Proposed, name: str, clocks: dict[str, Clock]) -> None:
+    columns, rows = log.sample.columns, log.sample.rows
+    special = {header for patterns in names.TIMES.values() for header in names.named(patterns, clocks)}
+    always = [header for header in clocks if columns[header].filled >= 0.9 * rows]
+    plain = [header for header in always if header not in special]
+    own = names.named(names.OWN_TIME.get(name, ()), always)
+    if name == "conversions" and names.named(names.ROLES["event"], columns):
+        own = [*names.named(names.ANY_TIME[:1], plain), *own]  # a later event's row repeats the install's time
+    candidates = [*own, *names.named(names.ANY_TIME, plain), *plain, *names.named(names.TIMES["serve_time"], always)]
+    if not candidates:
+        return
+    log.roles["time"] = candidates[0]
+    clock = clocks[candidates[0]]
+    if clock.format:
+        log.options["time_format"] = clock.format
+    if clock.ambiguous:
+        log.options["time_format"] = None
+        log.notes["time_format"] = 'the day or the month may come first: set "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"'
+    for role, patterns in names.TIMES.items():
+        found = names.named(patterns, (header for header in columns if header not in log.roles.values()))
+        usable = [header for header in found if header in clocks or not columns[header].filled]
+        if usable and role in LOG_ROLES[name]:
+            log.roles[role] = usable[0]
+
+
+def _assign_by_name(source: Proposed, roles: Sequence[str]) -> None:
+    columns = source.sample.columns
+    for role, patterns in names.ROLES.items():
+        free = [header for header, column in columns.items() if column.filled and header not in source.roles.values()]
+        if role in NUMERIC_ROLES:
+            free = [header for header in free if is_number(columns[header])]
+        if role == "app" and shows_ads_in_apps(source.sample):
+            continue
+        if role in roles and (found := names.named(patterns, free)):
+            source.roles[role] = found[0]
+
+
+def is_number(column: Column) -> bool:
+    return column.numbers + column.comma_fractions >= 0.999 * column.filled
+
+
+def shows_ads_in_apps(sample: Sample) -> bool:
+    """Where a log describes sites and apps in the same terms, its apps are where ads appear, not what they sell."""
+    spelt = set(map(names.words, sample.columns))
+    return sum(re.sub("^site", "app", name) in spelt for name in spelt if name.startswith("site")) > 1
+
+
+def _placeholder(users: Column) -> str | None:
+    if len(users.commonest) < 2:
+        return None
+    (first, most), (_, next_most), *_ = users.commonest.items()
+    return first if most > 0.05 * users.filled and most > 10 * next_most else None
+
+
+def _decimal(sample: Sample) -> dict[str, str]:
+    columns = [column for column in sample.columns.values() if is_number(column)]
+    commas = any(column.comma_fractions for column in columns) and not any(column.fractions for column in columns)
+    return {"decimal": ","} if commas else {}
+
+
+def _join_table(table: Proposed, main: Proposed) -> None:
+    in_log = {column.stored for column in main.sample.columns.values()}
+    shared = [column for column in table.sample.columns.values() if column.stored in in_log]
+    key = max(shared, key=lambda column: column.distinct, default=None)
+    if key is None or key.distinct < 0.9 * table.sample.rows:
+        raise InputError(
+            f"{table.sample.path}: no column of {main.sample.path} identifies its rows, so it cannot be joined"
+        )
+    table.options = {"key": key.name, **table.sample.reading}
+    table.sample = replace(
+        table.sample, columns={name: column for name, column in table.sample.columns.items() if column not in shared}
+    )
+    _assign_by_name(table, [role for role in ATTRIBUTE_ROLES if role not in main.roles])
+
+
+def _leave_outcomes_to_their_logs(sources: dict[str, Proposed]) -> None:
+    """Each outcome comes from one place: its own log if there is one, or else the rows of the log before it."""
+    outcome_roles = {"clicks": ("clicked", "click_time", "completed"), "conversions": ("converted", "conversion_time")}
+    for outcome, roles in outcome_roles.items():
+        holder = (
+            outcome if outcome in sources else "clicks" if outcome == "conversions" and "clicks" in sources else None
+        )
+        for name, log in sources.items():
+            if holder not in (None, name):
+                log.roles = {role: header for role, header in log.roles.items() if role not in roles}
+    logs = [name for name in _EVENT_LOGS if name in sources]
+    main, roles = sources[logs[0]], outcome_roles["clicks" if logs[0] == "impressions" else "conversions"]
+    if len(logs) == 1 and not any(role in main.roles for role in roles):
+        main.roles[roles[0]] = _unnamed_label(main.sample)
+    if "conversions" in sources and not {"click_id", "impression_id"} & sources[logs[-2]].roles.keys():
+        sources["conversions"].roles.pop("click_id", None)
+    for log in sources.values():
+        if "conversion_time" in log.roles and names_one_file(log.sample.path):
+            log.options["labels_final"] = True
+            log.notes["labels_final"] = "taken to be a finished export; remove this if installs may still be reported"
+
+
+def _unnamed_label(sample: Sample) -> str:
+    labels = [header for header, column in sample.columns.items() if column.is_label and column.distinct > 1]
+    if candidates := names.named(names.ANY_LABEL, labels) or labels:
+        return candidates[0]
+    raise InputError(
+        f"{sample.path}: no column says whether a row led to a click or an install; give that log's file too"
+    )

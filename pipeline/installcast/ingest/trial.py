@@ -1,0 +1,51 @@
+"""Trying the settings on the first rows of each source's newest file. Nothing is stored."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from installcast.ingest import quarantine
+from installcast.ingest.files import load_file
+from installcast.ingest.headers import check_sources
+from installcast.ingest.layout import Layout
+from installcast.ingest.locations import find_files
+from installcast.ingest.reading import SAMPLE_ROWS, open_text
+from installcast.ingest.staging import USABLE
+from installcast.lake import Project
+
+
+@dataclass(frozen=True)
+class Trial:
+    source: str
+    files: int
+    tried: str  # the file's name
+    usable: int
+    bad_rows: list[str]
+    first_time: datetime | None
+    last_time: datetime | None
+    outcomes: dict[str, int]  # rows, by label
+
+
+def try_sources(project: Project) -> list[Trial]:
+    """Raises an InputError where a column or a file is missing, or no row can be used."""
+    check_sources(project)
+    return [trial for name in project.settings.sources if (trial := _try(project, Layout(project.settings, name)))]
+
+
+def _try(project: Project, layout: Layout) -> Trial | None:
+    files = find_files(project.settings, layout.name)
+    if not files:
+        return None
+    with (
+        files[-1].local(project) as path,
+        project.lake.storage.scratch() as scratch,
+        project.duckdb() as engine,
+        open_text(engine, path, layout.source, scratch, shown=str(files[-1])) as text,
+    ):
+        staging = load_file(project, engine, layout, text, files[-1].day, SAMPLE_ROWS)
+        labels = "".join(f", count(*) FILTER ({sql}) AS {label}" for label, (sql, _) in staging.outcomes().items())
+        query = f"SELECT count(*), min(time), max(time){labels} FROM staged WHERE {USABLE}"
+        usable, first, last, *counts = engine.rows(query)[0].values()
+        bad_rows = [str(row) for row in quarantine.bad_rows(engine, text)]
+    times = (first, last) if layout.log and layout.log.dated else (None, None)
+    outcomes = dict(zip(staging.outcomes(), counts, strict=True))
+    return Trial(layout.name, len(files), files[-1].name, usable, bad_rows, *times, outcomes)
