@@ -76,14 +76,14 @@ def _descend(
     intercept: Field, fields: list[Field], weights: Doubles, state: Singles, enough: float, max_sweeps: int
 ) -> tuple[int, bool]:
     # Coarse fields go first, to take what their finer ones share: that is where the penalty wants it.
-    fields = sorted(fields, key=lambda field: len(field.weights))
+    by_size = sorted(fields, key=lambda field: len(field.weights))
     threads = numba.config.NUMBA_NUM_THREADS
     # The pool starts threads only on demand and ends them with the fit, so a later fork is safe.
     with ThreadPoolExecutor(threads) as pool:
-        objective = Objective([intercept, *fields], state, pool, threads)
+        objective = Objective([intercept, *by_size], state, pool, threads)
         objective.refresh_margins()
-        nestings = find_nestings(fields)
-        extrapolation = Extrapolation(objective, weights)
+        nestings = find_nestings(by_size)
+        extrapolation = Extrapolation(objective, [intercept, *fields], weights)
         for sweep in range(max_sweeps):
             # Extrapolating before a sweep, never after the last, leaves L1's zeros exact.
             if sweep:
