@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from installcast.cli import airflow, init, pipeline, quality
+from installcast.cli import airflow, init, pipeline, quality, simulate
 from installcast.schema.errors import InputError, InstallcastError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -20,6 +20,7 @@ app.command()(quality.quality)
 app.command()(quality.accept)
 app.command()(quality.exclude)
 app.command()(quality.withdraw)
+app.command()(simulate.simulate)
 
 
 @app.callback()

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SLOW := slow or airflow or browser or celery or spark
+
+.PHONY: setup demo up test test-slow lint
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml requirements.txt constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -c constraints.txt -e ".[dev]"
+	touch $@
+
+demo/installcast.yaml: | setup
+	$(BIN)/installcast simulate demo
+
+demo: setup demo/installcast.yaml
+	$(BIN)/installcast run demo/installcast.yaml
+
+up: setup demo/installcast.yaml
+	$(BIN)/installcast up demo/installcast.yaml
+
+test: setup
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not ($(SLOW))"
+
+# Needs Chromium, and the programs that .ci/services installs.
+test-slow: setup
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -c constraints.txt -e ".[dev,spark,cluster]"
+	$(BIN)/pytest -q -rs -n 2 --dist loadfile -m "$(SLOW)"
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
