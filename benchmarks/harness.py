@@ -21,10 +21,14 @@ Result = TypeVar("Result")
 progress = logging.getLogger("benchmarks").info
 
 
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
-    """A parser that knows `--json`. It also sends `progress` messages to standard error."""
+def show_progress() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("benchmarks").setLevel(logging.INFO)
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    """A parser that knows `--json`. It also sends `progress` messages to standard error."""
+    show_progress()
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     return parser

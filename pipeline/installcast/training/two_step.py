@@ -12,7 +12,7 @@ from installcast.solver import Design, Fit, fit
 from installcast.training.tuning import Penalty, Trial, Tuner
 
 # A penalty is a prior on the weights, so the best one changes little with more rows than this.
-_TUNING_ROWS = 400_000
+TUNING_ROWS = 400_000
 
 Pair = tuple[str, str]
 
@@ -39,10 +39,10 @@ def train_model(examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair]
     examples = examples.take(examples.part != GATE)
     is_training = examples.part == TRAIN
     encoders, steps = _encode(examples, is_training, inputs, crosses, training)
-    tuner = Tuner(examples.take(slice(_TUNING_ROWS)), training)
-    tuned = [tuner.tune(terms.design.take(slice(_TUNING_ROWS))) for terms in steps]
+    tuner = Tuner(examples.take(slice(TUNING_ROWS)), training)
+    tuned = [tuner.tune(terms.design.take(slice(TUNING_ROWS))) for terms in steps]
     penalties, fits = [penalty for penalty, _ in tuned], [fitted for _, fitted in tuned]
-    if len(examples) > _TUNING_ROWS:
+    if len(examples) > TUNING_ROWS:
         fits = _fit_steps(steps, examples.labels, examples.weights * is_training, penalties, fits)
     return Trained(_assemble(inputs, encoders, steps, fits), tuple(penalties), tuple(tuner.trials))
 

@@ -1,0 +1,40 @@
+"""CVR models trained on naive, matured-only, corrected and true labels, judged on the next day's clicks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import mean_interval, progress
+from benchmarks.paper.next_day import Trial, simulated_trial
+from installcast.datasets import model_inputs
+from installcast.training import refit_model, train_model
+
+
+def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
+    by_seed = [_judge_labels(simulated_trial(seed, scale, folder)) for seed in seeds]
+    table = {
+        labels: {figure: mean_interval([seed[labels][figure] for seed in by_seed]) for figure in figures}
+        for labels, figures in by_seed[0].items()
+    }
+    gain = mean_interval([100 * (1 - seed["corrected"]["log_loss"] / seed["matured"]["log_loss"]) for seed in by_seed])
+    return {
+        **{f"{labels}_cvr_bias": figures["bias"]["mean"] for labels, figures in table.items()},
+        **{f"{labels}_cvr_log_loss": figures["log_loss"]["mean"] for labels, figures in table.items()},
+        "late_labels": {"data": "simulated", **table, "corrected_over_matured_log_loss_gain_percent": gain},
+    }
+
+
+def _judge_labels(trial: Trial) -> dict[str, dict[str, float]]:
+    choices = {rule: trial.training_examples("cvr", late_labels=rule) for rule in ("naive", "matured", "corrected")}
+    eventual = trial.truth_of(choices["naive"].rows, "clicks")["converted"].to_numpy()
+    choices["true"] = replace(choices["naive"], labels=eventual.astype(np.float64))
+    inputs, training, next_day = model_inputs(trial.project), trial.project.settings.training, trial.next_day("cvr")
+    figures = {}
+    for name, examples in choices.items():
+        penalties = train_model(examples, inputs, (), training).penalties
+        figures[name] = next_day.judge(refit_model(examples, inputs, (), training, penalties).predict(next_day.rows))
+        progress("seed %d, %s labels: %s", trial.scenario.seed, name, figures[name])
+    return figures

@@ -1,0 +1,1 @@
+"""Raw logs to champions, timed stage by stage."""
