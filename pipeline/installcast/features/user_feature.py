@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
@@ -62,7 +61,7 @@ class UserFeature(Feature):
             types = engine.query("SELECT * FROM result LIMIT 0").schema.types[1:]
             numeric = [value for value, kind in zip(self._fields, types, strict=True) if _is_number(kind)]
             output.facts["rows"] = engine.write(self._stored_result(numeric), path)
-        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+        except engine.query_errors as error:
             raise InputError(f"{self._file}: the query failed for {window.day}: {_first_lines(error)}") from None
         output.facts["numeric"] = [self._fields[value] for value in numeric]
         engine.view("written", [path], {})

@@ -10,8 +10,8 @@ from datetime import date
 from pathlib import Path
 
 from installcast.config import Settings
-from installcast.ingest import bucket
 from installcast.lake import Project
+from installcast.lake.bucket import SCHEME, Bucket
 from installcast.schema.hashing import safe_name
 
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]", "{day}": r"(\d{4}-\d\d-\d\d|\d{8})"}
@@ -39,7 +39,7 @@ class SourceFile:
             return
         with project.lake.storage.scratch() as scratch:
             copy = scratch / Path(self.name).name
-            bucket.download(self.folder, self.name, copy)
+            Bucket(self.folder).download(self.name, copy)
             yield copy
 
     def digest(self, project: Project, source: str) -> str:
@@ -69,8 +69,8 @@ def find_files(settings: Settings, source: str, day: date | None = None) -> list
     folder, slash, _ = _WILDCARD.split(path)[0].rpartition("/")
     pattern = path[len(folder + slash) :]
     tags: dict[str, str] | dict[str, None]
-    if path.startswith(bucket.SCHEME):
-        tags = bucket.list_objects(folder)
+    if path.startswith(SCHEME):
+        tags = _list_bucket(folder)
     else:
         folder = str(settings.resolve(folder + slash))
         tags = dict.fromkeys(_list_folder(Path(folder), pattern))
@@ -101,3 +101,12 @@ def _list_folder(folder: Path, pattern: str) -> list[str]:
     # Unlike Path.glob, this leaves out hidden files, such as those of an upload in progress.
     names = glob.glob(wildcards, root_dir=folder, recursive=True)  # noqa: PTH207
     return [name for name in names if (folder / name).is_file()]
+
+
+def _list_bucket(folder: str) -> dict[str, str]:
+    """As on a disk, leave out what is hidden; and the empty objects that only mark a folder or a finished job."""
+    return {
+        name: tag
+        for name, tag in Bucket(folder).tags().items()
+        if "/." not in f"/{name}" and (Path(name).suffix or not tag.startswith("0:"))
+    }

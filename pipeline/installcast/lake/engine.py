@@ -12,6 +12,8 @@ from installcast.schema.columns import sql_text
 
 
 class Engine(ABC):
+    query_errors: tuple[type[Exception], ...]  # what is raised when the query, and not the machine, is at fault
+
     def view(self, name: str, paths: Sequence[Path], required: Mapping[str, str]) -> None:
         """Name the union of Parquet files. A `required` column that no file has is empty, of the given SQL type."""
         if paths:
@@ -52,6 +54,8 @@ class Engine(ABC):
 
 
 class DuckDB(Engine):
+    query_errors = (duckdb.ProgrammingError, duckdb.DataError)
+
     def __init__(self, scratch: Path, memory_gb: int) -> None:
         self.connection = duckdb.connect(
             config={

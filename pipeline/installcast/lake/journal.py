@@ -1,6 +1,7 @@
 """An append-only sequence of JSON documents. Creating the next number is the lake's only conditional write."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -20,16 +21,16 @@ class Journal(Generic[Entry]):
         self._entry_type = entry_type
 
     def entries(self) -> list[Entry]:
-        return [self._read(key) for key in self._storage.keys(self._prefix)]
+        return [self._read(key) for key in self._keys()]
 
     def latest(self) -> Entry | None:
-        keys = self._storage.keys(self._prefix)
+        keys = self._keys()
         return self._read(keys[-1]) if keys else None
 
     def append(self, decide: Callable[[Entry | None], Entry | None]) -> Entry | None:
         """Add the entry that `decide` makes of the latest one, if any. A writer that loses a race decides again."""
         while True:
-            keys = self._storage.keys(self._prefix)
+            keys = self._keys()
             entry = decide(self._read(keys[-1]) if keys else None)
             if entry is None:
                 return None
@@ -37,8 +38,17 @@ class Journal(Generic[Entry]):
             if self._storage.create(f"{self._prefix}/{number:08d}.json", entry.model_dump_json(indent=1).encode()):
                 return entry
 
+    def _keys(self) -> list[str]:
+        return [key for key in self._storage.keys(self._prefix) if journal_of(key) == self._prefix]
+
     def _read(self, key: str) -> Entry:
         return read_document(self._storage, key, self._entry_type)
+
+
+def journal_of(key: str) -> str | None:
+    """The journal of which the object is an entry. What file managers and editors leave behind belongs to none."""
+    prefix, _, name = key.rpartition("/")
+    return prefix if re.fullmatch(r"\d{8}\.json", name) else None
 
 
 def read_document(storage: Storage, key: str, document_type: type[Entry]) -> Entry:
@@ -47,9 +57,9 @@ def read_document(storage: Storage, key: str, document_type: type[Entry]) -> Ent
         content: dict[str, Any] = json.loads(storage.get(key))
         if content.get("format", FORMAT_VERSION) > FORMAT_VERSION:
             raise InputError(
-                f"{storage.folder / key} has format {content['format']}, written by a newer installcast;"
+                f"{storage.address(key)} has format {content['format']}, written by a newer installcast;"
                 f" this one reads up to format {FORMAT_VERSION}, so upgrade it"
             )
         return document_type.model_validate(content)
-    except (ValueError, FileNotFoundError) as error:
-        raise DamagedError(f"{storage.folder / key} is missing or damaged: {str(error).splitlines()[0]}") from error
+    except (ValueError, TypeError, AttributeError, FileNotFoundError) as error:
+        raise DamagedError(f"{storage.address(key)} is missing or damaged: {str(error).splitlines()[0]}") from error

@@ -1,14 +1,16 @@
 """The workspace's tables: immutable files that manifests make visible."""
 
+import filecmp
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
+from itertools import count
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from installcast.lake.journal import Journal, read_document
+from installcast.lake.journal import Journal, journal_of, read_document
 from installcast.lake.manifest import FORMAT_VERSION, Manifest, Output, Step
 from installcast.lake.storage import Storage
 from installcast.schema.days import day_key, days_between, parse_day
@@ -31,8 +33,22 @@ class Lake:
         return self._journal(kind, day_key(key) if isinstance(key, date) else key).latest()
 
     def keys(self, kind: str) -> list[str]:
-        folders = (key.rpartition("/")[0].rpartition("/") for key in self.storage.keys(f"manifests/{kind}"))
-        return sorted({key for parent, _, key in folders if parent == f"manifests/{kind}"})
+        return [key for found, key in self.names(kind) if found == kind]
+
+    def names(self, under: str = "") -> list[tuple[str, str]]:
+        """The kind and key of every manifest, or of those whose kind is `under` or lies below it."""
+        journals = filter(None, map(journal_of, self.storage.keys(f"manifests/{under}".rstrip("/"))))
+        return sorted({journal.removeprefix("manifests/").rpartition("/")[::2] for journal in journals})
+
+    def versions(self, kind: str, key: str) -> list[Manifest]:
+        """Every manifest that was committed under the key, oldest first."""
+        return self._journal(kind, key).entries()
+
+    def amend(self, kind: str, key: str, change: Callable[[Manifest], Manifest]) -> None:
+        """Commit what `change` makes of the latest manifest, unless that is no change."""
+        self._journal(kind, key).append(
+            lambda latest: changed if latest and (changed := change(latest)) != latest else None
+        )
 
     def days(self, kind: str) -> list[date]:
         return sorted(map(parse_day, self.keys(kind)))
@@ -61,23 +77,50 @@ class Lake:
     def fresh(self, step: Step) -> Manifest | None:
         """The step's manifest, unless it is missing, stale or has lost a file."""
         manifest = self.manifest(step.kind, step.key)
-        if manifest is None or manifest.fingerprint != step.fingerprint:
-            return None
-        return manifest if all(self.storage.exists(key) for keys in manifest.files.values() for key in keys) else None
+        return manifest if self._serves(manifest, step) else None
 
     def ensure(self, step: Step) -> Manifest:
         """Return the step's manifest, building and committing it first unless it is fresh."""
-        if manifest := self.fresh(step):
-            return manifest
-        logger.debug("building %s/%s", step.kind, step.key)
+        attempts = count()
+        while not (manifest := self.fresh(step)):
+            logger.debug("building %s/%s", step.kind, step.key)
+            attempt = next(attempts)
+            if built := self._build(step, f"{step.fingerprint}-{attempt}" if attempt else step.fingerprint):
+                return self._commit(step, built)
+        return manifest
+
+    def _serves(self, manifest: Manifest | None, step: Step) -> bool:
+        if manifest is None or manifest.cleaned:
+            return manifest is not None
+        files = (key for keys in manifest.files.values() for key in keys)
+        return manifest.fingerprint == step.fingerprint and all(map(self.storage.exists, files))
+
+    def _build(self, step: Step, folder: str) -> Manifest | None:
+        """Publish the step's files in `folder`, unless that holds part of a build that came out differently."""
         with self.storage.scratch() as scratch:
-            output = Output(scratch, f"data/{step.kind}/{step.key}/{step.fingerprint}")
+            output = Output(scratch, f"data/{step.kind}/{step.key}/{folder}")
             step.build(output)
-            for key, file in output.written.items():
-                self.storage.upload(key, file)  # a twin run that got there first wrote the same rows
-        built = _describe(step, output)
-        self._journal(step.kind, step.key).append(lambda latest: None if latest == built else built)
-        return built
+            published = all(self._publish(key, file) for key, file in output.written.items())
+        return _describe(step, output) if published else None
+
+    def _publish(self, key: str, file: Path) -> bool:
+        if self.storage.upload(key, file):
+            return True
+        # A twin or a killed run got there first. Its tables hold the same rows, perhaps in another order, but its
+        # weights may differ in the last digit, and the files of two bundles must not be mixed.
+        return key.endswith(".parquet") or filecmp.cmp(file, self.storage.local(key), shallow=False)
+
+    def _commit(self, step: Step, built: Manifest) -> Manifest:
+        """Of twin runs the first to commit wins, and both go on with its manifest."""
+        standing = built
+
+        def decide(latest: Manifest | None) -> Manifest | None:
+            nonlocal standing
+            standing = latest if latest and self._serves(latest, step) else built
+            return None if standing is latest else built
+
+        self._journal(step.kind, step.key).append(decide)
+        return standing
 
     def _journal(self, kind: str, key: str) -> Journal[Manifest]:
         return Journal(self.storage, f"manifests/{kind}/{key}", Manifest)

@@ -26,6 +26,7 @@ class Manifest(BaseModel, frozen=True):
     digest: str  # changes when the content does, so that an unchanged result leaves later steps fresh
     files: dict[str, list[str]]  # object keys, by table
     facts: dict[str, Any]
+    cleaned: bool = False  # past the retention period: its rows are gone, and it is never built again
 
     @property
     def name(self) -> str:

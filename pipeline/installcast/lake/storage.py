@@ -1,24 +1,26 @@
-"""Immutable objects in a folder or an S3 bucket. Each appears whole or not at all."""
+"""Immutable objects in a folder. Each appears whole or not at all."""
 
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import obstore
-from obstore.exceptions import AlreadyExistsError
-from obstore.store import LocalStore, S3Store
+from obstore.store import LocalStore
 
 
 class Storage:
-    def __init__(self, folder: Path, url: str | None = None) -> None:
-        """Keep objects in `folder`, or at the S3 `url` with `folder` as a cache of the files that were read."""
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._remote = url is not None
         folder.mkdir(parents=True, exist_ok=True)
-        self._store = S3Store.from_url(url) if url else LocalStore(folder, automatic_cleanup=False)
+        self._store = LocalStore(folder, automatic_cleanup=False)
+
+    def address(self, key: str) -> str:
+        """Where a user would look for the object."""
+        return str(self.folder / key)
 
     def get(self, key: str) -> bytes:
         """Raises FileNotFoundError where there is no such object."""
@@ -33,11 +35,8 @@ class Storage:
     def upload(self, key: str, file: Path) -> bool:
         """As `create`, for a file in a scratch folder."""
         try:
-            if self._remote:
-                obstore.put(self._store, key, file, mode="create")
-            else:
-                self._link(file, key)
-        except (AlreadyExistsError, FileExistsError):
+            self._link(file, key)
+        except FileExistsError:
             return False
         return True
 
@@ -47,6 +46,11 @@ class Storage:
 
     def keys(self, prefix: str) -> list[str]:
         return sorted(entry["path"] for entry in obstore.list(self._store, prefix).collect())
+
+    def listing(self, prefix: str) -> dict[str, tuple[int, float]]:
+        """Each object's size in bytes, and when it was written in seconds since the epoch."""
+        entries = obstore.list(self._store, prefix).collect()
+        return {entry["path"]: (entry["size"], entry["last_modified"].timestamp()) for entry in entries}
 
     def exists(self, key: str) -> bool:
         try:
@@ -62,11 +66,6 @@ class Storage:
 
     def local(self, key: str) -> Path:
         """A path on this machine from which the object can be read."""
-        if self._remote and not (self.folder / key).exists():
-            with self.scratch() as scratch, suppress(FileExistsError):
-                with (scratch / "object").open("wb") as file:
-                    file.writelines(obstore.get(self._store, key).stream())
-                self._link(scratch / "object", key)
         return self.folder / key
 
     @contextmanager
@@ -81,5 +80,18 @@ class Storage:
 
     def _link(self, file: Path, key: str) -> None:
         target = self.folder / key
+        new_folders = list(takewhile(lambda folder: not folder.exists(), target.parents))
         target.parent.mkdir(parents=True, exist_ok=True)
+        # The content and then the name reach the disk first, so a power cut leaves no manifest without its files.
+        _flush(file)
         os.link(file, target)
+        for named in (target, *new_folders):
+            _flush(named.parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,92 @@
+"""A workspace on S3, of which each machine keeps copies of the files that it has lately read."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from installcast.lake.bucket import Bucket
+from installcast.lake.storage import Storage
+from installcast.schema.days import SECONDS_PER_DAY
+from installcast.schema.errors import DamagedError, InputError
+
+# A conditional write is one request, held in memory and limited to 5 GB.
+_LARGEST_CONDITIONAL_BYTES = 32 << 20
+_UNUSED_DAYS = 7
+_PROBE = "cache/conditional-writes"
+
+
+class S3Storage(Storage):
+    def __init__(self, bucket: Bucket, cache: Path) -> None:
+        self._bucket = bucket
+        self._require_conditional_writes()
+        super().__init__(cache)
+        self._drop_unused_copies()
+
+    def address(self, key: str) -> str:
+        return f"{self._bucket.url}/{key}"
+
+    def get(self, key: str) -> bytes:
+        return self._bucket.get(key)
+
+    def create(self, key: str, content: bytes) -> bool:
+        if self._bucket.create(key, content):
+            return True
+        # Where an answer is lost, the client asks again and is refused because of its own write.
+        with suppress(FileNotFoundError):
+            return self.get(key) == content
+        return False
+
+    def upload(self, key: str, file: Path) -> bool:
+        if file.stat().st_size <= _LARGEST_CONDITIONAL_BYTES:
+            return self._bucket.create(key, file)
+        if self.exists(key):
+            return False
+        self._bucket.put(key, file)  # a twin run that races this one writes the same rows
+        return True
+
+    def replace(self, key: str, content: bytes) -> None:
+        self._bucket.put(key, content)
+
+    def keys(self, prefix: str) -> list[str]:
+        return sorted(self._bucket.tags(prefix))
+
+    def exists(self, key: str) -> bool:
+        return self._bucket.exists(key)
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self._bucket.delete(key)
+        super().delete(key)
+
+    def local(self, key: str) -> Path:
+        try:
+            os.utime(self.folder / key)
+        except FileNotFoundError:
+            self._fetch(key)
+        return self.folder / key
+
+    def _fetch(self, key: str) -> None:
+        with self.scratch() as scratch:
+            try:
+                self._bucket.download(key, scratch / "object")
+            except FileNotFoundError:
+                raise DamagedError(f"{self.address(key)} is missing") from None
+            super().upload(key, scratch / "object")
+
+    def _require_conditional_writes(self) -> None:
+        """Some stores accept If-None-Match and ignore it, and there one release could silently replace another."""
+        with suppress(FileNotFoundError):
+            self.get("workspace.json")
+            return
+        self._bucket.create(_PROBE, b"first")
+        if self._bucket.create(_PROBE, b"second"):
+            raise InputError(f"{self._bucket.url}: this store ignores If-None-Match, which a workspace relies on")
+
+    def _drop_unused_copies(self) -> None:
+        oldest = time.time() - _UNUSED_DAYS * SECONDS_PER_DAY
+        for folder, _, names in os.walk(self.folder / "data"):
+            for copy in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    if copy.stat().st_mtime < oldest:
+                        copy.unlink()
