@@ -6,7 +6,7 @@ import sys
 import typer
 
 from installcast.cli import airflow, init, pipeline, quality, simulate
-from installcast.schema.errors import InputError, InstallcastError
+from installcast.schema.errors import InputError, InstallcastError, disk_is_full
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(init.init)
@@ -37,6 +37,12 @@ def main() -> None:
     logger.propagate = False
     try:
         app()
-    except (InstallcastError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
+    except Exception as error:
+        if disk_is_full(error):
+            advice = "nothing stored was harmed, so make room (`installcast clean` may help) and run this again"
+            typer.echo(f"error: the disk is full; {advice}. {str(error).splitlines()[0]}", err=True)
+        elif isinstance(error, InstallcastError | OSError):
+            typer.echo(f"error: {error}", err=True)
+        else:
+            raise
         sys.exit(2 if isinstance(error, InputError) else 1)

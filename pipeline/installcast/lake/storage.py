@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
 
 import obstore
@@ -80,13 +79,11 @@ class Storage:
 
     def _link(self, file: Path, key: str) -> None:
         target = self.folder / key
-        new_folders = list(takewhile(lambda folder: not folder.exists(), target.parents))
         target.parent.mkdir(parents=True, exist_ok=True)
         # The content and then the name reach the disk first, so a power cut leaves no manifest without its files.
         _flush(file)
         os.link(file, target)
-        for named in (target, *new_folders):
-            _flush(named.parent)
+        _flush(target.parent)
 
 
 def _flush(path: Path) -> None:

@@ -20,6 +20,12 @@ class NotReadyError(InstallcastError):
     """The workspace does not hold what was asked for yet, such as a champion."""
 
 
+def disk_is_full(error: BaseException) -> bool:
+    """Whether a write failed for want of room. Each library has its own class for that, but quotes the system."""
+    causes = ("No space left on device", "Disk quota exceeded", "File too large", "database or disk is full")
+    return not isinstance(error, InstallcastError) and any(cause in str(error) for cause in causes)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Name the valid spelling nearest to `name`, as the end of an error message."""
     spellings = {option.casefold(): option for option in valid}
