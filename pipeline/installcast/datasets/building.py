@@ -82,7 +82,7 @@ def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output:
     with project.engine() as engine:
         event_view(project, engine, "causes", sources.examples, own)
         event_view(project, engine, "outcomes", sources.outcomes)
-        maturity = _maturity(engine, sources)
+        maturity = measure_maturity(engine, sources)
         _define_labelled(project, engine, maturity)
         verticals = _count_verticals(project, engine)
 
@@ -108,7 +108,8 @@ def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output:
         }
 
 
-def _maturity(engine: Engine, sources: LabelSources) -> Maturity:
+def measure_maturity(engine: Engine, sources: LabelSources) -> Maturity:
+    """From the views `causes` and `outcomes`, which hold the events of `sources`."""
     bounds = engine.rows(
         """SELECT MIN(EPOCH(arrival_time)) AS earliest, MAX(EPOCH(arrival_time)) AS now FROM
            (SELECT arrival_time FROM causes UNION ALL SELECT arrival_time FROM outcomes) AS arrivals"""

@@ -50,13 +50,14 @@ class Maturity(BaseModel, frozen=True):
         return seen
 
 
-def label_sources(project: Project, task: Task, day: date) -> LabelSources:
+def label_sources(project: Project, task: Task, day: date, days: int | None = None) -> LabelSources:
+    """The examples of `days` days up to `day`, by default the training window, and their outcomes."""
     settings, rules = project.settings, project.settings.attribution
     examples, outcomes = STREAMS[task]
     holders = [settings.logs.named[log] for name in STREAMS[task] if (log := settings.log_of(name))]
     final = any(log.labels_final for log in holders)
     window_days = rules.click_window_days if task == "ctr" else rules.conversion_window_days
-    first, last = shift(day, 1 - settings.training.window_days), day
+    first, last = shift(day, 1 - (days or settings.training.window_days)), day
     # Outcomes from after `day` count where the log calls them final, or no later examples mark `day` as the past.
     if final or day >= max(arrival_days(project, settings.main_name), default=day):
         horizon = shift(day, window_days + rules.max_delay_days)
