@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from installcast.cli import airflow, init, pipeline, quality, simulate
+from installcast.cli import airflow, experiments, init, pipeline, quality, report, simulate
 from installcast.schema.errors import InputError, InstallcastError, disk_is_full
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -14,12 +14,14 @@ app.command()(init.check)
 app.command()(pipeline.run)
 app.command()(pipeline.predict)
 app.command()(pipeline.status)
+app.command()(experiments.experiments)
 app.command()(airflow.up)
 app.command()(airflow.deploy)
 app.command()(quality.quality)
 app.command()(quality.accept)
 app.command()(quality.exclude)
 app.command()(quality.withdraw)
+app.command()(report.report)
 app.command()(simulate.simulate)
 
 
