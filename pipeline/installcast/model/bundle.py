@@ -62,6 +62,7 @@ def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
         },
         sha256={file: hashlib.sha256(content).hexdigest() for file, content in contents.items()},
     )
+    stored.sha256["models"] = _models_checksum(stored.model_dump_json().encode())
     contents["bundle.json"] = stored.model_dump_json(indent=1).encode()
     for file, content in contents.items():
         output.path(name, f"{name}/{file}").write_bytes(content)
@@ -71,6 +72,9 @@ def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
 def load_bundle(lake: Lake, folder: str) -> Bundle:
     """Raises DamagedError unless every file is as it was written."""
     stored = read_document(lake.storage, f"{folder}/bundle.json", _StoredBundle)
+    checksum = _models_checksum(lake.storage.get(f"{folder}/bundle.json"))
+    if checksum != stored.sha256.get("models", checksum):
+        raise DamagedError(f"{folder}/bundle.json is damaged: its models differ from their checksum")
 
     def verified(file: str) -> bytes:
         try:
@@ -86,6 +90,11 @@ def load_bundle(lake: Lake, folder: str) -> Bundle:
         for task, model in stored.models.items()
     }
     return Bundle(stored.vertical, stored.pool_version, models)
+
+
+def _models_checksum(bundle_json: bytes) -> str:
+    """Intercepts and terms stand in bundle.json itself. Taken from the text, so that a later default cannot move it."""
+    return hashlib.sha256(json.dumps(json.loads(bundle_json)["models"], sort_keys=True).encode()).hexdigest()
 
 
 def _pack(model: Model) -> tuple[bytes, bytes]:

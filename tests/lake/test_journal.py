@@ -1,0 +1,64 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import pytest
+from pydantic import BaseModel
+
+from installcast.lake import Journal, Lake
+from installcast.lake.storage import Storage
+from installcast.registry import Release, ReleaseLog, Slot
+
+
+class Count(BaseModel):
+    total: int
+
+
+def one_more(latest):
+    return Count(total=latest.total + 1 if latest else 1)
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return Journal(Storage(tmp_path), "counts", Count)
+
+
+def test_racing_writers_lose_no_entry(journal):
+    with ThreadPoolExecutor(6) as pool:
+        returned = list(pool.map(lambda _: journal.append(one_more).total, range(36)))
+    assert sorted(returned) == [entry.total for entry in journal.entries()] == list(range(1, 37))
+
+
+def test_a_writer_that_loses_decides_again_and_may_withdraw(journal):
+    seen = []
+
+    def only_if_first(latest):
+        seen.append(latest)
+        if latest is None:
+            journal.append(lambda _: Count(total=7))
+            return Count(total=1)
+        return None
+
+    assert journal.append(only_if_first) is None
+    assert seen == [None, Count(total=7)]
+    assert journal.entries() == [Count(total=7)]
+
+
+def test_what_a_copy_or_an_editor_leaves_behind_is_no_entry(journal, tmp_path):
+    journal.append(one_more)
+    for name in (".DS_Store", "._00000001.json", "00000001.json~", "Thumbs.db"):
+        (tmp_path / "counts" / name).write_text("junk")
+    journal.append(one_more)
+    assert journal.entries() == [Count(total=1), Count(total=2)]
+
+
+def test_verticals_promoted_at_once_all_get_their_champion(tmp_path):
+    log = ReleaseLog(Lake(Storage(tmp_path)))
+
+    def promote(vertical):
+        release = Release(vertical=vertical, version=f"{vertical}-1", day=date(2026, 3, 1), bundle="b", evaluated="e")
+        log.change(vertical, lambda _: Slot(champion=release), action="promote", version=None, actor="a", reason="r")
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(promote, "aabbccdd"))
+    assert {name: release.version for name, release in log.champions().items()} == {v: f"{v}-1" for v in "abcd"}
+    assert [entry.number for entry in log.history()] == [1, 2, 3, 4]

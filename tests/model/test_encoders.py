@@ -1,0 +1,88 @@
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from installcast.model import Bins, CrossEncoder, Vocabulary
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+texts = st.lists(st.sampled_from([None, "", "7", "007", "NA", "a", "A", "é", "a ", "\0"]) | st.text(max_size=3))
+numbers = st.lists(st.none() | st.integers(-3, 3).map(float) | st.floats())
+
+
+def layouts(values):
+    """The ways in which one column of text can reach an encoder."""
+    plain, middle = pa.array(values, pa.string()), len(values) // 2
+    halves = [plain[:middle], plain[middle:]]
+    return [
+        plain,
+        plain.cast(pa.large_string()),
+        plain.dictionary_encode(),
+        pa.chunked_array(halves),
+        pa.chunked_array([half.dictionary_encode() for half in halves]),
+    ]
+
+
+@seeded
+@given(texts, texts, st.integers(1, 3))
+def test_a_vocabulary_codes_frequent_values_alike_in_bulk_and_one_by_one(training, later, min_count):
+    counts = Counter(value or "" for value in training)
+    kept = sorted((value for value in counts if counts[value] >= min_count), key=lambda value: (-counts[value], value))
+    values = training + later
+    expected = [kept.index(value or "") + 1 if (value or "") in kept else 0 for value in values]
+    for learnt_from, column in zip(layouts(training), layouts(values), strict=True):
+        vocabulary = Vocabulary.learn(learnt_from, min_count)
+        assert vocabulary.size == len(kept) + 1
+        assert vocabulary.encode(column).tolist() == [vocabulary.encode_one(value) for value in values] == expected
+
+
+def test_values_that_only_filtered_rows_had_are_unknown():
+    column = pa.array(["train", "train", "test", "test"]).dictionary_encode()
+    assert Vocabulary.learn(column[:2], min_count=1).encode(column).tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("count", [255, 256, 65_535, 65_536])
+def test_codes_do_not_wrap_where_their_type_widens(count):
+    column = pa.array([f"{number:06d}" for number in range(count)])
+    assert Vocabulary.learn(column, 1).encode(column).tolist() == list(range(1, count + 1))
+
+
+@seeded
+@given(numbers, numbers, st.integers(2, 20))
+def test_bins_are_ordered_and_alike_for_numbers_their_text_and_one_by_one(training, later, bins):
+    encoder, values = Bins.learn(pa.array(training, pa.float64()), bins), training + later
+    assert encoder == Bins.learn(pa.array(training[::-1], pa.float64()), bins)
+    assert list(encoder.edges) == sorted(set(encoder.edges))
+    expected = [
+        0 if value is None or np.isnan(value) else 1 + sum(e <= value for e in encoder.edges) for value in values
+    ]
+    spelt = [None if value is None else repr(value) for value in values]
+    for column in (pa.array(values, pa.float64()), *layouts(spelt)):
+        assert encoder.encode(column).tolist() == expected
+    assert [encoder.encode_one(value) for value in values] == [encoder.encode_one(text) for text in spelt] == expected
+    assert max(expected, default=0) < encoder.size
+
+
+def test_bins_hold_equal_shares_and_a_common_value_has_its_own():
+    assert Bins.learn(pa.array(range(100)), 4).edges == (25.5, 50.5, 75.5)
+    encoder = Bins.learn(pa.array([-1] * 5 + [0] * 80 + list(range(1, 16))), 4)
+    assert [encoder.encode_one(value) for value in (-1, 0, 1, "n/a", "", None)] == [1, 2, 3, 0, 0, 0]
+
+
+pairs = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)))
+
+
+@seeded
+@given(pairs, pairs, st.integers(1, 3), st.sampled_from([1, 60, 100_000]))
+def test_a_cross_codes_frequent_pairs_whether_its_fields_are_narrow_or_wide(training, later, min_count, stretch):
+    def columns(rows):
+        return (np.array(rows, np.int32).reshape(-1, 2) * stretch).astype(np.uint8 if stretch < 64 else np.int32).T
+
+    kept = sorted(pair for pair, count in Counter(training).items() if count >= min_count)
+    cross = CrossEncoder.learn(*columns(training), min_count)
+    expected = [kept.index(pair) + 1 if pair in kept else 0 for pair in training + later]
+    assert cross.encode(*columns(training + later)).tolist() == expected
+    assert cross.size == len(kept) + 1
