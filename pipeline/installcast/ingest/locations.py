@@ -104,9 +104,9 @@ def _list_folder(folder: Path, pattern: str) -> list[str]:
 
 
 def _list_bucket(folder: str) -> dict[str, str]:
-    """As on a disk, leave out what is hidden; and the empty objects that only mark a folder or a finished job."""
+    """Objects, each with a tag that changes with its content. Hidden ones and markers of folders are left out."""
     return {
-        name: tag
-        for name, tag in Bucket(folder).tags().items()
-        if "/." not in f"/{name}" and (Path(name).suffix or not tag.startswith("0:"))
+        entry["path"]: f"{entry['size']}:{entry['e_tag']}"
+        for entry in Bucket(folder).objects()
+        if "/." not in f"/{entry['path']}" and (entry["size"] or Path(entry["path"]).suffix)
     }

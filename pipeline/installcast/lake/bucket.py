@@ -2,15 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
 
 from installcast.schema.errors import InputError
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
 
 SCHEME = "s3://"
 _CREDENTIALS = (
@@ -71,11 +75,9 @@ class Bucket:
                 return False
         return True
 
-    def tags(self, prefix: str | None = None) -> dict[str, str]:
-        """The objects under a prefix, each with `size:ETag`, which changes when its content does."""
+    def objects(self, prefix: str | None = None) -> Sequence["ObjectMeta"]:
         with self._explained():
-            entries = obstore.list(self._store, prefix).collect()
-        return {entry["path"]: f"{entry['size']}:{entry['e_tag']}" for entry in entries}
+            return obstore.list(self._store, prefix).collect()
 
     def exists(self, key: str) -> bool:
         try:

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from installcast.lake.bucket import Bucket
@@ -10,7 +11,7 @@ from installcast.lake.storage import Storage
 from installcast.schema.days import SECONDS_PER_DAY
 from installcast.schema.errors import DamagedError, InputError
 
-# A conditional write is one request, held in memory and limited to 5 GB.
+# A conditional write is one request, held in memory and limited to 5 GB, so larger tables go in parts.
 _LARGEST_CONDITIONAL_BYTES = 32 << 20
 _UNUSED_DAYS = 7
 _PROBE = "cache/conditional-writes"
@@ -38,7 +39,7 @@ class S3Storage(Storage):
         return False
 
     def upload(self, key: str, file: Path) -> bool:
-        if file.stat().st_size <= _LARGEST_CONDITIONAL_BYTES:
+        if file.suffix != ".parquet" or file.stat().st_size <= _LARGEST_CONDITIONAL_BYTES:
             return self._bucket.create(key, file)
         if self.exists(key):
             return False
@@ -49,7 +50,11 @@ class S3Storage(Storage):
         self._bucket.put(key, content)
 
     def keys(self, prefix: str) -> list[str]:
-        return sorted(self._bucket.tags(prefix))
+        return sorted(self.listing(prefix))
+
+    def listing(self, prefix: str) -> dict[str, tuple[int, float]]:
+        entries = self._bucket.objects(prefix)
+        return {entry["path"]: (entry["size"], entry["last_modified"].timestamp()) for entry in entries}
 
     def exists(self, key: str) -> bool:
         return self._bucket.exists(key)
@@ -85,7 +90,7 @@ class S3Storage(Storage):
 
     def _drop_unused_copies(self) -> None:
         oldest = time.time() - _UNUSED_DAYS * SECONDS_PER_DAY
-        for folder, _, names in os.walk(self.folder / "data"):
+        for folder, _, names in chain(os.walk(self.folder / "data"), os.walk(self.folder / "scratch")):
             for copy in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):
                     if copy.stat().st_mtime < oldest:

@@ -27,7 +27,6 @@ _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
-    "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "ERROR",
 }
 
@@ -78,7 +77,7 @@ class Spark(Engine):
 @cache
 def _application(memory_gb: int) -> SparkSession:
     """Start Spark as spark-defaults.conf says, or else on this machine's loopback address."""
-    launch = SparkConf().set("spark.driver.memory", f"{memory_gb}g")
+    launch = SparkConf().set("spark.driver.memory", f"{memory_gb}g").set("spark.ui.showConsoleProgress", "false")
     try:
         SparkContext._ensure_initialized(conf=launch)  # starts Java, which reads the user's defaults
     except PySparkException as error:

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.cluster import services
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with services.s3_store(tmp_path_factory.mktemp("s3")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch, tmp_path):
+    """An empty folder of this test's own in the bucket, with the variables set that lead to it."""
+    services.use_only(s3_server, monkeypatch)
+    return f"s3://{services.BUCKET}/{tmp_path.name}"
