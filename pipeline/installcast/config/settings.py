@@ -121,6 +121,8 @@ class Settings(Section):
     def _recipes_fit(self) -> Self:
         if DEFAULT_RECIPE in self.recipes:
             raise SettingError(f"recipes.{DEFAULT_RECIPE}", "this name stands for the settings themselves")
-        if sum(recipe.share for recipe in self.recipes.values()) > 1:
-            raise SettingError("recipes", "the shares add up to more than 1")
+        for bucket in {"control", "challenger"} & self.recipes.keys():
+            raise SettingError(f"recipes.{bucket}", "this name is taken by a built-in bucket")
+        if sum(recipe.share for recipe in self.recipes.values()) + self.release.challenger_share > 1 + 1e-9:
+            raise SettingError("recipes", "the shares, with release.challenger_share, add up to more than 1")
         return self

@@ -68,7 +68,7 @@ class Bins:
     @classmethod
     def learn(cls, column: pa.Array, bins: int) -> Self:
         """Cut just above exact quantiles, so that a value which fills many rows, such as 0, ends its own bin."""
-        numbers = _as_numbers(column)
+        numbers = as_numbers(column)
         numbers = np.sort(numbers[np.isfinite(numbers)])
         if not len(numbers):
             return cls(())
@@ -85,7 +85,7 @@ class Bins:
         return len(self.edges) + 2
 
     def encode(self, column: pa.Array) -> Codes:
-        numbers = _as_numbers(column)
+        numbers = as_numbers(column)
         codes = np.searchsorted(self.edges, numbers, side="right") + 1
         return narrow(np.where(np.isnan(numbers), 0, codes), self.size)
 
@@ -115,7 +115,7 @@ def _as_text(values: pa.Array) -> pa.Array:
     return values.cast(pa.string()).fill_null("")
 
 
-def _as_numbers(column: pa.Array) -> NDArray[np.float64]:
+def as_numbers(column: pa.Array) -> NDArray[np.float64]:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return np.asarray(column.to_numpy(zero_copy_only=False), dtype=np.float64)
     indices, dictionary = split_dictionary(column)

@@ -1,5 +1,5 @@
 """The release log, which alone says what is served."""
 
-from installcast.registry.release_log import Challenger, Release, ReleaseEntry, ReleaseLog, Slot
+from installcast.registry.release_log import Challenger, Origin, Release, ReleaseEntry, ReleaseLog, Slot
 
-__all__ = ["Challenger", "Release", "ReleaseEntry", "ReleaseLog", "Slot"]
+__all__ = ["Challenger", "Origin", "Release", "ReleaseEntry", "ReleaseLog", "Slot"]

@@ -7,7 +7,17 @@ from pydantic import BaseModel
 
 from installcast.lake import Journal, Lake
 from installcast.lake.manifest import FORMAT_VERSION
-from installcast.schema.roles import DEFAULT_RECIPE
+from installcast.schema.roles import DEFAULT_RECIPE, Task
+
+
+class Origin(BaseModel, frozen=True):
+    """The candidate that a task's model comes from, and what a later comparison with it must know."""
+
+    version: str
+    day: date
+    split_seed: int
+    auc_floor: float  # the lower bound of its AUC at the gates
+    provisional: bool = False
 
 
 class Release(BaseModel, frozen=True):
@@ -21,6 +31,7 @@ class Release(BaseModel, frozen=True):
     evaluated: str  # the folder of the models from before the refit, which never saw the test users
     provisional: bool = False
     n1_share: float = 1.0  # the share of the ads that step 2 must score
+    origins: dict[Task, Origin] = {}
 
 
 class Challenger(BaseModel, frozen=True):
@@ -35,6 +46,7 @@ class Slot(BaseModel, frozen=True):
     previous: tuple[Release, ...] = ()  # what a rollback returns to, newest first
     challengers: dict[str, Challenger] = {}  # by bucket
     held: bool = False  # after a rollback, nothing is promoted automatically
+    withdrawn: tuple[str, ...] = ()  # versions that a person took out of service, which only a person brings back
 
 
 class ReleaseEntry(BaseModel, frozen=True):

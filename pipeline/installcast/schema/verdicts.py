@@ -17,3 +17,4 @@ class Verdict(BaseModel, frozen=True):
     interval: tuple[float, float] | None = None
     limit: str
     reason: str
+    binding: bool = True  # otherwise a failure is reported, and rejects nothing

@@ -56,7 +56,7 @@ def catch_up(project: Project, day: date | None = None) -> dict[str, Any]:
     except NotReadyError as error:
         summary |= {"alerts": [], "models": [], "notes": [str(error)]}
     else:
-        summary |= {"alerts": monitor(project)["alerts"], "models": _train_all(project, day)}
+        summary |= {"alerts": monitor(project, day)["alerts"], "models": _train_all(project, day)}
         summary["notes"] = shortfalls(project, day)
     serving = ReleaseLog(project.lake).champions()
     served = GLOBAL in serving or _all_verticals(project, day) <= serving.keys()

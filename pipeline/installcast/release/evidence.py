@@ -1,0 +1,109 @@
+"""The rows on which a model is judged, and other models' scores of them."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from installcast.attribution import event_view
+from installcast.datasets import GATE, TRAIN, Examples, define_model_rows
+from installcast.datasets.labels import label_sources
+from installcast.datasets.split import PART_OF_EIGHTH, eighths
+from installcast.lake import Manifest, Project
+from installcast.metrics import auc, bias, log_loss
+from installcast.model import Model
+from installcast.model.encoding import as_numbers
+from installcast.registry import Origin
+from installcast.schema.columns import BUILT_IN_FIELDS
+from installcast.schema.roles import Task
+
+# With this many, bias is known to about 10% at the gates' confidence.
+_WANTED_POSITIVES = 600
+
+
+@dataclass(frozen=True)
+class Scored:
+    examples: Examples
+    scores: NDArray[np.float64]
+
+    @property
+    def positives(self) -> int:
+        return int(np.count_nonzero(self.examples.labels))
+
+    @property
+    def constant(self) -> NDArray[np.float64]:
+        """The best constant for these very rows."""
+        labels, weights = self.examples.labels, self.examples.weights
+        return np.full(len(labels), np.average(labels, weights=weights) if len(labels) else 0)
+
+    def take(self, rows: NDArray[np.bool_]) -> "Scored":
+        return self if rows.all() else Scored(self.examples.take(rows), self.scores[rows])
+
+    def figures(self) -> dict[str, float | None]:
+        labels, weights = self.examples.labels, self.examples.weights
+        figures = {
+            "rows": len(labels),
+            "positives": self.positives,
+            "log_loss": log_loss(labels, self.scores, weights),
+            "constant_log_loss": log_loss(labels, self.constant, weights),
+            "auc": auc(labels, self.scores, weights),
+            "bias": bias(labels, self.scores, weights),
+        }
+        return {name: figure if np.isfinite(figure) else None for name, figure in figures.items()}
+
+
+def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:
+    """The rows of the newest `days` with mature labels, and of more days while the gate users' positives are few.
+
+    Rows whose labels are corrected for lag come in only after every mature one.
+    """
+    number = examples.days.astype(np.int64)
+    preference = number + examples.mature * (np.ptp(number) + 1)
+    levels, level_of_row = np.unique(-preference, return_inverse=True)
+    positives = np.bincount(level_of_row[(examples.part == GATE) & (examples.labels > 0)], minlength=len(levels))
+    mature_days = len(np.unique(number[examples.mature]))
+    enough = int(np.searchsorted(np.cumsum(positives), _WANTED_POSITIVES)) + 1
+    return np.asarray(level_of_row < max(enough, min(days, mature_days or days)))
+
+
+def unseen_by(origin: Origin | None, examples: Examples, split_seed: int) -> NDArray[np.bool_]:
+    """Which of the gate users' rows an earlier model was not trained on. Under the same split seed, that is all."""
+    if origin is None or origin.split_seed == split_seed:
+        return np.ones(len(examples), np.bool_)
+    held_out = PART_OF_EIGHTH[eighths(examples.users, origin.split_seed)] != TRAIN
+    return np.asarray(held_out | (examples.days > np.datetime64(origin.day)))
+
+
+def production_scored(project: Project, task: Task, examples: Examples) -> Scored | None:
+    """The scores of the system that served the rows, where the log has them, and else NaN."""
+    column = project.settings.role_column(f"production_p{task}")
+    if column is None:
+        return None
+    numbers = as_numbers(examples.rows[column])
+    return Scored(examples, np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan))
+
+
+def rows_for(project: Project, model: Model, task: Task, stored: Manifest, examples: Examples) -> pa.Table:
+    """The examples' rows as `model` reads them. Where it has other fields than theirs, these are looked up afresh."""
+    columns = {field.column for field in model.fields}
+    same_lookups = all(lookup.model_dump(mode="json") in stored.settings["lookups"] for lookup in model.lookups)
+    if same_lookups and columns <= set(examples.rows.column_names):
+        return examples.rows
+    return _look_up(project, model, task, stored.day, examples.rows["row_key"])
+
+
+def _look_up(project: Project, model: Model, task: Task, day: date, keys: pa.ChunkedArray) -> pa.Table:
+    columns = {field.column for field in model.fields}
+    derived = {*BUILT_IN_FIELDS, "user_id", *(column for lookup in model.lookups for column in lookup.columns)}
+    own = sorted((columns | {lookup.on for lookup in model.lookups}) - derived)
+    with project.duckdb() as engine:
+        event_view(project, engine, "causes", label_sources(project, task, day).examples, own)
+        engine.load("wanted", pa.table({"row_key": keys}))
+        selected = ", ".join(["row_key", "user_id", "serve_time", *own])
+        engine.define("chosen", f"SELECT {selected} FROM causes WHERE row_key IN (SELECT row_key FROM wanted)")
+        define_model_rows(project, engine, "chosen", model.lookups, "featured")
+        found = engine.query(f"SELECT row_key, {', '.join(sorted(columns))} FROM featured")
+    return found.take(pc.index_in(keys, value_set=found["row_key"].combine_chunks()))

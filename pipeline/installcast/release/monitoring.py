@@ -1,0 +1,99 @@
+"""The step that scores a day's traffic with the champions that were trained before it."""
+
+from datetime import date
+from functools import partial
+
+import numpy as np
+
+from installcast.datasets import examples_step, load_examples
+from installcast.lake import Manifest, Output, Project, Step
+from installcast.model import Model, load_bundle
+from installcast.registry import Release, ReleaseLog
+from installcast.release.checks import Checks
+from installcast.release.evidence import Scored, rows_for
+from installcast.release.judging import describe
+from installcast.release.records import MONITORING_KIND, Monitored
+from installcast.schema.days import day_key
+from installcast.schema.errors import DamagedError
+from installcast.schema.roles import Task
+
+
+def monitor_champions(project: Project, day: date) -> list[str]:
+    """Store how the champions did on `day`, and return an alert for each model that did badly or cannot be read."""
+    slots = ReleaseLog(project.lake).slots()
+    alerts, watched = [], []
+    for vertical, slot in sorted(slots.items()):
+        if slot.champion and (damage := _damage(project, slot.champion)):
+            alerts.append(f"{vertical}: champion {slot.champion.version} cannot be read: {damage}")
+        # Once `day` has been trained on, it is still the champion before that one which met its traffic unseen.
+        release = next((each for each in (slot.champion, *slot.previous) if each and each.day < day), None)
+        if release and not _damage(project, release):
+            watched.append(release)
+    if not watched:
+        return alerts
+    serving = {slot.champion.version for slot in slots.values() if slot.champion}
+    for stored in project.lake.ensure(_step(project, day, watched)).facts["results"]:
+        result = Monitored.model_validate(stored)
+        failed = [describe(verdict) for verdict in result.verdicts if verdict.outcome == "failed"]
+        if failed and result.version in serving:
+            alerts.append(f"{result.vertical}: champion {result.version} on {day_key(day)}: {'; '.join(failed)}")
+    return alerts
+
+
+def score_day(project: Project, model: Model, task: Task, stored: Manifest, vertical: str, day: date) -> Scored:
+    """The model's scores of all users' rows of `day`, among the stored examples."""
+    examples = load_examples(project, stored, vertical)
+    examples = examples.take(examples.days == np.datetime64(day))
+    if not len(examples):
+        return Scored(examples, np.zeros(0))
+    return Scored(examples, model.predict(rows_for(project, model, task, stored, examples)))
+
+
+def _damage(project: Project, release: Release) -> str | None:
+    try:
+        load_bundle(project.lake, release.bundle)
+    except DamagedError as error:
+        return str(error)
+    return None
+
+
+def _step(project: Project, day: date, releases: list[Release]) -> Step:
+    examples = {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
+    return Step(
+        kind=MONITORING_KIND,
+        key=day_key(day),
+        build=partial(_build, project, day, releases, examples),
+        inputs=list(examples.values()),
+        settings={
+            "champions": [release.bundle for release in releases],
+            **project.settings.release.model_dump(include={"gates", "max_auc_drop"}),
+        },
+    )
+
+
+def _build(
+    project: Project, day: date, releases: list[Release], examples: dict[Task, Manifest], output: Output
+) -> None:
+    limits, results = project.settings.release, []
+    for release in releases:
+        for task, model in load_bundle(project.lake, release.bundle).models.items():
+            scored = (
+                score_day(project, model, task, examples[task], release.vertical, day) if task in examples else None
+            )
+            if scored is None or not len(scored.scores):
+                continue
+            checks = Checks(task, scored, limits.gates)
+            verdicts = [checks.constant(), checks.bias(), checks.slices(model)]
+            if origin := release.origins.get(task):
+                verdicts.append(checks.auc_drop(origin.auc_floor, limits.max_auc_drop))
+            results.append(
+                Monitored(
+                    day=day,
+                    vertical=release.vertical,
+                    version=release.version,
+                    task=task,
+                    figures=scored.figures(),
+                    verdicts=verdicts,
+                )
+            )
+    output.facts = {"results": [result.model_dump(mode="json") for result in results]}

@@ -1,0 +1,89 @@
+"""What is stored of each candidate that has been through the gates, and of each day's monitoring."""
+
+import re
+from datetime import date
+from typing import Any
+
+from pydantic import BaseModel
+
+from installcast.lake import Manifest, Project
+from installcast.registry import Release
+from installcast.schema.days import day_key
+from installcast.schema.hashing import safe_name
+from installcast.schema.roles import Task
+from installcast.schema.verdicts import Outcome, Verdict
+
+GATES_KIND, MONITORING_KIND = "gates", "monitoring"
+
+Figures = dict[str, float | None]  # as training.evaluate gives them
+
+
+class Lineage(BaseModel, frozen=True):
+    days: list[str]  # whose examples were trained on
+    inputs: dict[str, str]  # the digest of each set of examples, and of all that it was built from
+    settings: dict[str, Any]
+    pool_version: str | None
+    fingerprint: str  # of the candidate
+
+
+class Judged(BaseModel, frozen=True):
+    """One task at the gates."""
+
+    outcome: Outcome
+    days: list[str]
+    corrected: bool  # whether any label was corrected for lag, for want of mature ones
+    figures: dict[str, Figures]  # of `candidate`, and of `champion` and `production` where there are such
+
+
+class ModelRecord(BaseModel, frozen=True):
+    version: str
+    vertical: str
+    recipe: str
+    day: date
+    outcome: Outcome
+    reason: str
+    verdicts: list[Verdict]
+    judged: dict[Task, Judged]
+    facts: dict[str, Any]  # the candidate's
+    n1: dict[str, Any] | None  # `share` and `curve`, as serving.measure_n1 gives them
+    lineage: Lineage
+    compared_with: Release | None
+    accepted: bool  # it passed, or may serve provisionally; only then was it refitted
+    release: Release
+
+
+class Monitored(BaseModel, frozen=True):
+    """How one task's model of a champion did on one day that it was not trained on."""
+
+    day: date
+    vertical: str
+    version: str
+    task: Task
+    figures: Figures
+    verdicts: list[Verdict]
+
+
+def version_of(candidate: Manifest) -> str:
+    vertical = safe_name(candidate.settings["vertical"])
+    return f"{candidate.key}-{vertical}-{candidate.fingerprint[:8]}"
+
+
+def model_record(project: Project, version: str) -> ModelRecord | None:
+    manifest = project.lake.manifest(GATES_KIND, version) if re.fullmatch(r"[a-z0-9_-]{1,100}", version) else None
+    return ModelRecord.model_validate(manifest.facts) if manifest else None
+
+
+def model_records(project: Project, vertical: str | None = None, limit: int | None = None) -> list[ModelRecord]:
+    """Newest day first. Only the records that are returned are read."""
+    versions = project.lake.keys(GATES_KIND)
+    if vertical is not None:
+        versions = [version for version in versions if version.split("-")[-2] == safe_name(vertical)]
+    versions.sort(key=lambda version: version.rsplit("-", 2)[0], reverse=True)
+    return [record for version in versions[:limit] if (record := model_record(project, version))]
+
+
+def monitoring_results(project: Project, last_days: int = 90) -> list[Monitored]:
+    """Oldest first, for the newest days that were monitored."""
+    days = project.lake.days(MONITORING_KIND)[-last_days:]
+    stored = (project.lake.manifest(MONITORING_KIND, day_key(day)) for day in days)
+    return [Monitored.model_validate(result) for manifest in stored if manifest for result in manifest.facts["results"]]
