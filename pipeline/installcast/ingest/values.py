@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 
-from installcast.schema.columns import sql_text
+from installcast.schema.columns import ZERO_ADVERTISING_IDS, sql_text
 
 YES = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
 NO = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
 # These mean "nothing" in a time, a label or a number. Anywhere else they are values: NA is Namibia.
 _NOTHING = ("null", "none", "na", "n/a", "#n/a", "nan", "nat", "\\n", "-")
-_ZERO_ADVERTISING_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
 
 
 def one_of(text: str, values: Iterable[str]) -> str:
@@ -36,7 +35,7 @@ def number(text: str, decimal: str) -> str:
 
 
 def user(text: str, placeholders: Iterable[str]) -> str:
-    return f"CASE WHEN NOT {one_of(text, (*_ZERO_ADVERTISING_IDS, *placeholders))} THEN {text} END"
+    return f"CASE WHEN NOT {one_of(text, (*ZERO_ADVERTISING_IDS, *placeholders))} THEN {text} END"
 
 
 def stable_hash(text: str) -> str:

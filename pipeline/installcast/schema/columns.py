@@ -16,6 +16,9 @@ EVENT_COLUMNS = {
     "spend": "DOUBLE",
 }
 
+# What devices send when the user has opted out.
+ZERO_ADVERTISING_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
+
 # Fields computed from the serve time in UTC, with the SQL and the Python spelling of each.
 BUILT_IN_FIELDS = {
     "hour_of_day": ("HOUR(serve_time)", lambda moment: moment.hour),

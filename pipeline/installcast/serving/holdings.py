@@ -1,0 +1,121 @@
+"""What the ranker holds of the workspace: bundles and tables. A part that cannot be read leaves the last good one."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+
+from installcast.config import Settings
+from installcast.lake import Project
+from installcast.model import Bundle, Lookup, load_bundle
+from installcast.registry import Release, ReleaseLog, Slot
+from installcast.schema.columns import stored_name
+from installcast.schema.days import shift
+from installcast.schema.errors import DamagedError, InstallcastError, NotReadyError
+from installcast.serving.auction import BidReader
+from installcast.serving.buckets import CONTROL
+from installcast.serving.tables import KeyedTable
+
+_OLDER_COPIES_TRIED = 3
+
+
+@dataclass
+class Holdings:
+    slots: dict[str, Slot] = field(default_factory=dict)
+    releases: dict[tuple[str, str], Release] = field(default_factory=dict)  # by vertical and bucket
+    bundles: dict[str, Bundle] = field(default_factory=dict)  # by folder
+    tables: dict[Lookup, KeyedTable] = field(default_factory=dict)
+    catalogue: KeyedTable | None = None
+    placing: KeyedTable | None = None  # the table that says a row's vertical, where one does
+    problems: list[str] = field(default_factory=list)
+
+    def same_as(self, other: "Holdings") -> bool:
+        return (self.slots, self.releases, self.tables) == (other.slots, other.releases, other.tables)
+
+
+def load_holdings(project: Project, day: date | None, before: Holdings) -> Holdings:
+    """As the workspace stands for requests served on `day`, by default today. What `before` has is not read again."""
+    settings, held = project.settings, Holdings(ReleaseLog(project.lake).slots())
+    for vertical, slot in held.slots.items():
+        if slot.champion:
+            fallbacks = [before.releases.get((vertical, CONTROL)), *slot.previous]
+            _hold_first_sound(project, held, before, (vertical, CONTROL), [slot.champion, *fallbacks])
+        for bucket, challenger in slot.challengers.items():
+            choices = [challenger.release, before.releases.get((vertical, bucket))]
+            _hold_first_sound(project, held, before, (vertical, bucket), choices)
+    if not any(bucket == CONTROL for _, bucket in held.releases):
+        if held.problems:
+            raise DamagedError(held.problems[0])
+        raise NotReadyError(f"there is no champion yet; `installcast run {settings.file}` trains one")
+
+    # Logs may be dated ahead of this machine's clock.
+    day = day or max(datetime.now(UTC).date(), *(shift(release.day, 1) for release in held.releases.values()))
+    catalogue, placing = _catalogue_lookup(settings), _vertical_lookup(settings)
+    needed = [
+        lookup for bundle in held.bundles.values() for model in bundle.models.values() for lookup in model.lookups
+    ]
+    for lookup in dict.fromkeys(filter(None, (*needed, catalogue, placing))):
+        held.tables[lookup] = _sound_table(project, lookup, day, before.tables.get(lookup), held.problems)
+    held.catalogue = held.tables[catalogue] if catalogue else None
+    held.placing = held.tables[placing] if placing else None
+    return held
+
+
+def ad_column(settings: Settings) -> str:
+    """The stored name of the column that identifies an ad in a request."""
+    ads = settings.tables.ads
+    return stored_name(ads.joins or ads.key) if ads else settings.role_column("ad") or stored_name("id")
+
+
+def _hold_first_sound(
+    project: Project, held: Holdings, before: Holdings, place: tuple[str, str], choices: list[Release | None]
+) -> None:
+    for release in dict.fromkeys(filter(None, choices)):
+        try:
+            known = held.bundles.get(release.bundle) or before.bundles.get(release.bundle)
+            held.bundles[release.bundle] = known or load_bundle(project.lake, release.bundle)
+        except InstallcastError as error:
+            held.problems.append(f"cannot serve {release.version}: {error}")
+        else:
+            held.releases[place] = release
+            return
+
+
+def _sound_table(
+    project: Project, lookup: Lookup, day: date, before: KeyedTable | None, problems: list[str]
+) -> KeyedTable:
+    for _ in range(1 + _OLDER_COPIES_TRIED):
+        manifest = lookup.manifest(project.lake, day)
+        if before and manifest in (before.manifest, None):
+            return before
+        try:
+            return KeyedTable(project.lake, lookup, manifest)
+        except DamagedError as error:
+            if before:
+                problems.append(str(error))
+                return before
+            problems.append(str(error))
+            day = shift(manifest.day, lookup.lag_days - 1) if manifest else day
+    raise DamagedError(problems[-1])
+
+
+def _catalogue_lookup(settings: Settings) -> Lookup | None:
+    """The ads table with the bids, and with the ad's fields that training took from the log instead."""
+    ads = settings.tables.ads
+    if ads is None:
+        return None
+    recipes = (recipe.features.get("demand") or () for recipe in settings.recipes.values())
+    demand = {stored_name(name) for names in (settings.features.demand, *recipes) for name in names}
+    columns = {*BidReader.of(settings).columns, *demand} - {ad_column(settings)}
+    return _table_lookup(settings, "ads", sorted(columns))
+
+
+def _vertical_lookup(settings: Settings) -> Lookup | None:
+    tables = {} if "vertical" in settings.main_log.columns else settings.tables.named
+    name = next((name for name, table in tables.items() if "vertical" in table.columns), None)
+    return _table_lookup(settings, name, [str(settings.role_column("vertical"))]) if name else None
+
+
+def _table_lookup(settings: Settings, name: str, columns: list[str]) -> Lookup:
+    table = settings.tables.named[name]
+    on = stored_name(table.joins or table.key)
+    on = "user_id" if on == settings.main_log.column("user") else on
+    return Lookup(kind=f"admitted/{name}", table="events", key=stored_name(table.key), on=on, columns=tuple(columns))

@@ -1,0 +1,138 @@
+"""The CTR and CVR models that answer one vertical and bucket, with their tables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from installcast.metrics import sigmoid
+from installcast.model import Model
+from installcast.registry import Release
+from installcast.schema.roles import Task
+from installcast.serving.auction import BidReader, offer
+from installcast.serving.kernels import Indices, Integers, term_weights
+from installcast.serving.messages import Contribution, Explanation, RankedAd
+from installcast.serving.packing import TASKS, TaskField, pack_terms
+from installcast.serving.shelf import Shelf, fields_of
+from installcast.serving.tables import Joins, Row
+from installcast.solver.kernels import Doubles
+
+Probabilities = tuple[float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Served:
+    release: Release
+    model: Model
+    joins: Joins
+
+
+class _RowEncoder:
+    """Fills a row from the tables, and encodes some of the models' fields."""
+
+    def __init__(self, served: Mapping[Task, Served], fields: Sequence[TaskField]) -> None:
+        self._parts: list[tuple[Joins, list[tuple[Callable[[Any], int], str]]]] = []
+        self._watched: list[str | None] = []
+        for task, each in served.items():
+            own = [field for field in each.model.fields if (task, field.name) in fields]
+            # The two tasks nearly always read the same tables, and then the row is filled once.
+            if not self._parts or self._parts[-1][0] != each.joins:
+                self._parts.append((each.joins, []))
+            self._parts[-1][1].extend((each.model.encoders[field.name].encode_one, field.column) for field in own)
+            # A synthesized field is rightly empty for a key with no history.
+            self._watched += [None if field.column.startswith("s_") else field.name for field in own]
+        for _, encoders in self._parts:
+            for encode, _ in encoders:
+                encode(None)  # builds the vocabulary's index now, and not during a request
+
+    def encode(self, row: Row, unknown: set[str]) -> list[int]:
+        """Adds to `unknown` the fields whose value a model has no weight for."""
+        codes = []
+        for joins, encoders in self._parts:
+            value_of = (joins.filled(row) if joins.tables else row).get
+            codes += [encode(value_of(column)) for encode, column in encoders]
+        if 0 in codes:
+            unknown.update([name for code, name in zip(codes, self._watched, strict=True) if not code and name])
+        return codes
+
+
+class Lineup:
+    def __init__(self, served: Mapping[Task, Served]) -> None:
+        self.served = served
+        self.models = {task: each.model for task, each in served.items()}
+        self.version = "+".join(dict.fromkeys(each.release.version for each in served.values()))
+        self._fields = fields_of(self.models)
+        self._encoder = _RowEncoder(served, self._fields)
+        self._terms = pack_terms(self.models, self._fields)
+        self._of_task = np.eye(2)[self._terms.layout[:, 0]]
+        self._intercepts = np.array([sum(self.models[task].intercepts) if task in served else 0 for task in TASKS])
+
+    def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Probabilities]:
+        _, weights = self._weights(rows, unknown)
+        # Summed term by term: a matrix product may round equal rows differently, which would break ties.
+        margins = (weights[:, :, None] * self._of_task).sum(axis=1) + self._intercepts
+        return [self.modelled(pctr, pcvr) for pctr, pcvr in sigmoid(margins).tolist()]
+
+    def modelled(self, pctr: float, pcvr: float) -> Probabilities:
+        return pctr if "ctr" in self.models else None, pcvr if "cvr" in self.models else None
+
+    def explain(self, row: Row, unknown: set[str]) -> dict[Task, Explanation]:
+        codes, weights = self._weights([row], unknown)
+        code_of, remaining = dict(zip(self._fields, codes.T, strict=True)), iter(weights[0].tolist())
+        explanations = {}
+        for task, each in self.served.items():
+            filled, column_of = each.joins.filled(row), {field.name: field.column for field in each.model.fields}
+            terms = [
+                Contribution(
+                    fields=term.fields,
+                    values=tuple(filled.get(column_of[name]) for name in term.fields),
+                    known=bool(term.codes({name: code_of[task, name] for name in term.fields})[0]),
+                    step=term.step,
+                    weight=next(remaining),
+                )
+                for term in each.model.terms
+            ]
+            intercept = float(sum(each.model.intercepts))
+            probability = float(sigmoid(np.array([intercept + sum(term.weight for term in terms)]))[0])
+            explanations[task] = Explanation(probability, intercept, sorted(terms, key=lambda term: -abs(term.weight)))
+        return explanations
+
+    def _weights(self, rows: Sequence[Row], unknown: set[str]) -> tuple[Integers, Doubles]:
+        codes = np.array([self._encoder.encode(row, unknown) for row in rows], np.int64)
+        return codes, term_weights(self._terms, codes)
+
+
+class StockedLineup:
+    """A lineup with the ads of the catalogue that it serves."""
+
+    def __init__(self, lineup: Lineup, ads: pa.Table, key: str, bids: BidReader, folded_crosses: int | None) -> None:
+        self._lineup = lineup
+        self._ids: list[str] = ads[key].to_pylist()
+        terms = ads.select([key, *(column for column in bids.columns if column in ads.column_names)])
+        self._bids = bids.read(terms.to_pylist(), "cvr" in lineup.models)
+        joined = {task: each.joins.joined(ads) for task, each in lineup.served.items()}
+        self._shelf = Shelf(lineup.models, joined, self._bids, folded_crosses)
+        self._encoder = _RowEncoder(lineup.served, self._shelf.request_fields)
+        self.position_of = {self._ids[position]: position for position in self._shelf.bidders.tolist()}
+        self.idle_ads = len(self._ids) - len(self.position_of)
+        releases = {each.release for each in lineup.served.values()}
+        # N1 was measured for a release's own models, and says nothing of them beside another's.
+        self._n1_share = releases.pop().n1_share if len(releases) == 1 else 1.0
+
+    def offers(
+        self, row: Row, eligible: Sequence[str] | None, count: int, shortlist: bool, unknown: set[str]
+    ) -> list[RankedAd]:
+        """The best `count` ads. Ties go to the id that sorts first."""
+        lineup, codes = self._lineup, np.array(self._encoder.encode(row, unknown), np.int64)
+        ads = self._shelf.bidders if eligible is None else self._positions(eligible)
+        best = self._shelf.best(codes, ads, self._n1_share if shortlist else 1.0, count)
+        return [
+            offer(self._ids[int(ad)], None, *lineup.modelled(pctr, pcvr), self._bids[int(ad)], lineup.version)
+            for ad, pctr, pcvr, _ in best
+        ]
+
+    def _positions(self, ids: Sequence[str]) -> Indices:
+        found = set(map(self.position_of.get, ids)) - {None}
+        return np.sort(np.fromiter(found, np.uint32, len(found)))

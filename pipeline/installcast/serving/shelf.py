@@ -1,0 +1,63 @@
+"""A set of ads made ready for a pair of models, so that a request costs as little as it can."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from installcast.schema.roles import Task
+from installcast.serving import kernels
+from installcast.serving.auction import Bid
+from installcast.serving.kernels import Indices, Integers
+from installcast.serving.packing import Models, TaskField, pack_demand, pack_terms
+
+MIN_N1 = 50  # a share of a short list would leave step 2 nothing to choose from
+
+
+class Shelf:
+    def __init__(
+        self,
+        models: Models,
+        ads: Mapping[Task, pa.Table],
+        bids: Sequence[Bid],
+        folded_crosses: int | None,
+    ) -> None:
+        """`ads` has the columns that each model reads from the ad. The request gives all its other fields."""
+        ad_codes = {
+            (task, field.name): model.encoders[field.name].encode(ads[task][field.column])
+            for task, model in models.items()
+            for field in model.fields
+            if field.column in ads[task].column_names
+        }
+        self.request_fields = fields_of(models, without=ad_codes)
+        self._terms = pack_terms(models, self.request_fields)
+        values = np.array([bid.value for bid in bids], np.float64)
+        optimized = np.array([bid.optimized for bid in bids], np.bool_)
+        self._demand = pack_demand(models, self.request_fields, ad_codes, values, optimized, folded_crosses)
+        self.bidders: Indices = np.flatnonzero(values).astype(np.uint32)
+
+    @property
+    def has_step_2(self) -> bool:
+        return self._demand.folded_crosses < len(self._demand.crosses)
+
+    def best(self, codes: Integers, ads: Indices, n1_share: float, count: int) -> list[list[float]]:
+        """Up to `count` rows of ad, pCTR, pCVR and eCPM, the best first."""
+        n1 = max(n1_of(n1_share, len(ads)), count)
+        best: list[list[float]] = kernels.best_ads(self._terms, self._demand, codes, ads, n1, count).tolist()
+        return best
+
+    def n1_needed(self, codes: Integers, wanted: Sequence[int]) -> int:
+        """The smallest N1 at which the first pass over all bidders lets each of `wanted` through."""
+        _, bounds = kernels.first_pass(self._terms, self._demand, codes, self.bidders)
+        lowest = bounds[np.searchsorted(self.bidders, wanted)].min(initial=np.inf)
+        return int(np.count_nonzero(bounds > lowest)) + 1
+
+
+def n1_of(share: float, ads: int) -> int:
+    return max(math.ceil(share * ads), MIN_N1)
+
+
+def fields_of(models: Models, without: Collection[TaskField] = ()) -> list[TaskField]:
+    named = ((task, field.name) for task, model in models.items() for field in model.fields)
+    return [field for field in named if field not in without]
