@@ -15,11 +15,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from installcast.reports.formats import number
 
 BLUE, ORANGE, GREEN, RED, GREY = "#3b82d6", "#e08a1e", "#2a9d68", "#dd524c", "#8b94a3"
-SERIES = (BLUE, ORANGE, GREEN)
+SMALL = (3.2, 1.7)  # inches
 
 Figures = Sequence[float | None]
 Format = Callable[[float], str]
 
+_WILD = 4
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "installcast",  # the same results give the same file
@@ -43,7 +44,7 @@ for _name, _value in _STYLE.items():
     matplotlib.rc(_name.partition(".")[0], **{_name.partition(".")[2]: _value})
 
 
-def new_chart(x_label: str = "", y_format: Format = number, size: tuple[float, float] = (4.2, 2.5)) -> Axes:
+def new_chart(x_label: str = "", y_format: Format = number, size: tuple[float, float] = (3.6, 2.4)) -> Axes:
     axes = Figure(figsize=size, layout="constrained").add_subplot(xlabel=x_label)
     axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.yaxis.set_major_formatter(ticks(y_format))
@@ -75,16 +76,22 @@ def to_svg(axes: Axes, legend: bool = False) -> Markup:
 def by_day(
     figures: Mapping[date, float | None], y_format: Format = number, *, bars: bool = False, marked: date | None = None
 ) -> Markup:
-    """One figure over the days, from zero, with the `marked` day picked out."""
-    axes = new_chart(y_format=y_format, size=(3.7, 1.8))
+    """One figure over the days, from zero, with the `marked` day picked out. At least one must be known."""
+    axes = new_chart(y_format=y_format, size=SMALL)
     days, heights = [day.toordinal() for day in figures], values(list(figures.values()))
+    # One wild day must not flatten the rest, so it is drawn at the top with its figure.
+    top = min(np.nanmax(heights), _WILD * np.nanmedian(heights) or np.inf)
+    for day, height in zip(days, heights, strict=True):
+        if height > top:
+            axes.annotate(f"{y_format(height)} ↑", (day, top), (-5, 0), textcoords="offset points", ha="right")
+    heights = np.minimum(heights, top)
     colours = [ORANGE if day == marked else BLUE for day in figures]
     if bars:
         axes.bar(days, heights, color=colours, width=0.7)
     else:
         axes.plot(days, heights, color=BLUE)
         axes.scatter(days, heights, c=colours, zorder=3)
-    axes.set(xlim=(min(days) - 0.8, max(days) + 0.8), ylim=(0, 1.12 * np.nanmax([0, *heights]) or 1))
+    axes.set(xlim=(min(days) - 0.8, max(days) + 0.8), ylim=(0, 1.15 * top or 1))
     labelled = [date.fromordinal(day) for day in range(max(days), min(days) - 1, -1 - (max(days) - min(days)) // 4)]
     axes.set_xticks([day.toordinal() for day in labelled], [f"{day.day} {day:%b}" for day in labelled])
     return to_svg(axes)

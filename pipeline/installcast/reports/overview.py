@@ -1,16 +1,18 @@
 """The first page: four weeks of days by quality, and what serves each vertical. It reads no more as history grows."""
 
 from collections import Counter
-from datetime import date
 
 from installcast.lake import Project
 from installcast.quality import day_quality, overrides
-from installcast.registry import ReleaseLog
+from installcast.registry import ReleaseLog, Slot
+from installcast.release import Monitored, monitoring_results
 from installcast.reports.quality import stored_days, trend_charts
 from installcast.reports.view import View, day_in_route
 from installcast.schema.days import UNDATED, day_key, days_between, shift
+from installcast.schema.verdicts import Verdict
 
 _CALENDAR_DAYS = 28
+_MONITORED_DAYS = 7
 
 
 def overview(project: Project, key: str | None = None) -> View:
@@ -34,11 +36,20 @@ def overview(project: Project, key: str | None = None) -> View:
         "charts": trend_charts(project, covered[-1]) if covered else {},
         "slots": dict(sorted(release.slots.items())) if release else {},
         "release": release,
-        "overrides": _overrides_within(project, calendar[0], sunday),
+        "alerts": _alerts(project, release.slots) if release else [],
+        "overrides": [each for each in overrides(project) if each.first <= sunday and calendar[0] <= each.last],
         "prefix": project.settings.airflow.prefix,
     }
     return View("overview", content, day_key(covered[-1]) if covered else "")
 
 
-def _overrides_within(project: Project, first: date, last: date) -> list[object]:
-    return [each for each in overrides(project) if each.first <= last and first <= each.last]
+def _alerts(project: Project, slots: dict[str, Slot]) -> list[tuple[Monitored, Verdict]]:
+    """Each limit that a champion broke on the newest day that it was monitored."""
+    serving = {slot.champion.version for slot in slots.values() if slot.champion}
+    newest = {(each.version, each.task): each for each in monitoring_results(project, _MONITORED_DAYS)}
+    return [
+        (result, verdict)
+        for result in newest.values()
+        for verdict in result.verdicts
+        if result.version in serving and verdict.outcome == "failed"
+    ]

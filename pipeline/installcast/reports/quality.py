@@ -9,7 +9,7 @@ from markupsafe import Markup
 from installcast.lake import Project
 from installcast.quality import Report, Result, day_quality, day_results, overrides, trend
 from installcast.reports import charts
-from installcast.reports.formats import number, percent
+from installcast.reports.formats import fixed, number, percent
 from installcast.reports.view import NoSuchPageError, View, day_in_route
 from installcast.schema.days import UNDATED, day_key
 
@@ -28,13 +28,17 @@ class Finding:
 
     @property
     def write(self) -> Callable[[float | None], str]:
-        return number if self.result.check in _COUNTS or self.result.check.startswith("expect_") else percent
+        if self.result.check in _COUNTS:
+            return lambda amount: fixed(amount, 0)
+        return number if self.result.check.startswith("expect_") else percent
 
     @property
     def allowed(self) -> str:
         low, high = self.result.low or None, self.result.high
         if high is None:
             return "" if low is None else f"at least {self.write(low)}"
+        if not high:
+            return "none"
         return f"at most {self.write(high)}" if low is None else f"{self.write(low)} to {self.write(high)}"
 
 
@@ -100,7 +104,7 @@ def _hours_chart(project: Project, reports: list[Report]) -> dict[str, Markup]:
     profile = next((report.profile for report in reports if report.name == name), None)
     if profile is None or len(profile.span) < 2:
         return {}
-    axes = charts.new_chart(size=(3.7, 1.8))
+    axes = charts.new_chart(size=charts.SMALL)
     axes.bar(range(24), profile.hours, color=charts.ORANGE, width=0.75)
     axes.set_xticks(range(0, 24, 6), [f"{hour:02d}:00" for hour in range(0, 24, 6)])
-    return {f"This day's {name} by hour, UTC": charts.to_svg(axes)}
+    return {"This day by hour, UTC": charts.to_svg(axes)}

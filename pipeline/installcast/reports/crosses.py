@@ -1,0 +1,39 @@
+"""The pool of crosses: what each gained on held-out users, and the pairs of values behind it."""
+
+from itertools import groupby
+
+from markupsafe import Markup
+
+from installcast.crosses import Entry, pool_as_of, pool_entries
+from installcast.lake import Project
+from installcast.reports import charts
+from installcast.reports.formats import percent
+from installcast.reports.view import View
+from installcast.schema.days import day_key
+
+# Each chart costs a tenth of a second, and there may be hundreds of verticals.
+_MODELS_CHARTED, _CROSSES_CHARTED = 12, 20
+
+
+def crosses(project: Project) -> View:
+    pool = pool_as_of(project)
+    entries = pool_entries(project, pool)
+    groups = [list(group) for _, group in groupby(entries, lambda entry: (entry.task, entry.vertical))]
+    groups.sort(key=lambda group: -len(group))
+    content = {
+        "pool": pool,
+        "pairs": len({entry.fields for entry in entries}),
+        "groups": [(group, _gains(group) if place < _MODELS_CHARTED else None) for place, group in enumerate(groups)],
+        "methods": project.settings.crosses.methods,
+        "prefix": project.settings.airflow.prefix,
+    }
+    return View("crosses", content, day_key(pool.day) if pool else "")
+
+
+def _gains(entries: list[Entry]) -> Markup | None:
+    rows = [
+        (" \N{MULTIPLICATION SIGN} ".join(entry.fields), entry.gain, entry.gain_low, entry.gain_high, charts.BLUE)
+        for entry in entries
+        if entry.gain is not None
+    ]
+    return charts.intervals(rows[:_CROSSES_CHARTED], percent) if rows else None

@@ -1,0 +1,120 @@
+"""The candidates and releases, and one model: gates, calibration, step 1 against step 2, tuning and the N1 curve."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from markupsafe import Markup
+from matplotlib.ticker import NullLocator
+
+from installcast.lake import Project
+from installcast.registry import ReleaseLog, Slot
+from installcast.release import model_record, model_records, monitoring_results
+from installcast.reports import charts
+from installcast.reports.formats import number, percent
+from installcast.reports.view import NoSuchPageError, View
+
+_LISTED = 100
+
+Facts = Mapping[str, Any]
+
+
+def models(project: Project) -> View:
+    log = ReleaseLog(project.lake)
+    content = {
+        "records": model_records(project, limit=_LISTED),
+        "roles": _roles(log.slots()),
+        "releases": log.history()[::-1][:_LISTED],
+        "listed": _LISTED,
+        "prefix": project.settings.airflow.prefix,
+    }
+    return View("models", content)
+
+
+def model(project: Project, version: str) -> View:
+    record = model_record(project, version)
+    if record is None:
+        raise NoSuchPageError(
+            f"no model {version[:100]!r} has been through the gates; the models page lists those that have"
+        )
+    log, tasks = ReleaseLog(project.lake), record.facts["tasks"]
+    monitored = [result for result in monitoring_results(project) if result.version == version]
+    content = {
+        "record": record,
+        "role": _roles(log.slots()).get(version),
+        "charts": {task: _fit_charts(facts) for task, facts in tasks.items()},
+        "monitored": {task: [result for result in monitored if result.task == task] for task in tasks},
+        "n1_chart": _n1_curve(record.n1) if record.n1 and record.n1["curve"] else None,
+        "releases": [entry for entry in log.history()[::-1] if entry.version == version],
+    }
+    return View("model", content, version)
+
+
+def _roles(slots: Mapping[str, Slot]) -> dict[str, str]:
+    """What each version that has been released is now."""
+    roles: dict[str, str] = {}
+    for slot in slots.values():
+        roles |= {release.version: "former champion" for release in slot.previous}
+        roles |= {challenger.release.version: "challenger" for challenger in slot.challengers.values()}
+        roles |= {slot.champion.version: "champion"} if slot.champion else {}
+    return roles
+
+
+def _fit_charts(facts: Facts) -> dict[str, Markup]:
+    drawn = {}
+    if facts["calibration"]:
+        drawn["Calibration: observed rate"] = _calibration(facts["calibration"])
+    if len(facts["penalties"]) > 1 and facts["test"]["positives"]:
+        drawn["Gain in log loss over a constant"] = _steps(facts)
+    if facts["trials"]:
+        drawn["Tuning: held-out log loss"] = _tuning(facts["trials"])
+    return drawn
+
+
+def _calibration(bins: Sequence[Facts]) -> Markup:
+    axes = charts.new_chart("predicted rate", percent)
+    predicted, observed = ([each[name] for each in bins] for name in ("predicted", "observed"))
+    top = 1.05 * max(*predicted, *observed)
+    axes.plot([0, top], [0, top], "--", color=charts.GREY, linewidth=1, label="perfect")
+    axes.plot(predicted, observed, "o-", color=charts.BLUE, label="a tenth of the rows")
+    axes.locator_params("x", nbins=4)
+    axes.xaxis.set_major_formatter(charts.ticks(percent))
+    return charts.to_svg(axes, legend=True)
+
+
+def _steps(facts: Facts) -> Markup:
+    axes = charts.new_chart(y_format=percent)
+    gains = [1 - facts[name]["log_loss"] / facts[name]["constant_log_loss"] for name in ("step_1", "test")]
+    bars = axes.bar(["step 1 alone", "steps 1 and 2"], gains, color=[charts.BLUE, charts.ORANGE], width=0.5)
+    axes.bar_label(bars, [percent(gain) for gain in gains], padding=2)
+    axes.margins(x=0.2, y=0.15)
+    return charts.to_svg(axes)
+
+
+def _tuning(trials: Sequence[Facts]) -> Markup:
+    axes = charts.new_chart("L2 penalty (\N{MULTIPLICATION SIGN} is one for each field)")
+    for step, colour in ((1, charts.BLUE), (2, charts.ORANGE)):
+        own = [trial for trial in trials if trial["step"] == step]
+        for number_of_path, l1 in enumerate(dict.fromkeys(trial["l1"] for trial in own)):
+            path = [trial for trial in own if trial["l1"] == l1 and not trial["per_field"]]
+            axes.plot(*_points(path), ".-", color=colour, label=None if number_of_path else f"step {step}")
+        axes.plot(*_points([trial for trial in own if trial["per_field"]]), "x", color=colour)
+    chosen = [trial for trial in trials if trial["chosen"]]
+    axes.plot(*_points(chosen), "o", color=charts.GREEN, fillstyle="none", markersize=10, label="chosen")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(charts.ticks(number))
+    axes.xaxis.set_minor_locator(NullLocator())
+    return charts.to_svg(axes, legend=True)
+
+
+def _points(trials: Sequence[Facts]) -> list[Any]:
+    return [charts.values([trial[name] for trial in trials]) for name in ("l2", "log_loss")]
+
+
+def _n1_curve(n1: Facts) -> Markup:
+    axes = charts.new_chart("share of the ads that step 2 scores", percent, size=(5.6, 2.3))
+    shares, served, by_step_1 = ([point[name] for point in n1["curve"]] for name in ("share", "kept", "kept_by_step_1"))
+    axes.plot(shares, by_step_1, ".-", color=charts.BLUE, label="shortlisted by step 1 alone")
+    axes.plot(shares, served, ".-", color=charts.ORANGE, label="as served")
+    axes.set(ylim=(0, 1.05), yticks=[0, 0.25, 0.5, 0.75, 1])
+    axes.xaxis.set_major_formatter(charts.ticks(percent))
+    return charts.to_svg(axes, legend=True)
