@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from installcast.cli import airflow, experiments, init, pipeline, quality, report, simulate
+from installcast.cli import airflow, experiments, init, pipeline, quality, release, report, serving, simulate
 from installcast.schema.errors import InputError, InstallcastError, disk_is_full
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -14,6 +14,11 @@ app.command()(init.check)
 app.command()(pipeline.run)
 app.command()(pipeline.predict)
 app.command()(pipeline.status)
+app.command()(release.models)
+app.command()(release.promote)
+app.command()(release.rollback)
+app.command()(release.resume)
+app.command()(release.backtest)
 app.command()(experiments.experiments)
 app.command()(airflow.up)
 app.command()(airflow.deploy)
@@ -22,6 +27,8 @@ app.command()(quality.accept)
 app.command()(quality.exclude)
 app.command()(quality.withdraw)
 app.command()(report.report)
+app.command()(serving.serve)
+app.command()(serving.export)
 app.command()(simulate.simulate)
 
 

@@ -37,7 +37,7 @@ class BidReader:
         return cls(tuple(columns), any(named[1:]))
 
     def read(self, ads: Iterable[Mapping[str, object]], has_cvr: bool) -> list[Bid]:
-        """Where bids are unknown altogether, each ad is worth 1 an install, or 1 a click if installs are not modelled."""
+        """Where there are no bids at all, each ad is worth 1 an install, or 1 a click if there is no CVR model."""
         terms = [[ad.get(column) for column in self.columns] for ad in ads]
         if not self.configured and all(bid is None and target is None for _, bid, target in terms):
             return [Bid(1.0, has_cvr)] * len(terms)

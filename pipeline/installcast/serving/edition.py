@@ -100,7 +100,7 @@ class Edition:
                 if model := held.bundles[release.bundle].models.get(task):
                     served[task] = Served(release, model, Joins([held.tables[lookup] for lookup in model.lookups]))
                     break
-        identity = tuple((task, each.release.model_dump_json()) for task, each in served.items())
+        identity = tuple((task, each.release.bundle) for task, each in served.items())
         if served and identity not in self._shared:
             self._shared[identity] = Lineup(served)
         return self._shared.get(identity)

@@ -68,7 +68,7 @@ def ad_column(settings: Settings) -> str:
 def _hold_first_sound(
     project: Project, held: Holdings, before: Holdings, place: tuple[str, str], choices: list[Release | None]
 ) -> None:
-    for release in dict.fromkeys(filter(None, choices)):
+    for release in filter(None, choices):
         try:
             known = held.bundles.get(release.bundle) or before.bundles.get(release.bundle)
             held.bundles[release.bundle] = known or load_bundle(project.lake, release.bundle)
@@ -89,10 +89,9 @@ def _sound_table(
         try:
             return KeyedTable(project.lake, lookup, manifest)
         except DamagedError as error:
-            if before:
-                problems.append(str(error))
-                return before
             problems.append(str(error))
+            if before:
+                return before
             day = shift(manifest.day, lookup.lag_days - 1) if manifest else day
     raise DamagedError(problems[-1])
 

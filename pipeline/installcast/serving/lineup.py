@@ -43,9 +43,6 @@ class _RowEncoder:
             self._parts[-1][1].extend((each.model.encoders[field.name].encode_one, field.column) for field in own)
             # A synthesized field is rightly empty for a key with no history.
             self._watched += [None if field.column.startswith("s_") else field.name for field in own]
-        for _, encoders in self._parts:
-            for encode, _ in encoders:
-                encode(None)  # builds the vocabulary's index now, and not during a request
 
     def encode(self, row: Row, unknown: set[str]) -> list[int]:
         """Adds to `unknown` the fields whose value a model has no weight for."""
@@ -68,6 +65,7 @@ class Lineup:
         self._terms = pack_terms(self.models, self._fields)
         self._of_task = np.eye(2)[self._terms.layout[:, 0]]
         self._intercepts = np.array([sum(self.models[task].intercepts) if task in served else 0 for task in TASKS])
+        self.score([{}], set())  # so that no request waits for a vocabulary's index or for compiled code
 
     def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Probabilities]:
         _, weights = self._weights(rows, unknown)
@@ -117,9 +115,10 @@ class StockedLineup:
         self._encoder = _RowEncoder(lineup.served, self._shelf.request_fields)
         self.position_of = {self._ids[position]: position for position in self._shelf.bidders.tolist()}
         self.idle_ads = len(self._ids) - len(self.position_of)
-        releases = {each.release for each in lineup.served.values()}
+        first, *others = (each.release for each in lineup.served.values())
         # N1 was measured for a release's own models, and says nothing of them beside another's.
-        self._n1_share = releases.pop().n1_share if len(releases) == 1 else 1.0
+        self._n1_share = first.n1_share if all(other == first for other in others) else 1.0
+        self.offers({}, None, 1, True, set())  # loads the compiled code
 
     def offers(
         self, row: Row, eligible: Sequence[str] | None, count: int, shortlist: bool, unknown: set[str]

@@ -58,7 +58,7 @@ class _MixedCross:
 
     @property
     def strength(self) -> float:
-        """The mean square of the weight, guessing at each pair's frequency from codes, which put the commonest first."""
+        """The weight's mean square, guessing each pair's frequency from its codes, which put the commonest first."""
         return float(np.sum(self.gains**2 / np.maximum(self.request_codes, 1) / np.maximum(self.ad_codes, 1)))
 
 

@@ -14,7 +14,6 @@ from installcast.schema.errors import InputError
 from installcast.serving.auction import offer, outside_offer, run_auction
 from installcast.serving.edition import Edition
 from installcast.serving.holdings import Holdings, load_holdings
-from installcast.serving.lineup import Lineup
 from installcast.serving.messages import (
     ExplainedAd,
     Explanations,
@@ -52,6 +51,11 @@ class Ranker:
     def problems(self) -> list[str]:
         """Why something older is served than the workspace asks for, as of the last refresh."""
         return list(self._problems)
+
+    @property
+    def holdings(self) -> Holdings:
+        """What is served now. For the service's own use: its shape may change between releases."""
+        return self._edition.held
 
     def refresh(self) -> bool:
         """Take up new champions, catalogue and snapshots, and say whether there were any. Never raises."""
@@ -168,7 +172,7 @@ def _by_vertical(edition: Edition, rows: Sequence[Row]) -> dict[str, list[int]]:
 def _score(edition: Edition, rows: Sequence[Row], bucket: str, unknown: set[str]) -> list[ScoredAd]:
     scored = {}
     for vertical, positions in _by_vertical(edition, rows).items():
-        lineup: Lineup = edition.lineup(vertical, bucket)
+        lineup = edition.lineup(vertical, bucket)
         probabilities = lineup.score([rows[position] for position in positions], unknown)
         for position, (pctr, pcvr) in zip(positions, probabilities, strict=True):
             scored[position] = ScoredAd(_id_of(edition, rows[position]), pctr, pcvr, lineup.version)

@@ -1,0 +1,187 @@
+"""The champions as plain tables, for an ad server that does its own scoring. docs/export.md has the format."""
+
+import json
+import math
+import random
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from installcast.config import Settings
+from installcast.lake import Project
+from installcast.model import Bins, Lookup, Model, Vocabulary
+from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
+from installcast.schema.days import day_key
+from installcast.schema.errors import DamagedError, InputError
+from installcast.schema.hashing import safe_name
+from installcast.serving.buckets import CONTROL
+from installcast.serving.edition import Edition
+from installcast.serving.holdings import Holdings, load_holdings
+from installcast.serving.tables import KeyedTable, Value
+
+EXPORT_FORMAT = 1
+_SAMPLES_PER_VERTICAL = 50
+_SAMPLES_START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def export(project: Project, folder: Path) -> dict[str, Any]:
+    """`folder` appears whole or not at all. Returns what was written to its export.json."""
+    if not folder.parent.is_dir() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise InputError(f"{folder}: --output must name a new or empty folder, in a folder that exists")
+    held = load_holdings(project, None, Holdings())
+    if held.problems:
+        raise DamagedError(held.problems[0])
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        written = Path(scratch) / "export"
+        index = _Exporter(project.settings, held, written).write()
+        written.replace(folder.absolute())
+    return index
+
+
+class _Exporter:
+    def __init__(self, settings: Settings, held: Holdings, folder: Path) -> None:
+        self._settings, self._held, self._folder = settings, held, folder
+        self._edition = Edition(settings, held)
+        self._models = {
+            vertical: (release, self._held.bundles[release.bundle].models)
+            for (vertical, bucket), release in sorted(self._held.releases.items())
+            if bucket == CONTROL
+        }
+        self._headers = _headers(settings, [model for _, own in self._models.values() for model in own.values()])
+        self._tables: dict[Lookup, dict[str, Any]] = {}
+
+    def write(self) -> dict[str, Any]:
+        vertical, placing = self._settings.role_column("vertical"), self._held.placing
+        index = {
+            "format": EXPORT_FORMAT,
+            "vertical": {
+                "column": self._header(vertical) if vertical else None,
+                "lookups": [self._table(placing)] if placing else [],
+            },
+            "models": [
+                {"vertical": name, "task": task, "version": release.version, "day": day_key(release.day)}
+                | self._model(model, f"models/{safe_name(name)}/{task}")
+                for name, (release, models) in self._models.items()
+                for task, model in models.items()
+            ],
+        }
+        self._lines("samples.jsonl", (sample for name in self._models for sample in self._samples(name)))
+        (self._folder / "export.json").write_text(json.dumps(index, indent=1))
+        return index
+
+    def _model(self, model: Model, folder: str) -> dict[str, Any]:
+        encoders = [(field.name, model.encoders[field.name]) for field in model.fields]
+        values = (
+            {"field": name, "value": value, "code": code}
+            for name, encoder in encoders
+            if isinstance(encoder, Vocabulary)
+            for value, code in zip(encoder.values, encoder.codes.tolist(), strict=True)
+        )
+        bins = ({"field": name, "edges": encoder.edges} for name, encoder in encoders if isinstance(encoder, Bins))
+        return {
+            "intercept": float(sum(model.intercepts)),
+            "fields": [
+                {"name": field.name, "side": field.side}
+                | (
+                    {"time": field.column}
+                    if field.column in BUILT_IN_FIELDS
+                    else {"column": self._header(field.column)}
+                )
+                for field in model.fields
+            ],
+            "terms": [
+                {"fields": term.fields, "step": term.step, "otherwise": float(term.weights[0])} for term in model.terms
+            ],
+            "lookups": [self._table(self._held.tables[lookup]) for lookup in model.lookups],
+            "values": self._lines(f"{folder}/values.jsonl", values),
+            "bins": self._lines(f"{folder}/bins.jsonl", bins),
+            "weights": self._lines(f"{folder}/weights.jsonl", _weights(model)),
+        }
+
+    def _table(self, table: KeyedTable) -> dict[str, Any]:
+        lookup = table.lookup
+        if lookup not in self._tables:
+            name = f"tables/{len(self._tables)}_{safe_name(lookup.kind.split('/')[1])}.jsonl"
+            self._tables[lookup] = {
+                "file": self._lines(name, self._rows(table)),
+                "on": self._header(lookup.on),
+                "day": table.manifest and table.manifest.key,
+            }
+        return self._tables[lookup]
+
+    def _rows(self, table: KeyedTable) -> Iterator[dict[str, Any]]:
+        keys = iter(table.position_of)
+        for batch in table.columns.rename_columns(list(map(self._header, table.lookup.columns))).to_batches(10_000):
+            for row, key in zip(batch.to_pylist(), keys, strict=False):
+                if not (table.lookup.on == "user_id" and key in self._edition.reader.placeholders):
+                    yield {"key": key, "row": {name: _plain(cell) for name, cell in row.items() if cell is not None}}
+
+    def _samples(self, vertical: str) -> Iterator[dict[str, Any]]:
+        """Made-up rows of common values, with now and then an unknown one, and their scores."""
+        chance, choices = random.Random(0), self._sample_values(self._models[vertical][1].values())
+        if column := self._settings.role_column("vertical"):
+            choices[column] = [vertical]
+        for _ in range(_SAMPLES_PER_VERTICAL):
+            row = {
+                self._header(name): "(unknown)" if name != column and chance.random() < 0.05 else chance.choice(values)
+                for name, values in choices.items()
+            }
+            time = _SAMPLES_START + timedelta(hours=chance.randrange(7 * 24))
+            read = self._edition.reader.request(row, time)
+            ((pctr, pcvr),) = self._edition.lineup(vertical, CONTROL).score([read], set())
+            yield {"row": row, "time": time.isoformat(), "pctr": pctr, "pcvr": pcvr}
+
+    def _sample_values(self, models: Iterable[Model]) -> dict[str, list[str]]:
+        choices: dict[str, list[str]] = {}
+        for model in models:
+            looked_up = {column for lookup in model.lookups for column in lookup.columns} | set(BUILT_IN_FIELDS)
+            for lookup in model.lookups:
+                if lookup.on not in looked_up:
+                    on = self._settings.main_log.column("user") if lookup.on == "user_id" else lookup.on
+                    choices.setdefault(str(on), []).extend(self._held.tables[lookup].keys[:50].to_pylist())
+            for field in model.fields:
+                if field.column not in looked_up:
+                    encoder = model.encoders[field.name]
+                    known = encoder.values[:50] if isinstance(encoder, Vocabulary) else map(str, encoder.edges)
+                    choices.setdefault(field.column, []).extend(known)
+        return {column: values for column, values in choices.items() if values}
+
+    def _header(self, column: str) -> str:
+        return self._headers.get(column, column)
+
+    def _lines(self, name: str, records: Iterable[Mapping[str, Any]]) -> str:
+        (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self._folder / name).open("w") as file:
+            file.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
+        return name
+
+
+def _headers(settings: Settings, models: Iterable[Model]) -> dict[str, str]:
+    """The user's own name for each stored column."""
+    names = [
+        *(field.name for model in models for field in model.fields if field.column == stored_name(field.name)),
+        *(
+            name
+            for table in settings.tables.named.values()
+            for name in (*table.columns.values(), table.joins or table.key)
+        ),
+        *settings.main_log.columns.values(),
+    ]
+    headers = {stored_name(name): name for name in names}
+    return headers | ({"user_id": headers[user]} if (user := settings.main_log.column("user")) else {})
+
+
+def _weights(model: Model) -> Iterator[dict[str, Any]]:
+    for number, term in enumerate(model.terms):
+        weights = term.weights.tolist()
+        columns = [side.tolist() for side in term.cross.pairs()] if term.cross else [range(1, len(weights))]
+        for *codes, weight in zip(*columns, weights[1:], strict=True):
+            if weight != weights[0]:
+                yield {"term": number, "codes": codes, "weight": weight}
+
+
+def _plain(cell: Value) -> Value:
+    """JSON has no spelling for an infinite number."""
+    return str(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell
