@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import date, timedelta
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -96,7 +97,7 @@ class History:
         self.admit(project)
         built = []
         for name in names or feature_names(project.settings):
-            for step in feature_steps(project, name):
+            for step in chain.from_iterable(feature_steps(project, name)):
                 if not project.lake.fresh(step):
                     built.append(step)
                     project.lake.ensure(step)

@@ -29,14 +29,14 @@ _BUILT_IN: dict[str, type[Feature]] = {
 }
 
 
-def feature_steps(project: Project, name: str) -> Iterator[Step]:
-    """All the steps of a feature, in order. Ensure each before taking the next, which reads its manifest."""
+def feature_steps(project: Project, name: str) -> Iterator[list[Step]]:
+    """A feature's steps, in batches. Build each batch before taking the next, which reads its manifests."""
     feature = _feature(project, name)
-    yield from feature.preparation()
+    yield feature.preparation()
     streams = {project.settings.main_name, *feature.reads}
     days = sorted({day for stream in streams for day in arrival_days(project, stream)})
-    yield from (_aggregate_step(feature, day) for day in days)
-    yield from (_snapshot_step(feature, day) for day in days)
+    yield [_aggregate_step(feature, day) for day in days]
+    yield [_snapshot_step(feature, day) for day in days]
 
 
 def aggregate_step(project: Project, name: str, day: date) -> Step:

@@ -5,9 +5,11 @@ the suite costs the same for fifty rows as for fifty million.
 """
 
 import math
-import warnings
+import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from installcast.config.quality import Quality
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SAMPLE_ROWS = 5
+
+_ONE_THREAD = threading.RLock()  # the library keeps its active batch, and much else, in shared state
 
 
 @dataclass(frozen=True)
@@ -51,17 +55,30 @@ def judge(measurements: Iterable[Measurement], quality: Quality) -> list[Result]
     ]
 
 
+@cache
 def great_expectations() -> Any:
     """Import the library, which takes seconds, on first use."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # it imports PySpark where it finds it, which warns about pandas
-        import great_expectations as library
-
+    # Where it finds PySpark it imports it, which is slow, and makes `python -c` exit without a word.
+    with _ONE_THREAD:
+        spark = {name: sys.modules.get(name) for name in ("pyspark", "pyspark.sql.connect")}
+        sys.modules.update(dict.fromkeys(spark))  # type: ignore[arg-type]
+        try:
+            import great_expectations as library
+        finally:
+            for name, module in spark.items():
+                sys.modules.pop(name)
+                sys.modules.update({name: module} if module else {})
     return library
 
 
-def validate(frame: "pd.DataFrame", expectations: Sequence[Any], result_format: str) -> list[Any]:
-    """Run a suite in a context of its own, since a shared one loses writes under parallel tasks."""
+def validate(frame: "pd.DataFrame", expectation: Any, result_format: str) -> Any:
+    with _ONE_THREAD:
+        return _frames().get_batch({"dataframe": frame}).validate(expectation, result_format=result_format)
+
+
+@cache
+def _frames() -> Any:
+    """A batch definition in a context of this process's own, since a stored one loses writes under parallel tasks."""
     library = great_expectations()
     types = library.data_context.types.base
     config = types.DataContextConfig(
@@ -71,23 +88,15 @@ def validate(frame: "pd.DataFrame", expectations: Sequence[Any], result_format: 
     )
     context = library.get_context(mode="ephemeral", project_config=config)
     asset = context.data_sources.add_pandas("installcast").add_dataframe_asset("day")
-    batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
-    suite = library.ExpectationSuite("day", expectations=list(expectations))
-    return list(batch.validate(suite, result_format=result_format).results)
+    return asset.add_batch_definition_whole_dataframe("whole")
 
 
 def _out_of_range(measurements: Sequence[Measurement]) -> set[int]:
     import pandas as pd
 
-    frame = pd.DataFrame(
-        [(each.low, each.observed, each.high) for each in measurements],
-        columns=["low", "observed", "high"],
-        dtype=float,
+    margins = [min(each.observed - each.low, each.high - each.observed) for each in measurements]
+    within_limits = great_expectations().expectations.ExpectColumnValuesToBeBetween(
+        column="margin", min_value=0, catch_exceptions=False
     )
-    at_least = great_expectations().expectations.ExpectColumnPairValuesAToBeGreaterThanB
-    suite = [
-        at_least(column_A=larger, column_B=smaller, or_equal=True, catch_exceptions=False)
-        for larger, smaller in (("observed", "low"), ("high", "observed"))
-    ]
-    outcomes = validate(frame, suite, "COMPLETE")
-    return {int(position) for outcome in outcomes for position in outcome.result["unexpected_index_list"]}
+    outcome = validate(pd.DataFrame({"margin": margins}, dtype=float), within_limits, "COMPLETE")
+    return set(map(int, outcome.result["unexpected_index_list"]))

@@ -9,4 +9,4 @@ from installcast.tasks.planner import build
 
 
 def ingest(project: Project, source: str, day: date | None = None) -> dict[str, Any]:
-    return {"files": len(build(project, file_steps(project, source, day)))}
+    return {"files": len(build(project, [file_steps(project, source, day)]))}

@@ -1,12 +1,15 @@
 """The steps that the lake should hold, stage by stage. Tasks build them, and `status` asks which are fresh.
 
-A step is made from its upstream manifests, so each must be built before the next is taken.
+Steps come in batches. Those of one batch are independent. A step is made from its upstream manifests, so each batch
+must be built before the next is taken.
 """
 
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from itertools import chain
 
 from installcast.attribution import attributed_streams, attribution_days, attribution_step
 from installcast.features import feature_names, feature_steps
@@ -18,16 +21,23 @@ from installcast.schema.roles import DEFAULT_RECIPE
 logger = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 10
+# Much of a step, such as unpacking a file or planning a query, runs on one core. A second step fills those gaps.
+_STEPS_AT_ONCE = 2
+
+Batches = Iterator[list[Step]]
 
 
-def build(project: Project, steps: Iterable[Step]) -> list[Manifest]:
+def build(project: Project, batches: Iterable[Sequence[Step]]) -> list[Manifest]:
     """Build the steps that are missing or stale, saying now and then how far that has come."""
     manifests, last_told = [], time.monotonic()
-    for step in steps:
-        manifests.append(project.lake.ensure(step))
-        if time.monotonic() - last_told > _PROGRESS_SECONDS:
-            logger.info("... %s", manifests[-1].name)
-            last_told = time.monotonic()
+    # Spark spreads its own work.
+    with ThreadPoolExecutor(1 if project.settings.engine == "spark" else _STEPS_AT_ONCE) as pool:
+        for batch in batches:
+            for manifest in pool.map(project.lake.ensure, batch):
+                manifests.append(manifest)
+                if time.monotonic() - last_told > _PROGRESS_SECONDS:
+                    logger.info("... %s", manifest.name)
+                    last_told = time.monotonic()
     return manifests
 
 
@@ -35,28 +45,26 @@ def recipes(project: Project) -> list[Project]:
     return [project.with_recipe(name) for name in (DEFAULT_RECIPE, *project.settings.recipes)]
 
 
-def check_steps(project: Project, names: Sequence[str], only: date | None = None) -> Iterator[Step]:
+def check_steps(project: Project, names: Sequence[str], only: date | None = None) -> Batches:
     """Day partitions of the named streams, and the checks that need no other day."""
     for name in names:
-        yield from (step for step in event_steps(project, name) if only is None or step.day == only)
-    for name, day in _stored_days(project, names):
-        if only in (None, day):
-            yield check_step(project, name, day)
+        yield [step for step in event_steps(project, name) if only is None or step.day == only]
+    yield [check_step(project, name, day) for name, day in _stored_days(project, names) if only in (None, day)]
 
 
-def review_steps(project: Project) -> Iterator[Step]:
+def review_steps(project: Project) -> Batches:
     names = event_names(project.settings)
     yield from check_steps(project, names)
     for make in (history_step, admission_step):
-        yield from (make(project, name, day) for name, day in _stored_days(project, names))
+        yield [make(project, name, day) for name, day in _stored_days(project, names)]
 
 
-def attribution_steps(project: Project) -> Iterator[Step]:
+def attribution_steps(project: Project) -> Batches:
     for name in attributed_streams(project.settings):
-        yield from (attribution_step(project, name, day) for day in attribution_days(project, name))
+        yield [attribution_step(project, name, day) for day in attribution_days(project, name)]
 
 
-def synthesis_steps(project: Project, feature: str) -> Iterator[Step]:
+def synthesis_steps(project: Project, feature: str) -> Batches:
     for recipe in recipes(project):
         if feature in feature_names(recipe.settings):
             yield from feature_steps(recipe, feature)
@@ -68,10 +76,8 @@ def active_features(project: Project) -> list[str]:
 
 def daily_steps(project: Project) -> Iterator[Step]:
     """All that follows from the files that have been read, up to the snapshots."""
-    yield from review_steps(project)
-    yield from attribution_steps(project)
-    for feature in active_features(project):
-        yield from synthesis_steps(project, feature)
+    features = (synthesis_steps(project, feature) for feature in active_features(project))
+    return chain.from_iterable(chain(review_steps(project), attribution_steps(project), *features))
 
 
 def _stored_days(project: Project, names: Sequence[str]) -> list[tuple[str, date]]:
