@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from installcast.cli import airflow, experiments, init, pipeline, quality, release, report, serving, simulate
+from installcast.cli import airflow, crosses, experiments, init, pipeline, quality, release, report, serving, simulate
 from installcast.schema.errors import InputError, InstallcastError, disk_is_full
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -14,6 +14,7 @@ app.command()(init.check)
 app.command()(pipeline.run)
 app.command()(pipeline.predict)
 app.command()(pipeline.status)
+app.command()(crosses.crosses)
 app.command()(release.models)
 app.command()(release.promote)
 app.command()(release.rollback)

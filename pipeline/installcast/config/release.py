@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from installcast.config.section import Section, Share
+from installcast.config.section import Name, Section, Share
 
 Factor = Annotated[float, Field(gt=1)]
 
@@ -27,4 +27,5 @@ class Release(Section):
     challenger_share: Share = 0
     max_auc_drop: Share = 0.03
     mlflow: bool = True
+    mlflow_name: Name = "installcast"
     gates: Gates = Gates()

@@ -42,6 +42,9 @@ class Scored:
     def take(self, rows: NDArray[np.bool_]) -> "Scored":
         return self if rows.all() else Scored(self.examples.take(rows), self.scores[rows])
 
+    def known(self) -> "Scored":
+        return self.take(~np.isnan(self.scores))
+
     def figures(self) -> dict[str, float | None]:
         labels, weights = self.examples.labels, self.examples.weights
         figures = {

@@ -37,6 +37,7 @@ def gates_step(project: Project, candidate: Manifest) -> Step:
         inputs=[candidate],
         settings={
             "gates": project.settings.release.gates.model_dump(),
+            "serving": project.settings.serving.model_dump(include={"top_k", "folded_crosses"}),
             "champion": champion.model_dump(mode="json") if champion else None,
             # So that a verdict on a damaged file ends once the file is restored.
             "intact": _load(project, candidate.facts["bundle"]) is not None,
@@ -74,7 +75,7 @@ def _build(project: Project, candidate: Manifest, champion: Release | None, outp
     examples: dict[Task, Examples] = {}
     models = bundle.models if bundle else {}
     for task, model in models.items():
-        stored = _examples_manifest(project, candidate, task)
+        stored = examples_of(project, candidate, task)
         examples[task] = load_examples(project, stored, vertical)
         verdicts.append(_reproduces(task, model, examples[task], candidate.facts["tasks"][task]["test"]["log_loss"]))
         incumbent = Incumbent(rival[task], origins.get(task)) if task in rival else None
@@ -88,7 +89,7 @@ def _build(project: Project, candidate: Manifest, champion: Release | None, outp
     folders = dict.fromkeys(("bundle", "evaluated"), candidate.facts["bundle"])
     if accepted and bundle:
         logger.info("refitting %s on all users", version)
-        refitted = {task: _refit(project, candidate, task, models[task], examples[task]) for task in cleared}
+        refitted = {task: refit(project, candidate, task, models[task], examples[task]) for task in cleared}
         folders["bundle"] = save_bundle(replace(bundle, models=_merged(serving, refitted)), output)
         if {*rival, *models} != set(cleared):
             evaluated = _merged(rival, {task: models[task] for task in cleared})
@@ -132,7 +133,7 @@ def _champion_bundles(project: Project, champion: Release | None) -> tuple[Mappi
     return (evaluated.models, serving.models) if evaluated and serving else ({}, {})
 
 
-def _examples_manifest(project: Project, candidate: Manifest, task: Task) -> Manifest:
+def examples_of(project: Project, candidate: Manifest, task: Task) -> Manifest:
     stored = project.lake.manifest(f"examples/{project.recipe}/{task}", candidate.day)
     if stored is None or candidate.inputs.get(stored.name) != stored.digest:
         # Not an InstallcastError, so that Airflow tries again, with a candidate from the new examples.
@@ -157,10 +158,10 @@ def _integrity(task: Task | None, fault: str | None) -> Verdict:
     )
 
 
-def _refit(project: Project, candidate: Manifest, task: Task, model: Model, examples: Examples) -> Model:
+def refit(project: Project, candidate: Manifest, task: Task, model: Model, examples: Examples) -> Model:
     penalties = [Penalty.model_validate(penalty) for penalty in candidate.facts["tasks"][task]["penalties"]]
     crosses = [(first, second) for first, second in candidate.settings["crosses"][task]]
-    refitted = refit_model(examples, model_inputs(project), crosses, project.settings.training, penalties)
+    refitted = refit_model(examples, model_inputs(project), crosses, project.settings.training, penalties, start=model)
     return replace(refitted, negative_rate=model.negative_rate)
 
 

@@ -66,7 +66,7 @@ def judge(
         days=[day_key(day) for day in np.unique(held_out.days).tolist()],
         corrected=not held_out.mature.all(),
         figures={"candidate": checks.scored.figures()}
-        | {name: rival.take(~np.isnan(rival.scores)).figures() for name, rival in rivals.items()},
+        | {name: rival.known().figures() for name, rival in rivals.items()},
     )
     provisional = outcome == "insufficient" and incumbent is None and verdicts[0].outcome == "passed"
     return Judgement(verdicts, judged, checks.auc().low, outcome == "passed" or provisional)

@@ -5,6 +5,7 @@ from typing import Any
 from installcast.lake import Project
 from installcast.registry import ReleaseLog, Slot
 from installcast.release.by_hand import change_by_hand
+from installcast.release.tracking import mirror
 
 
 def release(
@@ -19,6 +20,7 @@ def release(
 ) -> dict[str, Any]:
     """Approve, promote, roll back or resume. Returns how the vertical then stands."""
     entry = change_by_hand(project, action, vertical, version, actor, reason, force)
+    mirror(project)
     slot = (entry.slots if entry else ReleaseLog(project.lake).slots()).get(vertical, Slot())
     return {
         "action": action,

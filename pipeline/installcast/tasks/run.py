@@ -28,10 +28,14 @@ logger = logging.getLogger(__name__)
 
 def run(project: Project, day: date | None = None) -> dict[str, Any]:
     """Read every new or changed file, and train as of `day` or else the newest."""
+    read_files(project)
+    return catch_up(project, day)
+
+
+def read_files(project: Project) -> None:
     check_sources(project)
     for source in project.settings.sources:
         ingest(project, source)
-    return catch_up(project, day)
 
 
 def prepare(project: Project) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_desi
 from installcast.model import CrossEncoder, Encoder, Model, Term
 from installcast.solver import Design, Fit, fit
 from installcast.training.tuning import Penalty, Trial, Tuner
+from installcast.training.warm_start import carried_over
 
 # A penalty is a prior on the weights, so the best one changes little with more rows than this.
 TUNING_ROWS = 400_000
@@ -48,11 +49,17 @@ def train_model(examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair]
 
 
 def refit_model(
-    examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair], training: Training, penalties: Sequence[Penalty]
+    examples: Examples,
+    inputs: ModelInputs,
+    crosses: Iterable[Pair],
+    training: Training,
+    penalties: Sequence[Penalty],
+    start: Model | None = None,
 ) -> Model:
-    """Learn codes and weights again from all the rows, with the penalties that `train_model` chose."""
+    """Learn codes and weights again from all the rows, with the penalties that `train_model` chose for `start`."""
     encoders, steps = _encode(examples, None, inputs, crosses, training)
-    fits = _fit_steps(steps, examples.labels, examples.weights, penalties, [None] * len(steps))
+    starts = [carried_over(start, encoders, terms.step, terms.crosses) if start else None for terms in steps]
+    fits = _fit_steps(steps, examples.labels, examples.weights, penalties, starts)
     return _assemble(inputs, encoders, steps, fits)
 
 

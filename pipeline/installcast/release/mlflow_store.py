@@ -1,0 +1,136 @@
+"""Writing to MLflow: a run and a model version for each record, and aliases for what serves.
+
+Every write can be repeated. No artifact is logged: bundles stay in the workspace, named by their folder within it, so
+nothing in MLflow goes stale when the workspace moves.
+"""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from installcast.lake import Project
+from installcast.registry import ReleaseEntry
+from installcast.release.records import ModelRecord
+from installcast.schema.days import day_key
+from installcast.schema.hashing import safe_name
+
+_LONGEST_TEXT = 5000  # within what MLflow takes for a parameter and for a tag
+
+
+class MlflowStore:
+    def __init__(self, project: Project, folder: Path) -> None:
+        self._name = project.settings.release.mlflow_name
+        uri = project.settings.tracking_uri or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
+        if relative := re.fullmatch(r"sqlite:///([^/].*)", uri):
+            uri = f"sqlite:///{quote(str(project.settings.resolve(relative[1])))}"
+        self._client = MlflowClient(uri, uri)
+        experiment = self._client.get_experiment_by_name(self._name)
+        # A server chooses its own place for artifacts; a database would choose ./mlruns.
+        artifacts = None if uri.startswith(("http", "databricks")) else (folder / "artifacts").as_uri()
+        self._experiment = (
+            experiment.experiment_id if experiment else self._client.create_experiment(self._name, artifacts)
+        )
+
+    def put_record(self, record: ModelRecord) -> None:
+        client, model = self._client, self._model(record.vertical)
+        found = client.search_runs([self._experiment], f"tags.version = '{record.version}'", max_results=1)
+        run = found[0] if found else client.create_run(self._experiment, tags={"version": record.version})
+        tags = {
+            "version": record.version,
+            "outcome": record.outcome,
+            "reason": record.reason[:_LONGEST_TEXT],
+            "bundle": record.release.bundle,
+        }
+        now = int(time.time() * 1000)
+        client.log_batch(
+            run.info.run_id,
+            metrics=[Metric(name, figure, now, 0) for name, figure in _metrics(record) if figure is not None],
+            params=[Param(name, _text(value)) for name, value in _parameters(record).items()],
+            tags=[RunTag(name, value) for name, value in (tags | _gate_tags(record)).items()],
+        )
+        client.update_run(run.info.run_id, name=record.version)
+        client.set_terminated(run.info.run_id)
+        if number := self._number(model, record.version):
+            for name, value in tags.items():
+                client.set_model_version_tag(model, number, name, value)
+        else:
+            client.create_model_version(
+                model, f"installcast://workspace/{record.release.bundle}", run.info.run_id, tags
+            )
+
+    def put_release(self, entry: ReleaseEntry) -> None:
+        client, model, slot = self._client, self._model(entry.vertical), entry.slots[entry.vertical]
+        wanted = {"champion": slot.champion.version} if slot.champion else {}
+        for bucket, challenger in slot.challengers.items():
+            wanted["challenger" if bucket == "challenger" else f"challenger_{bucket}"] = challenger.release.version
+        for alias in client.get_registered_model(model).aliases:
+            if alias not in wanted and alias.startswith("challenger"):
+                client.delete_registered_model_alias(model, alias)
+        for alias, version in wanted.items():
+            if number := self._number(model, version):
+                client.set_registered_model_alias(model, alias, number)
+        client.set_registered_model_tag(model, "held", str(slot.held).lower())
+        if entry.version and (number := self._number(model, entry.version)):
+            note = f"{entry.time:%Y-%m-%d %H:%M} UTC, {entry.action} by {entry.actor}: {entry.reason}"
+            client.set_model_version_tag(model, number, f"release.{entry.number}", note[:_LONGEST_TEXT])
+
+    def _model(self, vertical: str) -> str:
+        name = f"{self._name}_{safe_name(vertical)}"
+        try:
+            self._client.create_registered_model(name, {"vertical": vertical[:_LONGEST_TEXT]})
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        return name
+
+    def _number(self, model: str, version: str) -> str | None:
+        found = self._client.search_model_versions(f"name = '{model}' AND tags.version = '{version}'", max_results=1)
+        return str(found[0].version) if found else None
+
+
+def _parameters(record: ModelRecord) -> dict[str, Any]:
+    """Only what the version fixes, since MLflow never changes a parameter."""
+    lineage = record.lineage
+    return {
+        "vertical": record.vertical,
+        "recipe": record.recipe,
+        "day": day_key(record.day),
+        "days": lineage.days,
+        "pool_version": lineage.pool_version,
+        "fingerprint": lineage.fingerprint,
+        "fields": [field["name"] for field in lineage.settings["fields"]],
+        "noisy": lineage.settings["noisy"],
+        **{f"input.{name}": digest for name, digest in lineage.inputs.items()},
+        **{f"training.{name}": value for name, value in lineage.settings["training"].items()},
+        **{f"{task}.crosses": facts["crosses"] for task, facts in record.facts["tasks"].items()},
+    }
+
+
+def _metrics(record: ModelRecord) -> Iterator[tuple[str, float | None]]:
+    yield "n1_share", record.release.n1_share
+    for task, facts in record.facts["tasks"].items():
+        yield f"{task}.weights", facts["weights"]
+        for part in ("train", "step_1", "test"):
+            yield from ((f"{task}.{part}.{name}", figure) for name, figure in facts[part].items())
+    for verdict in record.verdicts:
+        yield _gate_name(verdict.task, verdict.gate), verdict.figure
+
+
+def _gate_tags(record: ModelRecord) -> Mapping[str, str]:
+    return {_gate_name(verdict.task, verdict.gate): verdict.outcome for verdict in record.verdicts}
+
+
+def _gate_name(task: str | None, gate: str) -> str:
+    return f"{task}.gate.{gate}" if task else f"gate.{gate}"
+
+
+def _text(value: object) -> str:
+    return (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_TEXT]

@@ -1,0 +1,69 @@
+"""MLflow's mirror of the models' records and of the release log. No decision reads it, and none waits for it."""
+
+import fcntl
+import json
+import logging
+import os
+import warnings
+from pathlib import Path
+
+from installcast.lake import Project
+from installcast.lake.journal import read_document
+from installcast.registry import ReleaseEntry
+from installcast.release.records import GATES_KIND, model_record
+from installcast.schema.hashing import fingerprint
+
+logger = logging.getLogger(__name__)
+
+# MLflow's own defaults retry an absent server for minutes.
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+def mirror(project: Project) -> None:
+    """Copy what MLflow lacks, which after an outage is all that it missed. With nothing to copy, it is not imported."""
+    if not project.settings.release.mlflow:
+        return
+    folder = project.folder / "mlflow"
+    try:
+        folder.mkdir(exist_ok=True)
+        with (folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            _catch_up(project, folder)
+    except Exception as error:  # its stores raise errors of every library below them
+        cause = str(error).strip().partition("\n")[0][:200]
+        logger.warning("MLflow was not updated, and will catch up in a later run: %s: %s", type(error).__name__, cause)
+
+
+def _catch_up(project: Project, folder: Path) -> None:
+    uri = project.settings.tracking_uri
+    progress = folder / f"mirrored-{fingerprint(uri)}.json"
+    kept = progress.exists() and (uri or (folder / "mlflow.db").exists())
+    done = set(json.loads(progress.read_text() or "[]")) if kept else set()
+    # Releases are listed first, so that each one's record is in the second list.
+    releases = [key for key in project.lake.storage.keys("releases") if key not in done]
+    records = [key for key in project.lake.storage.keys(f"manifests/{GATES_KIND}") if key not in done]
+    if not (records or releases):
+        return
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    with warnings.catch_warnings(action="ignore"):
+        from installcast.release.mlflow_store import MlflowStore
+
+        store = MlflowStore(project, folder)
+        try:
+            for key in records:
+                if record := model_record(project, key.split("/")[-2]):
+                    store.put_record(record)
+                done.add(key)
+            for key in releases:
+                store.put_release(read_document(project.lake.storage, key, ReleaseEntry))
+                done.add(key)
+        finally:
+            progress.with_suffix(".new").write_text(json.dumps(sorted(done)))
+            progress.with_suffix(".new").replace(progress)

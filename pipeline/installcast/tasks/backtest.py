@@ -1,0 +1,41 @@
+"""Training through each day of a range and scoring the next. It releases nothing."""
+
+import logging
+from datetime import date
+from typing import Any
+
+from installcast.datasets import examples_step, trainable_verticals, training_day
+from installcast.lake import Project
+from installcast.release.backtest import backtest_step
+from installcast.schema.days import day_key, shift
+from installcast.schema.errors import InputError, suggest
+from installcast.tasks.train import candidate
+
+logger = logging.getLogger(__name__)
+
+
+def backtest(project: Project, first: date, last: date, vertical: str | None = None) -> list[dict[str, Any]]:
+    """A result for each day, vertical and task. Days are passed over unless both they and the next are usable."""
+    stored = project.lake.days(f"admitted/{project.settings.main_name}")
+    usable = [day for day in stored if day >= first and (day - last).days <= 1 and training_day(project, day) == day]
+    days = [day for day in usable if day <= last and shift(day, 1) in usable]
+    if not days:
+        held = f"{day_key(stored[0])} to {day_key(stored[-1])}" if stored else "no day"
+        raise InputError(
+            f"no day from {first} to {last} passed its checks along with the next; the workspace holds {held}"
+        )
+    results, known = [], set()
+    for day in days:
+        examples = (project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks)
+        verticals = dict.fromkeys(name for manifest in examples for name in trainable_verticals(project, manifest))
+        known |= verticals.keys()
+        for name in (name for name in verticals if vertical in (None, name)):
+            logger.info("backtesting %s through %s", name, day)
+            tasks = project.lake.ensure(backtest_step(project, candidate(project, name, day))).facts["tasks"]
+            job = {"trained_through": day_key(day), "day": day_key(shift(day, 1)), "vertical": name}
+            results += [{**job, "task": task, **figures} for task, figures in tasks.items()]
+    if not results:
+        whose = f"vertical {vertical!r}" if vertical else "every vertical"
+        nearest = f"; {suggest(vertical, known)}" if vertical and known else ""
+        raise InputError(f"{whose} has too few examples on those days{nearest}")
+    return results
