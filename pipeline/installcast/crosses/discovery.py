@@ -1,0 +1,98 @@
+"""Discovery on examples in memory: code them, let a method propose pairs, and vet those into the pool's entries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+from installcast.config import Settings
+from installcast.config.crosses import Method
+from installcast.crosses.pool import Entry, ValuePair, sorted_pairs
+from installcast.crosses.problem import Problem, Problems, Proposals
+from installcast.crosses.vetting import Vetted, vet
+from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_design, learn_encoders
+from installcast.model import Encoder
+from installcast.model.encoding import split_dictionary
+from installcast.schema.roles import GLOBAL, Task
+
+
+@dataclass(frozen=True)
+class Search:
+    """One task's problems. All verticals share the codes, so that what one has learnt can serve another."""
+
+    task: Task
+    problems: Problems
+    encoders: Mapping[str, Encoder]
+    top_k: int
+
+    @classmethod
+    def prepare(
+        cls, task: Task, examples: Examples, inputs: ModelInputs, verticals: Sequence[str], settings: Settings
+    ) -> "Search":
+        examples = examples.take(examples.part != GATE)
+        encoders = learn_encoders(inputs.fields, examples.rows.filter(examples.part == TRAIN), settings.training)
+        vertical_codes, vertical_names = split_dictionary(examples.rows["vertical"])
+        whole = Problem(
+            design=encode_design(inputs.fields, encoders, examples.rows),
+            labels=examples.labels,
+            weights=examples.weights,
+            users=examples.users,
+            eighth=examples.eighth,
+            verticals=vertical_codes,
+            vertical_names=tuple(vertical_names.drop_null().to_pylist()),
+            known=sorted_pairs((*inputs.crosses, *settings.crosses.pinned)),
+            banned=sorted_pairs(settings.crosses.banned),
+        )
+        problems = whole.by_vertical(verticals, settings.crosses.max_rows)
+        learnable = {vertical: problem for vertical, problem in problems.items() if problem.learnable}
+        return cls(task, learnable if GLOBAL in learnable else {}, encoders, settings.crosses.top_k)
+
+    def propose(self, method: Method) -> Proposals:
+        if not self.problems:
+            return {}
+        # Imported by name, so that a method loads only its own library.
+        proposals: Proposals = import_module(f"installcast.crosses.{method}").propose(self.problems, self.top_k)
+        return proposals
+
+    def given(self, proposals: Proposals) -> "Search":
+        """The search with those proposals that pass vetting already among every model's inputs."""
+        vetted = vet(self.problems, proposals, self.top_k)
+        passed = [each.pair for chosen in vetted.values() for each in chosen]
+        problems = {
+            name: replace(each, known=sorted_pairs((*each.known, *passed))) for name, each in self.problems.items()
+        }
+        return replace(self, problems=problems)
+
+    def entries(self, by_method: Mapping[Method, Proposals]) -> list[Entry]:
+        """Vet all the methods' proposals together."""
+        merged = {
+            vertical: [pair for proposals in by_method.values() for pair in proposals.get(vertical, ())]
+            for vertical in self.problems
+        }
+        return [
+            self._entry(vertical, vetted, by_method)
+            for vertical, chosen in vet(self.problems, merged, self.top_k).items()
+            for vetted in chosen
+        ]
+
+    def _entry(self, vertical: str, vetted: Vetted, by_method: Mapping[Method, Proposals]) -> Entry:
+        methods = [name for name, lists in by_method.items() if any(vetted.pair in pairs for pairs in lists.values())]
+        first, second = (self.encoders[name] for name in vetted.pair)
+        return Entry(
+            vertical=vertical,
+            task=self.task,
+            fields=vetted.pair,
+            source=methods[0],
+            proposed_by=tuple(methods),
+            gain=round(vetted.gain.estimate, 6),
+            gain_low=round(vetted.gain.low, 6),
+            gain_high=round(vetted.gain.high, 6),
+            borrowed=vetted.borrowed,
+            strongest=tuple(
+                ValuePair(
+                    values=(first.label(cell.codes[0]), second.label(cell.codes[1])),
+                    weight=round(cell.weight, 3),
+                    rows=cell.rows,
+                )
+                for cell in vetted.strongest
+            ),
+        )

@@ -1,0 +1,93 @@
+"""The stored pool of crosses, and what the user's pins and bans make of it."""
+
+from collections.abc import Iterable
+from datetime import date
+
+from pydantic import BaseModel
+
+from installcast.datasets import model_inputs
+from installcast.lake import Project
+from installcast.schema.errors import suggest
+from installcast.schema.roles import DEFAULT_RECIPE, GLOBAL, Task
+
+POOL_KIND = "pool"
+PINNED = "pinned"
+
+Pair = tuple[str, str]
+
+
+class ValuePair(BaseModel, frozen=True):
+    values: tuple[str, str]
+    weight: float  # added to the log odds
+    rows: int
+
+
+class Entry(BaseModel, frozen=True):
+    vertical: str
+    task: Task
+    fields: Pair
+    source: str  # the first of `proposed_by`, or `pinned`
+    proposed_by: tuple[str, ...] = ()
+    # The share by which held-out log loss fell when the cross entered, with its 95% interval. A pin has none.
+    gain: float | None = None
+    gain_low: float | None = None
+    gain_high: float | None = None
+    borrowed: bool = False  # the gain is on this vertical's users, with weights learnt from all verticals
+    strongest: tuple[ValuePair, ...] = ()
+
+
+class Pool(BaseModel, frozen=True):
+    """A manifest's facts. Stored pools must stay readable, so a new key needs a default."""
+
+    version: str
+    day: date
+    searched: dict[Task, tuple[str, ...]]  # the verticals that had enough examples
+    entries: tuple[Entry, ...]
+
+
+def pool_as_of(project: Project, day: date = date.max) -> Pool | None:
+    manifest = project.lake.as_of(POOL_KIND, day)
+    return Pool.model_validate(manifest.facts) if manifest else None
+
+
+def pool_crosses(project: Project, pool: Pool | None, vertical: str, task: Task) -> list[Pair]:
+    """The crosses to train with. A vertical that was too small to search takes the global model's."""
+    if pool is None or vertical not in pool.searched.get(task, ()):
+        vertical = GLOBAL
+    return [entry.fields for entry in pool_entries(project, pool) if (entry.vertical, entry.task) == (vertical, task)]
+
+
+def pool_entries(project: Project, pool: Pool | None) -> list[Entry]:
+    """The pool as training sees it: with the pins, and without the bans or fields that the settings no longer have."""
+    settings, names = project.settings, field_names(project)
+    pinned, banned = sorted_pairs(settings.crosses.pinned), sorted_pairs(settings.crosses.banned)
+    pins = [
+        Entry(vertical=vertical, task=task, fields=pair, source=PINNED)
+        for task in settings.tasks
+        for vertical in (pool and pool.searched.get(task)) or (GLOBAL,)
+        for pair in pinned
+    ]
+    stored = pool.entries if pool and settings.crosses.methods else ()
+    found = [entry for entry in stored if entry.task in settings.tasks and entry.fields not in (*pinned, *banned)]
+    usable = (entry for entry in pins + found if all(name in names for name in entry.fields))
+    return sorted(usable, key=lambda entry: (entry.task, entry.vertical != GLOBAL, entry.vertical))
+
+
+def field_names(project: Project) -> list[str]:
+    """The model's fields, among which pins and bans must be, although a recipe may drop some."""
+    settings, names = project.settings, [field.name for field in model_inputs(project).fields]
+    if project.recipe == DEFAULT_RECIPE:
+        for key in ("pinned", "banned"):
+            for name in (name for pair in getattr(settings.crosses, key) for name in pair):
+                if name not in names:
+                    raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, names)}")
+    return names
+
+
+def sorted_pair(first: str, second: str) -> Pair:
+    return (first, second) if first < second else (second, first)
+
+
+def sorted_pairs(pairs: Iterable[Iterable[str]]) -> tuple[Pair, ...]:
+    """Each pair once, with its fields in the order that the pool keeps."""
+    return tuple(dict.fromkeys(sorted_pair(*pair) for pair in pairs))

@@ -1,0 +1,147 @@
+"""One model's coded rows, and the plain logistic regression that every search starts from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from installcast.crosses.pool import Pair
+from installcast.datasets.split import TUNE_EIGHTH
+from installcast.metrics import sigmoid
+from installcast.metrics.scores import Floats
+from installcast.model import CrossEncoder
+from installcast.schema.roles import GLOBAL
+from installcast.solver import Design, Fit, fit
+
+# Looser than training's: a search needs residuals, not the last digit of each weight.
+TOLERANCE = 5e-5
+_FIRST_L2 = 30.0
+_EVIDENCE_ROUNDS = 4
+_PRIOR_WEIGHTS = 2
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The fields and the known crosses, fitted on the training users."""
+
+    design: Design
+    l2: Floats  # one for each column of the design
+    fit: Fit
+    margins: Floats
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Training and tuning rows in a random order, with labels and weights as `Examples` has them."""
+
+    design: Design
+    labels: Floats
+    weights: Floats
+    users: NDArray[np.int64]
+    eighth: NDArray[np.uint8]
+    verticals: NDArray[np.int32]  # positions in `vertical_names`
+    vertical_names: tuple[str, ...] = (GLOBAL,)
+    known: tuple[Pair, ...] = ()  # crosses that the model has already
+    banned: tuple[Pair, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def is_training(self) -> NDArray[np.bool_]:
+        return self.eighth < TUNE_EIGHTH
+
+    @cached_property
+    def learnable(self) -> bool:
+        """Whether training and tuning users each have both outcomes, and there is a pair to try."""
+        parts = (self.labels[self.is_training], self.labels[~self.is_training])
+        return all(labels.any() and not labels.all() for labels in parts) and bool(self.pairs)
+
+    @cached_property
+    def varying(self) -> tuple[str, ...]:
+        return tuple(name for name in sorted(self.design.names) if len(self) and np.ptp(self.design.column(name)))
+
+    @cached_property
+    def pairs(self) -> tuple[Pair, ...]:
+        """The crosses that could be added."""
+        return tuple(pair for pair in combinations(self.varying, 2) if pair not in (*self.known, *self.banned))
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        """Each column's penalty comes from MacKay's update, which leaves the tuning users unseen."""
+        design = self.design + self.crossed(self.known)
+        weights = self.weights * self.is_training
+        l2, fitted = np.full(len(design.names), _FIRST_L2), None
+        for rounds_left in reversed(range(_EVIDENCE_ROUNDS + 1)):
+            fitted = fit(design, self.labels, l2=tuple(l2), row_weights=weights, start=fitted, tolerance=TOLERANCE)
+            margins = fitted.margins(design)
+            if rounds_left:
+                curvatures = self.derivatives(margins)[1] * self.is_training
+                l2 = np.array(
+                    [_by_evidence(*each, curvatures) for each in zip(design.columns, fitted.weights, l2, strict=True)]
+                )
+        assert fitted is not None
+        return Baseline(design, l2, fitted, margins)
+
+    def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
+        """Each row's weighted residual and curvature."""
+        probabilities = sigmoid(margins)
+        return self.weights * (self.labels - probabilities), self.weights * probabilities * (1 - probabilities)
+
+    def crossed(self, pairs: Iterable[Pair]) -> Design:
+        crosses = {" x ".join(pair): cross_codes(self.design, pair) for pair in pairs}
+        return Design(
+            tuple(crosses),
+            tuple(codes for _, codes in crosses.values()),
+            tuple(encoder.size for encoder, _ in crosses.values()),
+        )
+
+    def take(self, rows: NDArray[Any]) -> "Problem":
+        by_row = {name: getattr(self, name)[rows] for name in ("labels", "weights", "users", "eighth", "verticals")}
+        return replace(self, design=self.design.take(rows), **by_row)
+
+    def sample(self, most_rows: int) -> "Problem":
+        """At most so many rows. The commoner outcome is thinned first, and weights make up for it."""
+        if len(self) <= most_rows:
+            return self
+        rarer, commoner = sorted((np.flatnonzero(self.labels > 0), np.flatnonzero(self.labels == 0)), key=len)
+        rarer_kept = rarer[: most_rows // 2]
+        commoner_kept = commoner[: most_rows - len(rarer_kept)]
+        weights = self.weights.copy()
+        weights[commoner] *= len(commoner) / len(commoner_kept) * (len(rarer_kept) / len(rarer) if len(rarer) else 1)
+        # Each outcome's rows are spread over the whole sample, so that its first rows are again a sample.
+        places = np.concatenate([np.linspace(0, 1, len(kept)) for kept in (rarer_kept, commoner_kept)])
+        return replace(self, weights=weights).take(
+            np.concatenate([rarer_kept, commoner_kept])[np.argsort(places, kind="stable")]
+        )
+
+    def by_vertical(self, verticals: Sequence[str], most_rows: int) -> "Problems":
+        """A bounded problem for each of `verticals`, of which `global` has all the rows."""
+        return {
+            name: (self if name == GLOBAL else self.take(self.rows_of(name))).sample(most_rows) for name in verticals
+        }
+
+    def rows_of(self, vertical: str) -> NDArray[np.bool_]:
+        code = self.vertical_names.index(vertical) if vertical in self.vertical_names else -1
+        return np.equal(self.verticals, code)
+
+
+Problems = Mapping[str, Problem]  # by vertical, `global` first
+Proposals = Mapping[str, Sequence[Pair]]  # by vertical, the likeliest first
+
+
+def cross_codes(design: Design, pair: Pair, min_count: int = 2) -> tuple[CrossEncoder, NDArray[Any]]:
+    """The pair's encoder and each row's code, which is 0 where the row's pair of values is rare."""
+    first, second = map(design.column, pair)
+    encoder = CrossEncoder.learn(first, second, min_count)
+    return encoder, encoder.encode(first, second)
+
+
+def _by_evidence(codes: NDArray[Any], weights: Floats, l2: float, row_curvatures: Floats) -> float:
+    curvatures = np.bincount(codes, row_curvatures)
+    determined = np.sum(curvatures / (curvatures + l2))
+    return float((determined + _PRIOR_WEIGHTS) / (np.square(weights).sum() + _PRIOR_WEIGHTS / _FIRST_L2 / 10))
