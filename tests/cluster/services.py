@@ -1,6 +1,5 @@
 """Postgres, Redis and an S3 store as plain processes on loopback, from PATH or from what .ci/services installed."""
 
-import json
 import os
 import secrets
 import shutil
@@ -29,6 +28,10 @@ def program(name):
 def free_ports(count):
     with ExitStack() as held:
         return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+def answers(url):
+    return httpx.get(url, trust_env=False, timeout=60).is_success
 
 
 class Process:
@@ -62,8 +65,11 @@ class Process:
                     process.send_signal(number)
         self._popen.wait()
 
+    def succeeds(self):
+        return self._popen.wait() == 0
+
     def finish(self):
-        assert self._popen.wait() == 0, self.log.read_text()[-3000:]
+        assert self.succeeds(), self.log.read_text()[-3000:]
 
     def wait_for(self, ready, seconds=600):
         """The limit only keeps a broken run from hanging."""
@@ -79,10 +85,10 @@ class Process:
         self.wait_for(lambda: text in self.log.read_text())
 
 
-def s3_environment(port, key="test", secret="test"):
+def s3_environment(port, secret="test"):
     return {
         "AWS_ENDPOINT_URL": f"http://{HOST}:{port}",
-        "AWS_ACCESS_KEY_ID": key,
+        "AWS_ACCESS_KEY_ID": "installcast",
         "AWS_SECRET_ACCESS_KEY": secret,
         "NO_PROXY": HOST,
     }
@@ -99,41 +105,38 @@ def use_only(environment, monkeypatch):
 @contextmanager
 def s3_store(folder):
     """Yield the variables that lead a client to SeaweedFS, which holds one empty bucket."""
-    weed, secret = program("weed"), secrets.token_hex(8)
+    weed = program("weed")
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    # The right to make buckets is left out, or a write to a missing one would create it.
-    user = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": secret}]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [user | {"actions": ["Read", "Write", "List"]}]}))
-    command = [
+    variables = s3_environment(ports["s3.port"], secrets.token_hex(8))
+    options = {"cwd": folder, "env": variables | {"HOME": str(folder)}}
+    server = [
         *(weed, "server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
         *("-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0"),
-        *("-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=f.sock"),
+        *("-s3", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
-    with (
-        Process(command, folder / "s3.log", cwd=folder, env={"HOME": str(folder)}) as store,
-        httpx.Client(trust_env=False, timeout=60) as http,
-    ):
-        store.wait_for(lambda: http.post(f"http://{HOST}:{ports['filer.port']}/buckets/{BUCKET}/").is_success)
-        store.wait_for(lambda: http.get(f"http://{HOST}:{ports['s3.port']}/healthz").is_success)
-        yield s3_environment(ports["s3.port"], secret=secret)
+    with Process(server, folder / "s3.log", **options) as store:
+        store.wait_for(lambda: answers(f"{variables['AWS_ENDPOINT_URL']}/healthz"))
+        shell = [weed, "shell", f"-master={HOST}:{ports['master.port']}.{ports['master.port.grpc']}"]
+        subprocess.run(shell, input=f"s3.bucket.create -name {BUCKET}\n", text=True, check=True, **options)
+        yield variables
 
 
 @contextmanager
-def redis(folder):
-    """Yield its URL."""
-    (port,), password = free_ports(1), secrets.token_hex(8)
+def redis(folder, password):
+    """Yield its host and port."""
+    (port,) = free_ports(1)
     command = [program("redis-server"), "--bind", HOST, "--port", port, "--requirepass", password, "--save", ""]
     with Process(command, folder / "redis.log", cwd=folder) as server:
         server.says("Ready to accept connections")
-        yield f"redis://:{password}@{HOST}:{port}/0"
+        yield f"{HOST}:{port}"
 
 
 @contextmanager
-def postgres(folder):
-    """Yield `USER:PASSWORD@HOST:PORT/DATABASE`."""
-    initdb, server, (port,), password = program("initdb"), program("postgres"), free_ports(1), secrets.token_hex(8)
+def postgres(folder, password):
+    """Yield the host, port and database of the user airflow."""
+    initdb, server, (port,) = program("initdb"), program("postgres"), free_ports(1)
     # Postgres refuses root, and no other user may enter pytest's folders.
     with tempfile.TemporaryDirectory(prefix="postgres") as home:
         options = {"cwd": home}
@@ -149,4 +152,4 @@ def postgres(folder):
         command = [server, "-D", "data", "-h", HOST, "-p", port, "-k", "", "-F"]
         with Process(command, folder / "postgres.log", **options) as database:
             database.says("ready to accept connections")
-            yield f"airflow:{password}@{HOST}:{port}/postgres"
+            yield f"{HOST}:{port}/postgres"

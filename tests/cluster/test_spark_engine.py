@@ -1,9 +1,11 @@
 """Spark in local mode against DuckDB."""
 
 import os
+import re
 import shutil
-from datetime import UTC, datetime
+from datetime import datetime
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +18,7 @@ from installcast.simulator import Scenario, write_logs
 from installcast.tasks.check import review
 from installcast.tasks.ingest import ingest
 from installcast.tasks.planner import active_features, attribution_steps, build, synthesis_steps
+from tests.airflow_dags.tiny import FIRST_DAY, SETTINGS, write_day
 from tests.cluster.services import ROOT, program
 
 pytestmark = pytest.mark.spark
@@ -63,7 +66,7 @@ def derived(project):
     for feature in active_features(project):
         manifests += build(project, synthesis_steps(project, feature))
     manifests += build(
-        project, (examples_step(project, task, training_day(project)) for task in project.settings.tasks)
+        project, [[examples_step(project, task, training_day(project))] for task in project.settings.tasks]
     )
     return {manifest.name: manifest for manifest in manifests}
 
@@ -100,3 +103,72 @@ def test_the_demo_gives_equal_tables(tmp_path):
     assert {"attributed/clicks", "attributed/conversions", "examples/default/ctr", "examples/default/cvr"} <= {
         *compared
     }
+
+
+def test_installs_without_a_click_id_go_to_the_same_last_click(tmp_path):
+    settings = yaml.safe_load((ROOT / "examples/appsflyer.yaml").read_text())
+    shutil.copytree(ROOT / "examples/appsflyer", tmp_path / "appsflyer")
+    assert assert_equal_tables(*on_both_engines(tmp_path, settings))["attributed/conversions"] > 0
+
+
+ROWS = pa.table(
+    {
+        "n": [1, 2, 7, -5, None],
+        "x": [0.00015, 2.5, 1.005, -3.5, None],
+        "s": [" Ünï|code ", "it's ${user.name}", "a\\b.c", "", None],
+        "t": [datetime.fromisoformat(f"2026-03-0{day} 23:59:58.25") for day in (1, 2, 7, 8)] + [None],
+    }
+)
+EXPRESSIONS = r"""
+    n / 3; 1.0 / 3; n // 2; n % 3; x / (n - 1); ROUND(x); ROUND(x, 2); ROUND(x, 4); FLOOR(x); CEIL(x); SIGN(x)
+    CAST(x AS INTEGER); CAST('9007199254740993' AS BIGINT); CAST(n > 1 AS INTEGER); TRY_CAST(s AS DOUBLE)
+    POWER(2, n); LOG2(8); LOG(100); LN(1); SQRT(ABS(n)); GREATEST(n, 2); LEAST(n, 2); NULLIF(n, 2); IF(n > 1, 1, 0)
+    LOWER(s); UPPER(s); TRIM(s); LENGTH(s); SUBSTRING(s, 2, 3); LEFT(s, 2); RIGHT(s, 2); REPLACE(s, '\', '/')
+    s || 'x'; CONCAT(s, 'x'); CONCAT_WS('-', s, 'x'); SPLIT_PART(s, '|', 2); STARTS_WITH(s, 'a\'); CONTAINS(s, '.')
+    s = 'it''s ${user.name}'; s LIKE 'a\b%'; REGEXP_MATCHES(s, '\w\.'); REGEXP_EXTRACT(s, '[a-z]+')
+    REGEXP_REPLACE(s, '[a-z]', '_', 'g')
+    EPOCH(t); YEAR(t); MONTH(t); DAY(t); HOUR(t); MINUTE(t); DAYOFWEEK(t); ISODOW(t); EXTRACT(dow FROM t)
+    CAST(t AS DATE); DATE_TRUNC('hour', t); t + INTERVAL 2 SECOND; CAST(t AS DATE) - 1
+    DATE_DIFF('day', t, TIMESTAMP '2026-03-09 00:00:01'); DATE_DIFF('hour', t, TIMESTAMP '2026-03-09 00:00:01')
+    DATE_DIFF('week', t, DATE '2026-03-09'); DATE_DIFF('month', t, DATE '2026-04-01'); CAST(n * 0.5 AS INTEGER)
+    ROW_NUMBER() OVER (ORDER BY n); RANK() OVER (ORDER BY n DESC); LAG(n) OVER (ORDER BY t); SUM(n) OVER (ORDER BY t)
+"""
+AGGREGATES = """
+    COUNT(n); COUNT(DISTINCT s); COUNT_IF(n > 1); COUNT(*) FILTER (WHERE n > 1); SUM(n); AVG(n); AVG(n * 0.1); MEDIAN(n)
+    QUANTILE_CONT(n, 0.25); ARG_MAX(s, n); ARG_MIN(s, n); BOOL_AND(n > 1); BOOL_OR(n > 1); ROUND(STDDEV(n), 9)
+"""
+
+
+def values_of(engine, expressions, order):
+    engine.load("given", ROWS)
+    listed = [expression.strip() for expression in re.split("[;\n]", expressions.strip())]
+    columns = ", ".join(f"{expression} AS v{number}" for number, expression in enumerate(listed))
+    return dict(zip(listed, engine.query(f"SELECT {columns} FROM given {order}").to_pydict().values(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("expressions", "order"), [(EXPRESSIONS, "ORDER BY n"), (AGGREGATES, "")], ids=["row", "group"]
+)
+def test_the_functions_of_sql_features_give_equal_values(make_project, expressions, order):
+    project = make_project(SETTINGS | {"engine": "spark"})
+    with project.duckdb() as duckdb, project.engine() as spark:
+        assert values_of(spark, expressions, order) == values_of(duckdb, expressions, order)
+
+
+def test_spark_listens_on_loopback_alone(make_project):
+    with make_project(SETTINGS | {"engine": "spark"}).engine() as spark:
+        assert spark.rows("SELECT 1 AS one") == [{"one": 1}]
+    (java,) = [child for child in psutil.Process().children() if child.name() == "java"]
+    hosts = {found.laddr.ip.removeprefix("::ffff:") for found in java.net_connections() if found.status == "LISTEN"}
+    assert hosts == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("value", ["MAX(absent)", "MAX(CAST(site AS INTEGER))", "MAX(REGEXP_REPLACE(site, 'i', ''))"])
+def test_a_faulty_sql_feature_gets_one_line(make_project, tmp_path, value):
+    write_day(tmp_path, FIRST_DAY)
+    feature = {"synthesized": {"sql": {"own": {"file": "own.sql", "key": "user"}}}, "engine": "spark"}
+    project = make_project(SETTINGS | feature, {"own.sql": f"SELECT user_id, {value} AS v FROM impressions GROUP BY 1"})
+    ingest(project, "impressions")
+    review(project)
+    with pytest.raises(InputError, match=r"own\.sql: the query failed for 2019-05-01: [^\n]{10,400}$"):
+        build(project, synthesis_steps(project, "sql_own"))

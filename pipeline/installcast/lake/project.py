@@ -1,5 +1,6 @@
 """Settings together with their workspace: the one argument that every task takes."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -31,7 +32,9 @@ class Project:
         settings = load_settings(config)
         try:
             return cls(settings, Lake(_storage(settings)))
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+                raise
             raise settings.error("workspace", f"cannot use {error.filename} as a folder: {error.strerror}") from None
 
     @property

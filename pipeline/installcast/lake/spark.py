@@ -1,16 +1,18 @@
 """The same SQL on Spark. Experimental: it has only been run in local mode."""
 
 import shutil
+import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark import SparkConf, SparkContext
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark import SparkConf, SparkContext, errors
+from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from sqlglot.errors import SqlglotError
 
 from installcast.lake.engine import Engine
 from installcast.lake.spark_dialect import to_spark
@@ -27,16 +29,21 @@ _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
-    "spark.log.level": "ERROR",
+    "spark.log.level": "FATAL",  # an error is raised here too
 }
+_STARTING = threading.Lock()
 
 
 class Spark(Engine):
-    query_errors = (AnalysisException, PySparkException)
+    query_errors = (
+        *(SqlglotError, errors.AnalysisException, errors.ArithmeticException, errors.DateTimeException),
+        *(errors.IllegalArgumentException, errors.SparkRuntimeException),
+    )
 
     def __init__(self, scratch: Path, memory_gb: int) -> None:
-        self._session = _application(memory_gb).newSession()  # with views of its own
-        self._parts = scratch / "parts"
+        with _STARTING:
+            self._session = _application(memory_gb).newSession()  # with views of its own
+        self._scratch = scratch
         for name, value in _SEMANTICS.items():
             self._session.conf.set(name, value)
 
@@ -47,22 +54,24 @@ class Spark(Engine):
         self._session.sql(to_spark(sql)).createOrReplaceTempView(name)
 
     def load(self, name: str, table: pa.Table) -> None:
-        self._session.createDataFrame(table, _spark_schema(table.schema)).createOrReplaceTempView(name)
+        pq.write_table(table, self._scratch / f"{name}.parquet")
+        self._read_parquet(name, [self._scratch / f"{name}.parquet"])
 
     def query(self, sql: str) -> pa.Table:
         return self._session.sql(to_spark(sql)).toArrow()
 
     def write(self, sql: str, path: Path) -> int:
         """Executors write their parts side by side, and this process streams those into the one file."""
-        self._session.sql(to_spark(sql)).write.parquet(f"file:{self._parts}")
-        parts = sorted(self._parts.glob("part-*"))
-        # Spark marks columns as never empty where it can prove that, and would then refuse to merge days.
+        folder = self._scratch / "parts"
+        self._session.sql(to_spark(sql)).write.parquet(f"file:{folder}")
+        parts = sorted(folder.glob("part-*"))
+        # Spark marks the columns that it can prove are never empty, which DuckDB's files do not.
         schema = pa.schema(field.with_nullable(True) for field in pq.read_schema(parts[0]))
         with pq.ParquetWriter(path, schema) as writer:
             for part in parts:
                 for batch in pq.ParquetFile(part).iter_batches():
                     writer.write_batch(batch.cast(schema))
-        shutil.rmtree(self._parts)
+        shutil.rmtree(folder)
         return int(pq.read_metadata(path).num_rows)
 
     def close(self) -> None:
@@ -70,27 +79,24 @@ class Spark(Engine):
 
     def _read_parquet(self, name: str, paths: Sequence[Path]) -> None:
         schema = pa.unify_schemas([pq.read_schema(path) for path in paths], promote_options="permissive")
-        files = self._session.read.schema(_spark_schema(schema)).parquet(*map(_literal_path, paths))
-        files.createOrReplaceTempView(name)
+        reader = self._session.read.schema(from_arrow_schema(schema, prefer_timestamp_ntz=True))
+        reader.parquet(*map(_literal_path, paths)).createOrReplaceTempView(name)
 
 
 @cache
 def _application(memory_gb: int) -> SparkSession:
     """Start Spark as spark-defaults.conf says, or else on this machine's loopback address."""
+    PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True  # it repeats each error, with a Java trace
     launch = SparkConf().set("spark.driver.memory", f"{memory_gb}g").set("spark.ui.showConsoleProgress", "false")
     try:
         SparkContext._ensure_initialized(conf=launch)  # starts Java, which reads the user's defaults
-    except PySparkException as error:
+    except errors.PySparkException as error:
         raise InputError("Spark did not start; it needs Java 17 or later, on PATH or in JAVA_HOME") from error
     options = SparkConf().setIfMissing("spark.master", "local[*]").setAppName("installcast")
     if options.get("spark.master").startswith("local"):
         for name, value in _LOCAL_DEFAULTS.items():
             options.setIfMissing(name, value)
     return SparkSession.builder.config(conf=options).getOrCreate()
-
-
-def _spark_schema(schema: pa.Schema) -> object:
-    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
 
 
 def _literal_path(path: Path) -> str:
