@@ -10,7 +10,7 @@ Method = Literal["gbdt", "mlp", "residual"]
 
 
 class Crosses(Section):
-    methods: list[Method] = ["residual"]
+    methods: list[Method] = ["gbdt", "mlp", "residual"]
     top_k: Annotated[int, Field(ge=1, le=500)] = 60
     max_rows: Annotated[int, Field(ge=1000)] = 1_000_000
     mlp_reads_gbdt: bool = False
