@@ -55,7 +55,8 @@ def experiments(
 
     check_sources(project)
     for source in project.settings.sources:
-        ingest(project, source)
+        if source in ("impressions", "clicks", "conversions", *project.settings.tables.named):
+            ingest(project, source)
     review(project)
     attribute(project)
     analysis = analysis_as_of(project, day)

@@ -1,5 +1,6 @@
 """The step that turns a window of traffic into a stored analysis."""
 
+import math
 from collections.abc import Iterator, Mapping
 from datetime import date
 from functools import partial
@@ -16,30 +17,27 @@ from installcast.experiments.traffic import Window, define_traffic, sum_by, traf
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import Engine
 from installcast.lake.journal import read_document
-from installcast.registry import ReleaseLog
+from installcast.registry import ReleaseEntry, ReleaseLog
 from installcast.schema.days import day_key
 from installcast.schema.errors import NotReadyError
-from installcast.schema.roles import GLOBAL
 
 MAX_BUCKETS = 20
 MAX_CAMPAIGNS_LISTED = 10_000
 _KIND = "analysis"
 
-Shares = Mapping[str, Mapping[str, float]]
-
 
 def analysis_step(project: Project, day: date) -> Step:
-    window, released = traffic_window(project, day), _released_shares(project)
+    window, shares = traffic_window(project, day), _expected_shares(project)
     if not window.served:
         raise NotReadyError(f"no {project.settings.main_name} up to {day_key(day)} have their outcomes yet")
     return Step(
         kind=_KIND,
         key=day_key(day),
-        build=partial(_build, project, window, released),
+        build=partial(_build, project, window, shares),
         inputs=window.inputs(project),
         settings={
             **project.settings.experiments.model_dump(mode="json"),
-            "released_shares": released,
+            "expected_shares": shares,
             "columns": window.columns,
             "logged": vars(Logged.of(project.settings)),
             "labels": {task: [each.gaps, each.final, each.window_days] for task, each in window.sources.items()},
@@ -57,19 +55,26 @@ def latest_analysis(project: Project) -> Analysis | None:
     return read_analysis(project, manifest) if manifest else None
 
 
-def _released_shares(project: Project) -> Shares:
-    """By bucket and vertical, a challenger's share of the users whom it or the control serves, as last released."""
-    shares: dict[str, dict[str, float]] = {}
-    for entry in ReleaseLog(project.lake).history():
-        for vertical, slot in entry.slots.items():
-            rest = 1 - sum(challenger.share for challenger in slot.challengers.values())
-            for bucket, challenger in slot.challengers.items():
-                if challenger.share > 0 and rest > 0:
-                    shares.setdefault(bucket, {})[vertical] = challenger.share / (challenger.share + rest)
-    return shares
+def _expected_shares(project: Project) -> dict[str, float]:
+    """Each bucket's planned share of the users in it or the control: from the settings, or else as last released."""
+    rules = project.settings.experiments
+    plans = [_released_plan(entry, rules.control) for entry in ReleaseLog(project.lake).history()]
+    return {
+        bucket: round(share / (share + plan[rules.control]), 9)
+        for plan in (*plans, rules.shares)
+        for bucket, share in plan.items()
+        if share > 0 and plan[rules.control] > 0
+    }
 
 
-def _build(project: Project, window: Window, released: Shares, output: Output) -> None:
+def _released_plan(entry: ReleaseEntry, control: str) -> dict[str, float]:
+    """A user is in one bucket in all verticals, so a bucket's share is the largest that any of them gives it."""
+    given = [(each.share, bucket) for slot in entry.slots.values() for bucket, each in slot.challengers.items()]
+    shares = {bucket: share for share, bucket in sorted(given)}
+    return shares | {control: 1 - sum(shares.values())}
+
+
+def _build(project: Project, window: Window, shares: Mapping[str, float], output: Output) -> None:
     settings, rules, logged = project.settings, project.settings.experiments, Logged.of(project.settings)
     with project.engine() as engine:
         maturity = define_traffic(project, engine, window, output.scratch)
@@ -77,7 +82,7 @@ def _build(project: Project, window: Window, released: Shares, output: Output) -
         cells = sum_by(engine, "traffic", ["vertical", "bucket", "campaign"])
         engine.define("dated", "SELECT *, CAST(serve_time AS DATE) AS day FROM traffic")
         daily = sum_by(engine, "dated", ["day", "vertical"])
-        comparisons = list(_comparisons(project, engine, cells, released, maturity))
+        comparisons = list(_comparisons(project, engine, cells, shares, maturity))
         notes = [*missing_columns(settings), *traffic_notes(settings, engine, window, cells, comparisons, maturity)]
 
     largest = cells.groupby("campaign")[["spend", "clicks"]].sum().sort_values(["spend", "clicks"], ascending=False)
@@ -121,17 +126,12 @@ def _refuse_too_many(project: Project, engine: Engine) -> None:
 
 
 def _comparisons(
-    project: Project, engine: Engine, cells: pd.DataFrame, released: Shares, maturity: Maturity | None
+    project: Project, engine: Engine, cells: pd.DataFrame, shares: Mapping[str, float], maturity: Maturity | None
 ) -> Iterator[Comparison]:
     rules, logged = project.settings.experiments, Logged.of(project.settings)
     buckets = sorted(set(cells["bucket"].dropna()) - {rules.control})
     verticals = cells["vertical"].unique()
     for bucket in buckets:
-        known = released.get(bucket, {})
-        shares = {vertical: known.get(vertical, known.get(GLOBAL, 0.5)) for vertical in verticals}
-        if bucket in rules.shares:
-            shares = dict.fromkeys(
-                verticals, rules.shares[bucket] / (rules.shares[bucket] + rules.shares[rules.control])
-            )
-        for trial in trials(engine, bucket, logged, rules, shares):
-            yield compare(trial, logged, rules, maturity, len(buckets) * (len(verticals) if trial.vertical else 1))
+        for trial in trials(engine, bucket, logged, rules, shares.get(bucket, 0.5)):
+            tests = len(buckets) * (1 if trial.vertical is None else len(verticals))
+            yield compare(trial, logged, rules, maturity.mature_until if maturity else math.inf, tests)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from installcast.config import Settings
 from installcast.config.experiments import Experiments
@@ -56,7 +57,7 @@ def business_metrics(cells: pd.DataFrame, by: Sequence[str], logged: Logged, rul
 
 
 def efficiency_histogram(cells: pd.DataFrame, tolerance: float, bucket: str | None = None) -> list[EfficiencyBin]:
-    campaigns = judged_campaigns(cells)
+    campaigns = _judged_campaigns(cells)
     lows = sorted({*_BIN_EDGES, _limit(tolerance)})
     columns = {}
     for prefix in ("", "projected_"):
@@ -67,7 +68,7 @@ def efficiency_histogram(cells: pd.DataFrame, tolerance: float, bucket: str | No
     return [EfficiencyBin.model_validate({"high": None} | _present(row)) for row in rows]
 
 
-def judged_campaigns(cells: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
+def _judged_campaigns(cells: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
     """The sums, target and efficiency of each campaign that has spend and a target. With no install it is infinite."""
     sums = cells.groupby(list(dict.fromkeys([*by, "campaign"])))[SUMS].sum()
     sums = sums[(sums["installs_due"] > 0) & (sums["spend"] > 0)]
@@ -76,20 +77,25 @@ def judged_campaigns(cells: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFram
         target_cpi=_target_cpi(sums),
         # Rounded, so that a campaign exactly at a limit is not put past it by the last bit of a float.
         efficiency=(sums["spend"] / allowed).round(6),
-        projected_efficiency=(sums["spend"] / (allowed * projection(sums).fillna(1))).round(6),
+        projected_efficiency=(sums["spend"] / (allowed * projection(sums["clicks"], sums["exposure"], 1))).round(6),
     )
 
 
-def projection(sums: pd.DataFrame) -> "pd.Series[float]":
-    """Eventual installs for each one reported so far; unknown where no click has had any chance to show one."""
-    return (sums["clicks"] / sums["exposure"].where(sums["exposure"] > 0)).where(sums["clicks"] > 0, 1)
+def projection(clicks: ArrayLike, exposure: ArrayLike, unknown: float = np.nan) -> NDArray[np.float64]:
+    """Eventual installs for each one reported so far; `unknown` where no click has had any chance to show one."""
+    factors = np.where(np.equal(clicks, 0), 1.0, unknown)
+    return np.asarray(np.divide(clicks, exposure, out=factors, where=np.greater(exposure, 0)))
 
 
 def _rates(sums: pd.DataFrame, logged: Logged) -> pd.DataFrame:
     impressions = sums["impressions"].where(np.full(len(sums), logged.impressions))
     installs = sums["installs"].where(np.full(len(sums), logged.installs))
     spend, revenue = (sums[name].where(np.full(len(sums), logged.spend)) for name in ("spend", "revenue"))
-    clicks, projected, target = sums["clicks"], installs * projection(sums), _target_cpi(sums)
+    clicks, projected, target = (
+        sums["clicks"],
+        installs * projection(sums["clicks"], sums["exposure"]),
+        _target_cpi(sums),
+    )
     return pd.DataFrame(
         {
             "impressions": impressions,
@@ -114,7 +120,7 @@ def _rates(sums: pd.DataFrame, logged: Logged) -> pd.DataFrame:
 
 
 def _happiness(cells: pd.DataFrame, keys: Sequence[str], tolerance: float) -> pd.DataFrame:
-    campaigns = judged_campaigns(cells, keys).assign(campaigns=1)
+    campaigns = _judged_campaigns(cells, keys).assign(campaigns=1)
     for prefix in ("", "projected_"):
         happy = campaigns[f"{prefix}efficiency"] <= _limit(tolerance)
         campaigns[f"{prefix}happy_campaigns"] = happy.astype(int)

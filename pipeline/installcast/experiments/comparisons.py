@@ -1,18 +1,17 @@
 """Each bucket against the control, in all verticals together and in each alone."""
 
 import calendar
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from installcast.config.experiments import Experiments
-from installcast.datasets.labels import Maturity
 from installcast.experiments.business import Logged, business_metrics
 from installcast.experiments.lifts import USER_GROUPS, Arm, measure_lifts
-from installcast.experiments.results import Comparison
+from installcast.experiments.results import Comparison, Lift, Outcome, SampleRatio
 from installcast.experiments.traffic import sum_by
 from installcast.experiments.verdict import check_sample_ratio, decide, mark_deciding
 from installcast.lake.engine import Engine
@@ -34,20 +33,29 @@ class Trial:
     last: datetime
 
 
-def compare(trial: Trial, logged: Logged, rules: Experiments, maturity: Maturity | None, tests: int = 1) -> Comparison:
-    """`tests` is how many comparisons share the error rate."""
-    names = {"control": rules.control, "treatment": trial.bucket}
+class Judgement(NamedTuple):
+    lifts: list[Lift]
+    sample_ratio: SampleRatio
+    verdict: Outcome
+    reason: str
+
+
+def judge(trial: Trial, logged: Logged, rules: Experiments, mature_until: float, tests: int = 1) -> Judgement:
+    """Clicks up to `mature_until`, in epoch seconds, have had their window. `tests` share the error rate."""
     control, treatment = (
         Arm(trial.cells[trial.cells["bucket"] == name], trial.users.loc[trial.users[side] > 0, side])
-        for side, name in names.items()
+        for side, name in (("control", rules.control), ("treatment", trial.bucket))
     )
     lifts = mark_deciding(measure_lifts(control, treatment, logged, rules.tolerance, (1 - rules.confidence) / tests))
     split = check_sample_ratio(
         int(control.total("users")), int(treatment.total("users")), trial.users_in_both, trial.expected_share
     )
-    wait = (calendar.timegm(trial.first.timetuple()) - maturity.mature_until) / SECONDS_PER_DAY if maturity else 0
+    days_to_wait = (calendar.timegm(trial.first.timetuple()) - mature_until) / SECONDS_PER_DAY
     # A log of clicks holds only those who clicked, and a better model has more of them.
-    verdict, reason = decide(lifts, split if logged.impressions else None, wait)
+    return Judgement(lifts, split, *decide(lifts, split if logged.impressions else None, days_to_wait))
+
+
+def compare(trial: Trial, logged: Logged, rules: Experiments, mature_until: float, tests: int) -> Comparison:
     metrics = {
         row.bucket: row.model_copy(update={"vertical": trial.vertical})
         for row in business_metrics(trial.cells, ["bucket"], logged, rules)
@@ -59,23 +67,15 @@ def compare(trial: Trial, logged: Logged, rules: Experiments, maturity: Maturity
         last_day=trial.last.date(),
         control=metrics[rules.control],
         treatment=metrics[trial.bucket],
-        lifts=lifts,
-        sample_ratio=split,
-        verdict=verdict,
-        reason=reason,
+        **judge(trial, logged, rules, mature_until, tests)._asdict(),
     )
 
 
-def trials(
-    engine: Engine, bucket: str, logged: Logged, rules: Experiments, shares: Mapping[str, float]
-) -> Iterator[Trial]:
-    """From the view `traffic`: all verticals together, and then each if there are several.
-
-    `shares` holds the bucket's planned share of the compared users by vertical; elsewhere an even split is expected.
-    """
+def trials(engine: Engine, bucket: str, logged: Logged, rules: Experiments, expected_share: float) -> Iterator[Trial]:
+    """From the view `traffic`: all verticals together, and then each if there are several."""
     _define_compared(engine, bucket, logged, rules)
     spans = engine.rows(
-        """SELECT vertical, MIN(serve_time) AS earliest, MAX(serve_time) AS latest, COUNT(*) AS served FROM compared
+        """SELECT vertical, MIN(serve_time) AS earliest, MAX(serve_time) AS latest FROM compared
            GROUP BY vertical HAVING COUNT(DISTINCT bucket) = 2 ORDER BY vertical"""
     )
     if not spans:
@@ -85,14 +85,13 @@ def trials(
     cells = sum_by(engine, "contested", ["vertical", "bucket", "user_group", "campaign"])
 
     def trial(vertical: str | None, chosen: list[dict[str, Any]], users: pd.DataFrame) -> Trial:
-        planned = sum(shares.get(span["vertical"], 0.5) * span["served"] for span in chosen)
         return Trial(
             bucket,
             vertical,
             cells if vertical is None else cells[cells["vertical"] == vertical],
             users.set_index("user_group"),
             int(users["in_both"].sum()),
-            round(planned / sum(span["served"] for span in chosen), 9),
+            expected_share,
             min(span["earliest"] for span in chosen),
             max(span["latest"] for span in chosen),
         )

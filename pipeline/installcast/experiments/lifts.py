@@ -1,15 +1,14 @@
 """Each metric's lift from one bucket to another. The unit is a group of whole users, dealt by their hash."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from installcast.experiments.business import SUMS, Logged, judged_campaigns, projection
+from installcast.experiments.business import SUMS, Logged, projection
 from installcast.experiments.results import Lift
 from installcast.experiments.sequential import Estimate, ratio_estimate, sequential_lift
 
@@ -18,6 +17,7 @@ _RESAMPLES = 200
 # Below these, an estimate is too far from normal for its interval to hold.
 _MIN_USERS, _MIN_EVENTS = 100, 30
 _ALIKE_SIZES = 0.95
+_ROUNDING = 5e-7  # as in the tables, a campaign exactly at the limit is happy
 # Each metric's numerator, its denominator, and the events that must not be too few.
 _RATIOS = {
     "spend": ("spend", "users", "clicks"),
@@ -30,24 +30,33 @@ _RATIOS = {
 }
 
 
-@dataclass(frozen=True)
 class Arm:
     """One bucket's cells, which have a `user_group` and a `campaign`, and the number of users in each group."""
 
-    cells: pd.DataFrame
-    users: "pd.Series[int]"
+    def __init__(self, cells: pd.DataFrame, users: "pd.Series[int]") -> None:
+        self.sums = {name: cells[name].to_numpy(float) for name in SUMS}
+        self.group_of_cell = users.index.get_indexer(pd.Index(cells["user_group"]))
+        self.campaign_of_cell = pd.factorize(cells["campaign"])[0] + 1  # 0 is no campaign
+        self.groups = {name: np.bincount(self.group_of_cell, sums, len(users)) for name, sums in self.sums.items()}
+        self.groups["users"] = users.to_numpy(float)
+        eventual = projection(self.total("clicks"), self.total("exposure"))
+        self.groups["projected_installs"] = self.groups["installs"] * eventual
 
-    @cached_property
-    def groups(self) -> pd.DataFrame:
-        sums = self.cells.groupby("user_group")[SUMS].sum().reindex(self.users.index, fill_value=0)
-        eventual = projection(sums.sum().to_frame().T).iloc[0]
-        return sums.assign(users=self.users, projected_installs=sums["installs"] * eventual)
-
-    def total(self, column: str) -> float:
-        return float(self.groups[column].sum())
+    def total(self, name: str) -> float:
+        return float(self.groups[name].sum())
 
     def ratio(self, numerator: str, denominator: str) -> Estimate:
-        return ratio_estimate(self.groups[numerator].to_numpy(float), self.groups[denominator].to_numpy(float))
+        return ratio_estimate(self.groups[numerator], self.groups[denominator])
+
+    def by_campaign(self, name: str) -> NDArray[np.float64]:
+        return np.asarray(np.bincount(self.campaign_of_cell, self.sums[name]))
+
+    def by_campaign_and_group(self, name: str) -> sparse.csr_array:
+        cells = np.flatnonzero(self.sums[name])
+        shape = (self.campaign_of_cell.max() + 1, len(self.groups["users"]))
+        return sparse.csr_array(
+            (self.sums[name][cells], (self.campaign_of_cell[cells], self.group_of_cell[cells])), shape
+        )
 
 
 def measure_lifts(control: Arm, treatment: Arm, logged: Logged, tolerance: float, error_rate: float) -> list[Lift]:
@@ -84,23 +93,28 @@ def happy_spend_rate(arm: Arm, share: float, per: str, tolerance: float) -> Esti
     larger bucket is averaged over subsets of the smaller one's size. That mean's variance is at most `share` times
     that of one subset (Hoeffding), which a bootstrap of groups gives.
     """
-    campaigns, volume = judged_campaigns(arm.cells), arm.groups[per].to_numpy()
-    rows = campaigns.index.get_indexer(pd.Index(arm.cells["campaign"]))
-    cells, rows = arm.cells[rows >= 0], rows[rows >= 0]
-    places = (rows, arm.groups.index.get_indexer(pd.Index(cells["user_group"])))
-    shape = (len(campaigns), len(volume))
-    worth = (campaigns["target_cpi"] * projection(campaigns).fillna(1)).to_numpy() * (1 + tolerance + 5e-7)
-    spend = sparse.csr_array((cells["spend"].to_numpy(), places), shape)
-    excess = spend - sparse.csr_array((cells["installs"].to_numpy() * worth[rows], places), shape)
+    due, volume = arm.by_campaign("installs_due"), arm.groups[per]
+    judged = np.flatnonzero(due[1:] > 0) + 1
+    eventual = projection(arm.by_campaign("clicks"), arm.by_campaign("exposure"), unknown=1)
+    worth = (arm.by_campaign("targeted_spend") * eventual)[judged] / due[judged] * (1 + tolerance + _ROUNDING)
+    spend, installs = (arm.by_campaign_and_group(name)[judged] for name in ("spend", "installs"))
+    allowed = sparse.diags_array(worth) @ installs
 
-    def rates(weights: NDArray[np.int64]) -> NDArray[np.float64]:
-        """One rate for each row of `weights` (resamples, groups)."""
-        happy = ((spend @ weights.T) * (excess @ weights.T <= 0)).sum(axis=0)
-        return np.asarray(happy / (weights @ volume))
+    def rates(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        spent = spend @ weights
+        return np.asarray((spent * (spent <= allowed @ weights)).sum(axis=0) / (volume @ weights))
 
-    random, groups = np.random.default_rng(0), len(volume)
+    groups = len(volume)
     size = groups if share >= _ALIKE_SIZES else max(round(share * groups), 1)
-    subsets = np.tile(np.arange(groups) < size, (1 if size == groups else _RESAMPLES, 1)).astype(np.int64)
-    resamples = random.multinomial(size, np.full(groups, 1 / groups), _RESAMPLES)
+    subsets, resamples = _draws(groups, size)
     variance = float(rates(resamples).var(ddof=1)) * size / groups if groups > 1 else math.nan
-    return Estimate(float(rates(random.permuted(subsets, axis=1)).mean()), variance)
+    return Estimate(float(rates(subsets).mean()), variance)
+
+
+@lru_cache(maxsize=16)
+def _draws(groups: int, size: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """How often each group is in each draw of `size` groups (groups, draws): without replacement, and with."""
+    random = np.random.default_rng(0)
+    subsets = random.permuted(np.tile(np.arange(groups) < size, (1 if size == groups else _RESAMPLES, 1)), axis=1)
+    resamples = random.multinomial(size, np.full(groups, 1 / groups), _RESAMPLES)
+    return np.ascontiguousarray(subsets.T, float), np.ascontiguousarray(resamples.T, float)

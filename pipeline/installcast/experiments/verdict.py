@@ -64,6 +64,6 @@ def _mismatch(split: SampleRatio) -> str:
     shared = f", and {split.users_in_both:,} users are in both buckets" if split.users_in_both else ""
     return (
         f"sample ratio mismatch: the bucket has {split.observed_share:.1%} of the compared users where"
-        f" {split.expected_share:.1%} was expected{shared}; mend the assignment or the logging, or if this split"
-        " is meant, set experiments.shares"
+        f" {split.expected_share:.1%} was expected{shared}; mend the assignment or the logging, or set"
+        " experiments.shares if this split is meant, or experiments.start if it changed during the test"
     )
