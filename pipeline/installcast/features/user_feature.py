@@ -105,4 +105,4 @@ def _is_number(kind: pa.DataType) -> bool:
 
 def _first_lines(error: Exception) -> str:
     """The engine's message on one line, without its excerpt of the rewritten query."""
-    return " ".join(str(error).partition("\n\n")[0].split())
+    return " ".join(str(error).partition("\n\n")[0].partition("SQLSTATE")[0].split())
