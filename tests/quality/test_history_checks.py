@@ -186,21 +186,21 @@ def test_clicks_before_their_impression_warn(make_project):
 
 def test_conversions_may_build_up_and_outlast_the_log_but_not_vanish(make_project):
     def installed(number, row):
-        # Most installs come three or four days after the click, and none on the seventh day.
+        # Most installs come three or four days after the click, and none on the ninth day.
         arrives = number + (0 if row % 100 == 0 else 3 + row % 2)
-        return f"{day(arrives)} 23:59:00" if row % 5 == 0 and arrives != 6 else ""
+        return f"{day(arrives)} 23:59:00" if row % 5 == 0 and arrives != 8 else ""
 
     days = [
         impressions(number, clicked=None, installed=lambda row, number=number: installed(number, row))
-        for number in range(8)
+        for number in range(10)
     ]
-    days.append(impressions(8, 50, hours=range(1), clicked=None, installed=lambda row: ""))
+    days.append(impressions(10, 50, hours=range(1), clicked=None, installed=lambda row: ""))
     roles = {"time": "time", "conversion_time": "installed"}
     settings = in_row_settings(logs={"clicks": {"path": "clicks/{day}.csv", "columns": roles}})
     project = make_project(settings, day_files("clicks", days))
     admitted = review(project)
-    assert [key for key, manifest in admitted.items() if manifest.facts["blocked"]] == [("clicks", day(6))]
-    assert failures(project, day(6))["clicks/cvr_break"].observed == 0
+    assert [key for key, manifest in admitted.items() if manifest.facts["blocked"]] == [("clicks", day(8))]
+    assert failures(project, day(8))["clicks/cvr_break"].observed == 0
 
 
 @pytest.mark.parametrize(

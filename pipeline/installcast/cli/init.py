@@ -21,8 +21,11 @@ def init(files: Files) -> None:
 def check(config: Config) -> None:
     """Try the settings on the first rows of each log and table, without training."""
     from installcast.ingest.trial import try_sources
+    from installcast.quality import require_expectations
 
-    trials = try_sources(open_project(config))
+    project = open_project(config)
+    trials = try_sources(project)
+    require_expectations(project.settings)
     print_table(
         "The first rows of each source's newest file",
         ("source", "files", "tried", "usable rows", "bad rows", "from (UTC)", "to (UTC)", "outcomes"),

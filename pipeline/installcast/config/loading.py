@@ -1,5 +1,6 @@
 """Reading the settings file, with every fault as one line that names the file and the key."""
 
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from installcast.config.section import SettingError
 from installcast.config.settings import Settings
 from installcast.schema.errors import InputError, suggest
 from installcast.schema.roles import DEFAULT_RECIPE
+
+_QUOTED = "'([^']*)'"
+_QUOTES = "put text that starts with {, * or % in quotes"
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -29,6 +33,12 @@ class _TextLoader(yaml.SafeLoader):
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
+        for item in node.value:
+            if item.value and item.tag.endswith(":null"):
+                item.tag = self.DEFAULT_SCALAR_TAG  # in a list, `null` is a value such as a placeholder user
+        return super().construct_sequence(node, deep)
+
 
 def load_settings(path: str | Path) -> Settings:
     file = Path(path).absolute()
@@ -37,8 +47,9 @@ def load_settings(path: str | Path) -> Settings:
     except OSError as error:
         raise InputError(f"{path}: cannot read the settings: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(f"{file}: {line}not valid YAML: {error.problem}") from None
+        raise InputError(f"{file}: {_syntax_fault(error)}") from None
+    except RecursionError:
+        raise InputError(f"{file}: not valid YAML: it is nested too deeply") from None
     except yaml.YAMLError:
         raise InputError(f"{file}: not a YAML file in UTF-8") from None
     if not isinstance(given, dict):
@@ -47,6 +58,15 @@ def load_settings(path: str | Path) -> Settings:
     for recipe in settings.recipes:
         with_recipe(settings, recipe)
     return settings
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError) -> str:
+    cause, mark = f"not valid YAML: {error.problem}", error.problem_mark
+    if mark is None:
+        return cause
+    line = "".join((mark.buffer or "").splitlines()[mark.line : mark.line + 1])
+    advice = "; indent with spaces" if "\t" in line else f"; {_QUOTES}" if re.search(r": +[{*%]", line) else ""
+    return f"line {mark.line + 1}: {cause}{advice}"
 
 
 def with_recipe(settings: Settings, recipe: str) -> Settings:
@@ -90,4 +110,10 @@ def _first_fault(error: ValidationError) -> tuple[str, str]:
     cause = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, not {str(fault['input'])[:60]!r}"
     if fault["type"] == "list_type":
         cause += "; write a list as [a, b]"
+    elif fault["type"] == "literal_error":
+        cause += f"; {suggest(str(fault['input']), re.findall(_QUOTED, context['expected']))}"
+    elif fault["type"] == "string_type" and isinstance(fault["input"], dict):
+        cause = f"expected text; {_QUOTES}"
+    elif fault["type"] in ("model_type", "dict_type"):
+        cause = f"expected a section of `key: value` lines, not {str(fault['input'])[:60]!r}"
     return ".".join(keys), cause

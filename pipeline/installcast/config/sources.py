@@ -19,7 +19,7 @@ class Source(Section):
     header: list[str] | None = None
     separator: str | None = Field(None, min_length=1, max_length=1)
     decimal: Literal[".", ","] = "."
-    skip_rows: NonNegativeInt | None = None
+    skip_rows: NonNegativeInt = 0
     encoding: str = "utf-8"
     where: dict[str, list[str]] = {}
 

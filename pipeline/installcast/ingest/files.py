@@ -72,6 +72,7 @@ def load_file(
                 raise FileFault(text.shown, missing_column(need, text.headers.values()))
     staging = Staging(layout, text, roles_in(layout, text), day)
     staging.load(engine, limit)
+    quarantine.refuse_other_encoding(engine, text)
     set_stray_days_aside(engine, text.shown)
     if not engine.rows(f"FROM staged WHERE {USABLE} LIMIT 1"):
         _refuse_file_with_no_rows(engine, layout, text, whole=limit is None)

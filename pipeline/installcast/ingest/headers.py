@@ -55,7 +55,9 @@ class Headers:
             return self._fault
         cause = missing_column(need, names, keyed=False)
         if len(self.seen) == 1 or not any(other.stored in self.seen for other in self.layout.needs.values()):
-            cause += f" (if the header was misread, set {self.layout.key}.skip_rows, separator or header)"
+            cause += (
+                f" (if the header was misread, as under a title, set {self.layout.key}.skip_rows, separator or header)"
+            )
         return self.layout.settings.error(need.key, f"{self._files[0] if self._files else 'the log'} has {cause}")
 
     def _read(self, project: Project) -> Iterator[dict[str, str]]:

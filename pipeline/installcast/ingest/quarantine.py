@@ -47,6 +47,14 @@ def bad_rows(engine: DuckDB, file: TextFile, limit: int | None = None) -> list[B
     return list(islice(_locate(file, faulty, rejected), limit)) if faulty or rejected else []
 
 
+def refuse_other_encoding(engine: DuckDB, file: TextFile) -> None:
+    """Dropping just the rows with accents would bias the model, so more than a stray few stop the file."""
+    reason = _REJECT_REASONS["INVALID ENCODING"]
+    unreadable = list(_rejected_records(engine, file).values()).count(reason)
+    if unreadable and unreadable * 1000 > engine.rows("SELECT count(*) AS total FROM staged")[0]["total"]:
+        raise FileFault(file.shown, str(next((row for row in bad_rows(engine, file) if row.reason == reason), reason)))
+
+
 def with_days(engine: DuckDB, rows: list[BadRow], file_day: date | None) -> list[BadRow]:
     """Give a row whose time is unreadable its file's day, or else that of the nearest readable row before it."""
     if file_day or all(row.day for row in rows):

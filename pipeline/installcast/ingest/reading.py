@@ -1,15 +1,17 @@
-"""A file of any accepted format as SQL rows of text. DuckDB does the reading, and finds separator and header."""
+"""A file of any accepted format as SQL rows of text. DuckDB does the reading, and finds the separator."""
 
+import csv
 import gzip
 import io
 import re
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from statistics import mode
+from typing import IO
 
 import duckdb
 
@@ -32,6 +34,7 @@ _FORMATS = {
 }
 _CSV = f", quote = '\"', comment = '', max_line_size = {MAX_LINE_BYTES}"
 _START_ONLY = f", buffer_size = {2 * MAX_LINE_BYTES}"
+_FIRST_ROWS = 30
 _DATA_CELL = re.compile(r"[-+]?\d[\d.,]*|\d{4}-\d\d-\d\d[T\d:. Z+-]*")
 _DAMAGED_GZIP = "the gzip file is truncated or damaged; fetch it again"
 
@@ -177,37 +180,40 @@ def _as_utf8(path: Path, source: Source, scratch: Path, shown: str) -> Path:
 def _open_delimited(
     engine: DuckDB, path: Path, shown: str, source: Source, format: str, optional: Sequence[str]
 ) -> TextFile:
-    separator = source.separator or ("\t" if format == "tsv" else None)
-    found = _sniff(engine, path, separator, (source.skip_rows or 0) if source.header else source.skip_rows)
-    separator, skip, width = found["Delimiter"], found["SkipRows"], len(found["Columns"])
-    _limit_columns(width, shown)
-    escape = "\\" if found["Escape"] == "\\" else '"'
-    columns = ", ".join(f"cell_{position}: 'VARCHAR'" for position in range(width))
-    dialect = f"{_CSV}, auto_detect = false, ignore_errors = true, delim = {sql_text(separator)}, escape = '{escape}'"
-    scan = _scan("read_csv", path, f"{dialect}, columns = {{{columns}}}, skip = {skip}")
-    first_rows = engine.rows(f"FROM {scan}{_START_ONLY}, header = false) LIMIT 1")
-    first_row = [cell or "" for row in first_rows for cell in row.values()]
-    names = _fit_header(source.header, optional, width, shown) if source.header else first_row
-    if not source.header and sum(bool(_DATA_CELL.fullmatch(cell)) for cell in first_row) * 4 > sum(
-        map(bool, first_row)
-    ):
-        raise NoHeader(shown, width)
+    skip = source.skip_rows
+    separator, escape = _sniff(engine, path, source.separator or ("\t" if format == "tsv" else None), skip)
+    rows = _first_rows(path, separator, skip)
+    if source.header:
+        names = _fit_header(source.header, optional, mode([len(row) for row in rows if row] or [0]), shown)
+    else:
+        # The rows above the header, such as a title, fill at most half as many cells as the fullest row.
+        filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+        above = next((position for position, count in enumerate(filled) if 2 * count > max(filled)), 0)
+        names, skip = rows[above] if rows else [], skip + above
+        if sum(bool(_DATA_CELL.fullmatch(cell)) for cell in names) * 4 > sum(map(bool, names)):
+            raise NoHeader(shown, len(names))
+    _limit_columns(len(names), shown)
     cells, headers = _name_cells([(name, f"cell_{position}") for position, name in enumerate(names)], shown)
-    scan += f", header = {not source.header}"
+    columns = ", ".join(f"cell_{position}: 'VARCHAR'" for position in range(len(names)))
+    dialect = f"{_CSV}, auto_detect = false, ignore_errors = true, delim = {sql_text(separator)}, escape = '{escape}'"
+    scan = _scan("read_csv", path, f"{dialect}, columns = {{{columns}}}, skip = {skip}, header = {not source.header}")
     return TextFile(
         path, shown, format, cells, headers, scan, separator=separator, lines_before_data=skip + (not source.header)
     )
 
 
-def _sniff(engine: DuckDB, path: Path, separator: str | None, skip: int | None) -> dict[str, Any]:
-    options = f"{_CSV}{_START_ONLY}, all_varchar = true, header = false, sample_size = 2048"
-    options += (f", delim = {sql_text(separator)}" if separator else "") + ("" if skip is None else f", skip = {skip}")
-    query = f"SELECT Delimiter, Escape, SkipRows, Columns FROM {_scan('sniff_csv', path, options)}"
-    found = engine.rows(f"{query}, ignore_errors = true)")
-    # Told to bear with bad rows, DuckDB takes a title for the header. Otherwise it takes a bad row for a title.
-    with suppress(duckdb.InvalidInputException):
-        found += engine.rows(f"{query})")
-    return max(found, key=lambda dialect: len(dialect["Columns"]))
+def _sniff(engine: DuckDB, path: Path, separator: str | None, skip: int) -> tuple[str, str]:
+    """The separator and the escape of a quote, as DuckDB finds them. A first row of one cell does not tell it."""
+    options = f"{_CSV}{_START_ONLY}, all_varchar = true, sample_size = 2048, header = false, ignore_errors = true"
+    options += f", skip = {skip}" + (f", delim = {sql_text(separator)}" if separator else "")
+    found = engine.rows(f"SELECT Delimiter, Escape, len(Columns) AS width FROM {_scan('sniff_csv', path, options)})")[0]
+    return found["Delimiter"] if found["width"] > 1 else separator or ",", "\\" if found["Escape"] == "\\" else '"'
+
+
+def _first_rows(path: Path, separator: str, skip: int) -> list[list[str]]:
+    with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", errors="replace") as text:
+        lines = text.read(MAX_LINE_BYTES).split("\n", skip + _FIRST_ROWS)[skip : skip + _FIRST_ROWS]
+    return [next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator)) for line in lines]
 
 
 def _fit_header(header: list[str], optional: Sequence[str], width: int, shown: str) -> list[str]:
@@ -240,7 +246,7 @@ def _open_parquet(engine: DuckDB, path: Path, shown: str) -> TextFile:
         text = f"CAST(#{position} AS VARCHAR)"
         if column["column_type"] in ("DOUBLE", "FLOAT"):
             # One blank makes pandas store whole ids as floats, and 7.0 must still match a CSV file's 7.
-            text = rf"regexp_replace({text}, '\.0$|^-?nan$', '')"
+            text = rf"CASE WHEN NOT isnan(#{position}) THEN regexp_replace({text}, '\.0$', '') END"
         named.append((column["column_name"], text))
     return TextFile(path, shown, "parquet", *_name_cells(named, shown), scan)
 

@@ -17,7 +17,7 @@ from installcast.lake.engine import DuckDB
 from installcast.schema.columns import sql_text, stored_name
 from installcast.schema.days import UNDATED
 from installcast.schema.errors import InputError
-from installcast.schema.roles import TIME_ROLES
+from installcast.schema.roles import ID_ROLES, TIME_ROLES
 
 # Each label, with the stream that its events join and the role that says when they happened.
 OUTCOMES = {
@@ -138,6 +138,10 @@ class Staging:
         faults += [(values.is_empty(column), self._says(column, "is empty")) for column in self._never_empty()]
         if self.layout.log is None and (key := self.layout.own_id):
             faults.append((f"{key} IS NULL", self._says(key, "is empty")))
+        for column in (self.roles[role] for role in (*ID_ROLES, "user") if role in self.roles):
+            faults.append(
+                (values.is_rounded(column), self._says(column, "has lost digits, as ids do in a spreadsheet"))
+            )
         for role, column in self._times.items():
             cause = f"is not a time from 2000 to 2099; if it is meant as one, set {self.layout.key}.time_format"
             faults.append(self._unread(role, column, cause))

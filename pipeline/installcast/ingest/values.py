@@ -18,6 +18,11 @@ def is_empty(text: str) -> str:
     return f"({text} IS NULL OR {one_of(f'lower({text})', _NOTHING)})"
 
 
+def is_rounded(text: str) -> str:
+    """Whether a long id was taken for a number and written as 1.23457E+19, which many ids then share."""
+    return rf"CASE WHEN contains({text}, '+') THEN regexp_full_match({text}, '\d([.,]\d+)?[eE]\+\d\d') END"
+
+
 def label(text: str) -> str:
     return (
         f"CASE WHEN {text} = '0' THEN FALSE WHEN {one_of(f'lower({text})', YES)} THEN TRUE"

@@ -2,6 +2,7 @@
 
 from installcast.quality.admission import admission_step, blocking_reasons
 from installcast.quality.day import check_step
+from installcast.quality.expectations import require_expectations
 from installcast.quality.history import history_step
 from installcast.quality.overrides import Override, accept, exclude, overrides, withdraw
 from installcast.quality.reading import DayQuality, TrendPoint, checked_days, day_quality, day_results, trend
@@ -26,6 +27,7 @@ __all__ = [
     "feature_check_step",
     "history_step",
     "overrides",
+    "require_expectations",
     "trend",
     "withdraw",
 ]

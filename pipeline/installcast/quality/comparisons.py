@@ -161,19 +161,25 @@ def _measure_new_values(quality: Quality, stored: str, today: Profile, earlier: 
 
 
 def _share(stored: str, profile: Profile, value: str) -> float:
-    return profile.columns[stored].common.get(value, 0) / max(profile.sampled, 1)
+    return profile.columns[stored].common.get(value, 0) / _filled_in_sample(stored, profile)
+
+
+def _filled_in_sample(stored: str, profile: Profile) -> float:
+    """Drift is among the rows that have a value, since empty values have a check of their own."""
+    return max(profile.sampled * profile.columns[stored].filled / profile.rows, 1)
 
 
 def _moves(stored: str, today: Profile, before: Profile) -> dict[str, float]:
     """Each value's change of share, less two standard errors. An unlisted value gets the benefit of the doubt."""
     now, then, moves = today.columns[stored], before.columns[stored], {}
+    rows_now, rows_then = _filled_in_sample(stored, today), _filled_in_sample(stored, before)
     for value in sorted(now.common.keys() | then.common.keys()):
-        share_now = now.common.get(value, now.unlisted) / today.sampled
-        share_then = then.common.get(value, then.unlisted) / before.sampled
+        share_now = now.common.get(value, now.unlisted) / rows_now
+        share_then = then.common.get(value, then.unlisted) / rows_then
         change = share_now - share_then
         if value not in (now.common if change > 0 else then.common):
             continue
-        noise = 2 * math.sqrt(max(share_now, share_then) * (1 / today.sampled + 1 / before.sampled))
+        noise = 2 * math.sqrt(max(share_now, share_then) * (1 / rows_now + 1 / rows_then))
         if abs(change) > noise:
             moves[value] = change - math.copysign(noise, change)
     return moves

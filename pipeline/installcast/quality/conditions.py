@@ -39,7 +39,12 @@ def require_columns(condition: str, headers: Mapping[str, str]) -> None:
 
 
 def to_sql(condition: str, headers: Mapping[str, str]) -> str:
-    """SQL over stored columns that is never NULL and never fails. A column that the day lacks is empty."""
+    """SQL over stored columns that is never NULL and never fails."""
+    return f"coalesce(TRY({unguarded_sql(condition, headers)}), FALSE)"
+
+
+def unguarded_sql(condition: str, headers: Mapping[str, str]) -> str:
+    """The condition over stored columns. A column that the day lacks is empty."""
     stored = {stored_name(header): column for column, header in headers.items()}
     tree = exp.Paren(this=_parse(condition))
     for comparison in list(tree.find_all(exp.EQ, exp.NEQ, exp.In)):
@@ -52,7 +57,7 @@ def to_sql(condition: str, headers: Mapping[str, str]) -> str:
         column.replace(
             sqlglot.parse_one(f"TRY_CAST({cell} AS DOUBLE)" if _is_number(column) else cell, dialect="duckdb")
         )
-    return f"coalesce(TRY({tree.sql('duckdb', comments=False)}), FALSE)"
+    return tree.sql("duckdb", comments=False)
 
 
 def _is_number(column: exp.Column) -> bool:

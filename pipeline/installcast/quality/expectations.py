@@ -27,6 +27,13 @@ def expectations_of(settings: Settings, name: str) -> dict[int, Expectation]:
     return {position: each for position, each in listed if (each.log or settings.main_name) == name}
 
 
+def require_expectations(settings: Settings) -> None:
+    """Raise an InputError for an expectation that Great Expectations does not know, or whose arguments it refuses."""
+    for name in settings.sources:
+        for position in expectations_of(settings, name):
+            _instantiate(settings, position)
+
+
 def judge_expectations(settings: Settings, engine: DuckDB, name: str, headers: Mapping[str, str]) -> list[Result]:
     return [
         _judge(engine, headers, expectation, _instantiate(settings, position))
@@ -48,7 +55,7 @@ def _instantiate(settings: Settings, position: int) -> Any:
 
 def _judge(engine: DuckDB, headers: Mapping[str, str], expectation: Expectation, instance: Any) -> Result:
     named = [getattr(instance, argument, None) for argument in ("column", "column_A", "column_B")]
-    columns = [*filter(None, named), *getattr(instance, "column_list", ())]
+    columns = list(dict.fromkeys([*filter(None, named), *getattr(instance, "column_list", ())]))
     arguments = ", ".join(f"{key}={value}" for key, value in sorted(expectation.kwargs.items()))
     stored = {stored_name(header): column for column, header in headers.items()}
     observed, samples = None, []
@@ -60,7 +67,7 @@ def _judge(engine: DuckDB, headers: Mapping[str, str], expectation: Expectation,
         select = ", ".join(f"{cell} AS cell_{number}" for number, cell in enumerate([*cells, "rowid"]))
         frame = engine.query(f"SELECT {select} FROM sampled ORDER BY event_time, {', '.join(headers)}").to_pandas()
         row_ids = frame.pop(f"cell_{len(cells)}")
-        outcome = validate(frame.set_axis(columns, axis="columns"), [instance], "SUMMARY")[0]
+        outcome = validate(frame.set_axis(columns, axis="columns"), instance, "SUMMARY")
         passed, (observed, finding) = bool(outcome.success), _finding(outcome)
         positions = [] if passed else outcome.result.get("partial_unexpected_index_list") or []
         samples = _rows_at(engine, headers, row_ids[positions[:SAMPLE_ROWS]].tolist())

@@ -21,6 +21,8 @@ RATES = {"ctr": ("impressions", "clicks"), "cvr": ("clicks", "conversions")}
 # The outcomes of a log's first days may follow parents from before its start.
 _SETTLED_DAYS = 3
 _UNSETTLED_ORPHANS = 0.9
+# Widening a limit near 100% for noise would put it out of reach, so from this many rows it stands as it is.
+_TELLING_ROWS = 100
 
 Hours = Mapping[date, Mapping[int, int]]
 
@@ -79,7 +81,7 @@ def measure_joins(
             check,
             orphans / rows,
             f"{orphans:,} of {rows:,} {name} ({orphans / rows:.1%}) name no {parent} that has arrived",
-            high=count_ceiling(limit, rows) / rows,
+            high=limit if check == "unjoinable" and rows >= _TELLING_ROWS else count_ceiling(limit, rows) / rows,
             samples=partial(sample_rows, engine, "joined", headers, orphaned),
         )
     yield Measurement(

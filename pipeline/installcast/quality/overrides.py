@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from installcast.lake import Journal, Manifest, Project
 from installcast.lake.manifest import FORMAT_VERSION
-from installcast.quality.conditions import named_columns, require_columns, to_sql
+from installcast.quality.conditions import named_columns, require_columns, to_sql, unguarded_sql
 from installcast.quality.rows import define_rows, join_tables, joined_tables, spellings
 from installcast.schema.columns import stored_name
 from installcast.schema.days import day_key
@@ -112,8 +112,12 @@ def _count_matches(project: Project, name: str, events: Manifest, condition: str
     with project.duckdb() as engine:
         define_rows(project, engine, "events", events, spellings(project.settings, name, events))
         view = join_tables(project, engine, "events", tables)
-        matches = to_sql(condition, readable_columns(project, name, events, tables))
+        headers = readable_columns(project, name, events, tables)
+        matches = to_sql(condition, headers)
+        engine.connection.execute(f"CREATE TEMP TABLE blank AS FROM {view} LIMIT 0; INSERT INTO blank DEFAULT VALUES")
         try:
+            # On an empty row, only a fault of the condition itself can fail, such as a mistyped time or pattern.
+            engine.rows(f"SELECT {unguarded_sql(condition, headers)} FROM blank")
             return int(engine.rows(f"SELECT count(*) FILTER ({matches}) AS matches FROM {view}")[0]["matches"])
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
             raise InputError(f"the condition cannot be evaluated: {str(error).splitlines()[0]}") from None

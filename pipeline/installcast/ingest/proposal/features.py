@@ -78,7 +78,8 @@ def _gives_away(engine: DuckDB, source: Proposed, column: Column, role: str) -> 
     usual = f"(SELECT {column.stored} FROM {table} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 1)"
     group = column.stored if column.distinct <= _FEW_VALUES else f"{column.stored} IS DISTINCT FROM {usual}"
     found = engine.rows(
-        "SELECT least(sum(positives), sum(total - positives)) AS rarer, sum(least(positives, total - positives)) AS wrong"
+        "SELECT least(sum(positives), sum(total - positives)) AS rarer,"
+        " sum(least(positives, total - positives)) AS wrong"
         f" FROM (SELECT {group}, count(*) AS total, count_if({positive}) AS positives FROM {table} GROUP BY 1)"
     )[0]
     return bool(found["rarer"] >= _ENOUGH_POSITIVES and found["wrong"] * 4 <= found["rarer"])

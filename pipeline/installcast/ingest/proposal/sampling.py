@@ -132,6 +132,10 @@ def _pattern(files: Sequence[Path]) -> str:
 def _wildcard(spellings: Sequence[str]) -> str:
     if len(set(spellings)) == 1:
         return spellings[0]
-    start = os.path.commonprefix(spellings)
-    end = os.path.commonprefix([spelling[len(start) :][::-1] for spelling in spellings])[::-1]
+    start = _common_start(spellings)
+    end = _common_start([spelling[len(start) :][::-1] for spelling in spellings])[::-1]
     return f"{start.rstrip('0123456789')}*{end.lstrip('0123456789')}"
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 (letter by letter is what is meant)
