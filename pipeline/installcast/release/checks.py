@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,12 +34,13 @@ class Checks:
         gain, least = Interval(-increase.estimate, -increase.high, -increase.low), self.limits.min_gain
         outcome: Outcome = "insufficient"
         # With a few dozen positives, the order of the rows is much stronger evidence than their loss.
-        if gain.estimate > least and self.auc().low > 0.5:
+        if gain.estimate > least and self._orders_better_than_chance():
             outcome = "passed"
         elif gain.high < least and not self._thin(self.scored):
             outcome = "failed"
-        finding = f"log loss is {_change(increase)} a constant's"
-        return self._verdict("constant", outcome, gain, f"gain of at least {least:.1%}", finding, self.scored)
+        finding = f"log loss is {_change(increase)} a constant's, on {self.scored.positives:,} positives"
+        finding = finding if self.scored.positives else "there are no positives"
+        return self._verdict("constant", outcome, gain, f"gain of at least {least:.1%}", finding)
 
     def overfit(self, trained_on: Scored, limit: float) -> Verdict:
         seen, unseen = self.auc(trained_on), self.auc()
@@ -75,14 +77,25 @@ class Checks:
             outcome = "failed"
         elif increase.estimate <= limit and not self._thin(scored):
             outcome = "passed"
-        finding = f"log loss is {_change(increase)} the {rival} model's"
-        return self._verdict(rival, outcome, increase, f"increase of at most {limit:.1%}", finding, scored)
+        finding = self._thin(scored) or f"log loss is {_change(increase)} the {rival} model's"
+        return self._verdict(rival, outcome, increase, f"increase of at most {limit:.1%}", finding)
 
     def auc_drop(self, floor: float, limit: float) -> Verdict:
         interval = self.auc()
         finding = f"AUC is {interval.estimate:.3f}, and was at least {floor:.3f} at the gates"
         failed = interval.high < floor - limit and not self._thin(self.scored)
         return self._unless("auc", failed, interval, f"at least {floor - limit:.3f}", finding)
+
+    def _orders_better_than_chance(self) -> bool:
+        """The rank-sum test, counting a user's positives as one draw. AUC's own interval needs more positives."""
+        examples = self.scored.examples
+        ranks = np.unique(self.scored.scores, return_inverse=True)[1]
+        shares = np.bincount(ranks, examples.weights) / examples.weights.sum()
+        centred = np.cumsum(shares) - shares / 2 - 0.5
+        positive = examples.labels > 0
+        by_user = np.unique(examples.users[positive], return_counts=True)[1]
+        spread = math.sqrt(np.sum(shares * centred**2) * np.sum(by_user**2))
+        return bool(centred[ranks[positive]].sum() > NormalDist().inv_cdf((1 + self.limits.confidence) / 2) * spread)
 
     def _loss_increase(self, scored: Scored, rival_scores: NDArray[np.float64]) -> Interval:
         labels, weights = scored.examples.labels, scored.examples.weights
@@ -91,19 +104,17 @@ class Checks:
         ours, theirs = (weights * row_losses(labels, scores) for scores in (scored.scores, rival_scores))
         return ratio_interval(ours - theirs, theirs, scored.examples.users, self.limits.confidence)
 
-    def _thin(self, scored: Scored) -> bool:
-        return scored.positives < self.limits.min_positives
+    def _thin(self, scored: Scored) -> str | None:
+        """Say so if there are too few positives to judge by."""
+        count, least = scored.positives, self.limits.min_positives
+        return f"{count} positives, where release.gates.min_positives is {least}" if count < least else None
 
     def _unless(self, gate: str, failed: bool, interval: Interval, limit: str, finding: str) -> Verdict:
-        outcome: Outcome = "failed" if failed else "insufficient" if self._thin(self.scored) else "passed"
-        return self._verdict(gate, outcome, interval, limit, finding, self.scored)
+        if not failed and (thin := self._thin(self.scored)):
+            return self._verdict(gate, "insufficient", interval, limit, thin)
+        return self._verdict(gate, "failed" if failed else "passed", interval, limit, finding)
 
-    def _verdict(
-        self, gate: str, outcome: Outcome, interval: Interval, limit: str, finding: str, scored: Scored
-    ) -> Verdict:
-        if outcome == "insufficient":
-            thin = f"{scored.positives} positives, where release.gates.min_positives is {self.limits.min_positives}"
-            finding = f"too little evidence: {thin if self._thin(scored) else finding}"
+    def _verdict(self, gate: str, outcome: Outcome, interval: Interval, limit: str, finding: str) -> Verdict:
         bounded = math.isfinite(interval.low) and math.isfinite(interval.high)
         return Verdict(
             gate=gate,
@@ -112,7 +123,7 @@ class Checks:
             figure=interval.estimate if math.isfinite(interval.estimate) else None,
             interval=(interval.low, interval.high) if bounded else None,
             limit=limit,
-            reason=finding,
+            reason=f"too little evidence: {finding}" if outcome == "insufficient" else finding,
         )
 
 

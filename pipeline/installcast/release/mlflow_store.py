@@ -6,6 +6,7 @@ nothing in MLflow goes stale when the workspace moves.
 
 import json
 import re
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -28,9 +29,9 @@ _LONGEST_TEXT = 5000  # within what MLflow takes for a parameter and for a tag
 class MlflowStore:
     def __init__(self, project: Project, folder: Path) -> None:
         self._name = project.settings.release.mlflow_name
-        uri = project.settings.tracking_uri or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
+        uri = project.settings.tracking_uri or _own_database(folder)
         if relative := re.fullmatch(r"sqlite:///([^/].*)", uri):
-            uri = f"sqlite:///{quote(str(project.settings.resolve(relative[1])))}"
+            uri = _sqlite(project.settings.resolve(relative[1]))
         self._client = MlflowClient(uri, uri)
         experiment = self._client.get_experiment_by_name(self._name)
         # A server chooses its own place for artifacts; a database would choose ./mlruns.
@@ -94,6 +95,20 @@ class MlflowStore:
     def _number(self, model: str, version: str) -> str | None:
         found = self._client.search_model_versions(f"name = '{model}' AND tags.version = '{version}'", max_results=1)
         return str(found[0].version) if found else None
+
+
+def _own_database(folder: Path) -> str:
+    """Made under another name first, since a kill during MLflow's migrations leaves a file that it cannot open."""
+    database = folder / "mlflow.db"
+    if not database.exists():
+        with tempfile.TemporaryDirectory(dir=folder) as staging:
+            MlflowClient(_sqlite(Path(staging) / database.name)).search_experiments()
+            (Path(staging) / database.name).rename(database)
+    return _sqlite(database)
+
+
+def _sqlite(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
 
 
 def _parameters(record: ModelRecord) -> dict[str, Any]:

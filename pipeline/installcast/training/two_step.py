@@ -1,7 +1,7 @@
 """Sequential training: step 1 fits P1, and step 2 fits P2 with step 1's margins as a frozen offset."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,14 +37,13 @@ class _Terms:
 
 def train_model(examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair], training: Training) -> Trained:
     """Fit on the training users with penalties tuned on the tuning users. `crosses` add to the inputs' own."""
-    examples = examples.take(examples.part != GATE)
-    is_training = examples.part == TRAIN
+    is_training, sample = examples.part == TRAIN, np.flatnonzero(examples.part != GATE)[:TUNING_ROWS]
     encoders, steps = _encode(examples, is_training, inputs, crosses, training)
-    tuner = Tuner(examples.take(slice(TUNING_ROWS)), training)
-    tuned = [tuner.tune(terms.design.take(slice(TUNING_ROWS))) for terms in steps]
-    penalties, fits = [penalty for penalty, _ in tuned], [fitted for _, fitted in tuned]
-    if len(examples) > TUNING_ROWS:
-        fits = _fit_steps(steps, examples.labels, examples.weights * is_training, penalties, fits)
+    tuner = Tuner(examples.take(sample), training)
+    tuned = [tuner.tune(terms.design.take(sample)) for terms in steps]
+    penalties, starts = [penalty for penalty, _ in tuned], [fitted for _, fitted in tuned]
+    steps = [replace(terms, design=terms.design.take(is_training)) for terms in steps]
+    fits = _fit_steps(steps, examples.labels[is_training], examples.weights[is_training], penalties, starts)
     return Trained(_assemble(inputs, encoders, steps, fits), tuple(penalties), tuple(tuner.trials))
 
 
@@ -66,8 +65,8 @@ def refit_model(
 def _encode(
     examples: Examples, learn_from: np.ndarray | None, inputs: ModelInputs, crosses: Iterable[Pair], training: Training
 ) -> tuple[dict[str, Encoder], list[_Terms]]:
-    learning_rows = examples.rows if learn_from is None else examples.rows.filter(learn_from)
-    encoders = learn_encoders(inputs.fields, learning_rows, training)
+    rows = examples.rows.select(sorted({field.column for field in inputs.fields}))
+    encoders = learn_encoders(inputs.fields, rows if learn_from is None else rows.filter(learn_from), training)
     primary = encode_design(inputs.fields, encoders, examples.rows)
     learning = primary if learn_from is None else primary.take(learn_from)
 
