@@ -1,0 +1,45 @@
+import socket
+import subprocess
+import sys
+
+import httpx
+import psutil
+import pytest
+
+from benchmarks.load import HOST, load, running_service
+from benchmarks.ranker.workspace import store_release
+from tests.serving.handmade import DAY, SETTINGS, random_model, random_requests
+
+pytestmark = pytest.mark.slow
+
+
+def serve(project, port):
+    command = [sys.executable, "-m", "installcast", "serve", project.settings.file, "--port", str(port)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_two_workers_drop_no_request_across_a_promotion_and_a_rollback(market):
+    market.configure(refresh_seconds=0.1)
+    newer = store_release(market.project, {"ctr": random_model(5), "cvr": random_model(6)}, "newer", DAY)
+    requests = [request | {"slot": "front"} for request in random_requests(50)]
+    with running_service(market.project, workers=2) as port:
+        figures = load(market.project, port, requests, newer, connections=4, seconds=0.5)
+        metrics = httpx.get(f"http://{HOST}:{port}/metrics", trust_env=False).text
+        processes = psutil.Process().children(recursive=True)
+        assert {each.laddr.ip for process in processes for each in process.net_connections()} == {HOST}
+    assert figures["failed_requests"] == 0
+    assert figures["phases"]["promotion"]["answered_by"]["newer"] >= 200
+    assert figures["phases"]["rollback"]["answered_by"]["global"] >= 200
+    answers = float(metrics.partition('installcast_answers_total{bucket="control"}')[2].split()[0])
+    assert answers == pytest.approx(figures["requests"], abs=4)
+    assert not [process for process in psutil.wait_procs(processes, timeout=30)[1] if process.status() != "zombie"]
+
+
+def test_serve_refuses_in_one_line(make_project):
+    project = make_project(SETTINGS)
+    with socket.create_server((HOST, 0)) as taken:
+        port = taken.getsockname()[1]
+        busy = serve(project, port)
+    assert (busy.returncode, busy.stderr.count("\n"), "already in use" in busy.stderr) == (2, 1, True)
+    empty = serve(project, port)
+    assert (empty.returncode, empty.stderr.count("\n"), "no champion yet" in empty.stderr) == (1, 1, True)
