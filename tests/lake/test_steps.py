@@ -136,7 +136,7 @@ def test_days_are_found_by_kind_and_date(lake):
 
 def test_a_workspace_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "workspace.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="has format 2, written by a newer installcast.*upgrade"):
+    with pytest.raises(InputError, match=r"has format 2, written by a newer installcast.*upgrade"):
         Lake(Storage(tmp_path))
 
 
@@ -144,5 +144,5 @@ def test_a_workspace_of_a_newer_format_is_refused(tmp_path):
 def test_a_damaged_manifest_is_named(lake, content):
     lake.ensure(writing("hello"))
     (lake.storage.folder / "manifests/notes/2026-03-01/00000001.json").write_text(content)
-    with pytest.raises(DamagedError, match="notes/2026-03-01/00000001.json is missing or damaged"):
+    with pytest.raises(DamagedError, match=r"notes/2026-03-01/00000001\.json is missing or damaged"):
         lake.manifest("notes", "2026-03-01")

@@ -1,11 +1,14 @@
-"""`run`, `predict` and `status`."""
+"""`run`, `backfill`, `predict`, `status` and `clean`."""
 
+from datetime import date
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from installcast.cli.common import AsJson, Config, Day, open_project, print_json, print_table
+from installcast.cli.common import AsJson, Config, Day, day_option, open_project, print_json, print_table
 
 
 def run(config: Config, day: Day = None, as_json: AsJson = False) -> None:
@@ -14,6 +17,20 @@ def run(config: Config, day: Day = None, as_json: AsJson = False) -> None:
     from installcast.tasks.run import run
 
     finish_run(run(project, day), as_json)
+
+
+def backfill(
+    config: Config,
+    first: Annotated[date, day_option("--from", "The first day to read.")],
+    last: Annotated[date, day_option("--to", "The last day to read.")],
+    concurrency: Annotated[int, typer.Option(min=1, max=64, help="How many days' files are read at once.")] = 2,
+    as_json: AsJson = False,
+) -> None:
+    """Read the files of past days, redo what depends on them, and train once, as of the newest stored day."""
+    project = open_project(config)
+    from installcast.tasks.backfill import backfill
+
+    finish_run(backfill(project, first, last, concurrency), as_json)
 
 
 def finish_run(summary: dict[str, Any], as_json: bool) -> None:
@@ -47,8 +64,8 @@ def status(config: Config, as_json: AsJson = False) -> None:
     if as_json:
         print_json(found)
         return
-    days = [(day["day"], day["state"], "; ".join(day["reasons"])) for day in found["days"]]
-    print_table("Days", ("day", "state", "why"), days)
+    alike = (list(days) for _, days in groupby(found["days"], itemgetter("state", "reasons")))
+    print_table("Days", ("days", "state", "why"), map(_stretch, alike))
     champions = [
         (champion["vertical"], champion["version"], champion["day"], "provisional" if champion["provisional"] else "")
         for champion in found["champions"]
@@ -56,6 +73,34 @@ def status(config: Config, as_json: AsJson = False) -> None:
     print_table("Champions", ("vertical", "version", "trained through", ""), champions)
     if not champions:
         typer.echo("There is no champion yet; `installcast run` trains one.")
+
+
+def _stretch(days: list[dict[str, Any]]) -> tuple[str, str, str]:
+    first = days[0]
+    span = first["day"] if len(days) == 1 else f"{first['day']} to {days[-1]['day']}"
+    return span, first["state"], "; ".join(first["reasons"])
+
+
+def clean(
+    config: Config,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove days past retention_days and what killed runs left. What serving or a rollback needs always stays."""
+    project = open_project(config)
+    from installcast.tasks.clean import clean
+
+    found = clean(project, dry_run)
+    if as_json:
+        print_json(found)
+        return
+    names = {"expired": "past the retention period", "orphaned": "replaced or never committed", "scratch": "scratch"}
+    rows = [(name, found[key]["files"], found[key]["bytes"] / 1e6) for key, name in names.items()]
+    print_table("Would remove" if dry_run else "Removed", ("what", "files", "MB"), rows)
+    if found["first_day"]:
+        typer.echo(f"The {found['retention_days']} days from {found['first_day']} are kept.")
+    if found["retention_days"] > project.settings.retention_days:
+        typer.echo(f"retention_days is {project.settings.retention_days}, but a run reads {found['retention_days']}.")
 
 
 def _print_run(summary: dict[str, Any]) -> None:

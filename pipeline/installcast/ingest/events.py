@@ -125,7 +125,7 @@ def _drop_repeats(
     Returns, for each of those, how many rows it lost and a digest of which.
     """
     identity, order = ("row_key", "arrival_time, part, position") if layout.log else (layout.own_id, "-part, -position")
-    earlier = [part for part in earlier if part.count("rows") and project.lake.storage.exists(*part.keys(part.stream))]
+    earlier = [part for part in earlier if any(map(project.lake.storage.exists, part.keys(part.stream)))]
     engine.define("today", _numbered(project, parts, f"{identity} AS id{', arrival_time' if layout.log else ''}"))
     engine.define("earlier", _numbered(project, earlier, f"{identity} AS id") or "FROM today LIMIT 0")
     engine.connection.execute(

@@ -13,7 +13,7 @@ from installcast.schema.days import UNDATED, day_key, days_between, parse_day
 from installcast.tasks.planner import daily_steps
 
 # A day with several things wrong is in the first of these states.
-_STATES = ("missing", "stale", "blocked")
+_STATES = ("missing", "stale", "blocked", "complete")
 
 
 def status(project: Project) -> dict[str, Any]:
@@ -49,6 +49,7 @@ def champions(project: Project) -> list[dict[str, Any]]:
 def _findings(project: Project) -> Iterator[tuple[date, str, str]]:
     lake = project.lake
     yield from _unread_files(project)
+    yield from _missing_outcomes(project)
     if not lake.keys(f"files/{project.settings.main_name}"):
         return
     stale_days = set()
@@ -57,6 +58,8 @@ def _findings(project: Project) -> Iterator[tuple[date, str, str]]:
         if manifest is None and step.key not in stale_days:  # the first names the cause, and the rest follow from it
             stale_days.add(step.key)
             yield from ((day, "stale", f"{step.kind} is out of date") for day in _affected(project, step.day))
+        elif manifest and manifest.cleaned and step.kind == f"events/{project.settings.main_name}":
+            yield step.day, "complete", "its rows were cleaned"
         elif manifest and step.kind.startswith("admitted/") and manifest.facts["blocked"]:
             for day in _affected(project, step.day):
                 yield from ((day, "blocked", reason) for reason in manifest.facts["reasons"])
@@ -80,6 +83,14 @@ def _unread_files(project: Project) -> Iterator[tuple[date, str, str]]:
             else:
                 newest = lake.days(f"events/{main}")[-1:]
                 yield from ((day, "stale", f"{name} of {source} has not been read") for day in newest)
+
+
+def _missing_outcomes(project: Project) -> Iterator[tuple[date, str, str]]:
+    lake, settings = project.lake, project.settings
+    for name in ("clicks", "conversions"):
+        if (log := settings.logs.named.get(name)) and log.by_day:
+            absent = set(lake.days(f"events/{settings.main_name}")) - set(lake.days(f"events/{name}"))
+            yield from ((day, "missing", f"there are no {name} for this day") for day in absent)
 
 
 def _affected(project: Project, day: date) -> list[date]:
