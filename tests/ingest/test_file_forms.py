@@ -96,6 +96,12 @@ def test_more_decimal_commas_than_semicolons_do_not_pass_for_the_separator(make_
     assert events(project, "c_ad", "c_price") == [("1,5", "2.5")] * 50
 
 
+@pytest.mark.parametrize(("decimal", "price"), [(".", "1,234.5"), (",", "1.234,5")])
+def test_thousands_are_read_where_a_decimal_mark_follows(make_project, decimal, price):
+    project = make_project(settings(decimal=decimal), {"log.csv": log(row(price=f'"{price}"'), row("b", price="n/a"))})
+    assert events(project, "event_id", "c_price") == [("a", "1234.5"), ("b", None)]
+
+
 def test_quoted_cells_keep_separators_quotes_and_line_breaks(make_project):
     project = make_project(settings(), {"log.csv": log(row("a", ad='"a, ""b""\nc"'), row("b", ad="back\\slash"))})
     assert events(project, "c_ad") == ['a, "b"\nc', "back\\slash"]

@@ -35,13 +35,13 @@ def test_installs_go_to_the_last_click_and_organic_ones_to_none(tmp_path, name, 
 
 def test_an_install_sent_twice_counts_once_and_no_other_app_user_or_week_earns_one(tmp_path):
     project = copy_example("appsflyer", tmp_path)
-    header, first, *_ = (tmp_path / "appsflyer/installs.csv").read_text().splitlines()
+    header, first, organic, last = (tmp_path / "appsflyer/installs.csv").read_text().splitlines()
     installs = [
         first,
         first.replace("2024-05-06 10:02:14", "2024-05-07 10:02:15"),
-        "click,2024-05-06 21:55:09,2024-05-07 06:00:00,install,x,c90e4d3f-62a8-4b77-a1d4-57f2e6b39c03,com.example.chess",
-        "click,2024-05-06 13:20:18,2024-05-07 06:00:00,install,x,00000000-0000-0000-0000-000000000000,com.example.runner",
-        "click,2024-05-06 08:12:40,2024-05-14 06:00:00,install,x,5f1c2a90-7b3e-4d11-9c6a-0e8d4b7a2c01,com.example.chess",
+        last.replace("runner", "chess"),
+        last.replace("c90e4d3f-62a8-4b77-a1d4-57f2e6b39c03", "00000000-0000-0000-0000-000000000000"),
+        organic.replace(",,2024-05-06", "click,2024-05-06 08:12:40,2024-05-14"),
     ]
     (tmp_path / "appsflyer/installs.csv").write_text("\n".join([header, *installs]))
     assert credited_clicks(project) == ["2024-05-06 09:47:31"]

@@ -65,8 +65,11 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> str:
     if mark is None:
         return cause
     line = "".join((mark.buffer or "").splitlines()[mark.line : mark.line + 1])
-    advice = "; indent with spaces" if "\t" in line else f"; {_QUOTES}" if re.search(r": +[{*%]", line) else ""
-    return f"line {mark.line + 1}: {cause}{advice}"
+    if re.search(r": +[{*%]", line):
+        cause += f"; {_QUOTES}"
+    elif re.search("[\t\xa0]", mark.buffer or ""):
+        cause += "; indent with spaces, and replace any tabs and no-break spaces"
+    return f"line {mark.line + 1}: {cause}"
 
 
 def with_recipe(settings: Settings, recipe: str) -> Settings:
@@ -107,6 +110,8 @@ def _first_fault(error: ValidationError) -> tuple[str, str]:
         return ".".join([*keys, raised.key] if isinstance(raised, SettingError) else keys), str(raised)
     if fault["type"] == "missing":
         return ".".join(keys), "missing"
+    if fault["input"] is None:
+        return ".".join(keys), "has no value"
     cause = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, not {str(fault['input'])[:60]!r}"
     if fault["type"] == "list_type":
         cause += "; write a list as [a, b]"

@@ -11,6 +11,8 @@ from installcast.ingest.locations import find_files
 from installcast.ingest.reading import SAMPLE_ROWS, open_text
 from installcast.ingest.staging import USABLE
 from installcast.lake import Project
+from installcast.lake.engine import DuckDB
+from installcast.schema.roles import MAX_VERTICALS
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,15 @@ def _try(project: Project, layout: Layout) -> Trial | None:
         labels = "".join(f", count(*) FILTER ({sql}) AS {label}" for label, (sql, _) in staging.outcomes().items())
         query = f"SELECT count(*), min(time), max(time){labels} FROM staged WHERE {USABLE}"
         usable, first, last, *counts = engine.rows(query)[0].values()
+        _limit_verticals(engine, layout)
         bad_rows = [str(row) for row in quarantine.bad_rows(engine, text)]
     times = (first, last) if layout.log and layout.log.dated else (None, None)
     outcomes = dict(zip(staging.outcomes(), counts, strict=True))
     return Trial(layout.name, len(files), files[-1].name, usable, bad_rows, *times, outcomes)
+
+
+def _limit_verticals(engine: DuckDB, layout: Layout) -> None:
+    column = layout.source.column("vertical")
+    if column and engine.rows(f"SELECT count(DISTINCT {column}) AS total FROM staged")[0]["total"] > MAX_VERTICALS:
+        cause = f"more than {MAX_VERTICALS} verticals, each to get a model; list the column as a feature instead"
+        raise layout.settings.error(f"{layout.key}.columns.vertical", cause)

@@ -32,11 +32,14 @@ def label(text: str) -> str:
 
 def number(text: str, decimal: str) -> str:
     """The text of a finite number, written with a decimal point, or NULL."""
-    if decimal == ",":
-        # Points may group thousands, but only before a comma: a bare 1.234 could be either.
-        grouped = rf"regexp_full_match({text}, '-?\d{{1,3}}(\.\d{{3}})+,\d+')"
-        text = f"CASE WHEN {grouped} OR NOT contains({text}, '.') THEN replace(replace({text}, '.', ''), ',', '.') END"
-    return f"CASE WHEN isfinite(TRY_CAST({text} AS DOUBLE)) AND NOT contains({text}, '_') THEN {text} END"
+    group = "." if decimal == "," else ","
+    # The other mark may group thousands, but only before the decimal one: a bare 1,234 could be either.
+    grouped = rf"regexp_full_match({text}, '-?\d{{1,3}}([{group}]\d{{3}})+[{decimal}]\d+')"
+    pointed = text if decimal == "." else f"replace({text}, ',', '.')"
+    return (
+        f"CASE WHEN contains({text}, '{group}') THEN CASE WHEN {grouped} THEN replace(replace({text}, '{group}', ''),"
+        f" ',', '.') END WHEN isfinite(TRY_CAST({pointed} AS DOUBLE)) AND NOT contains({text}, '_') THEN {pointed} END"
+    )
 
 
 def user(text: str, placeholders: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ SIDES: tuple[Side, ...] = ("demand", "supply", "user", "context", "pair", "other
 
 # The model trained on all verticals, and the only one where the logs name no vertical.
 GLOBAL = "global"
+MAX_VERTICALS = 100
 DEFAULT_RECIPE = "default"
 COMPLETED_VIEW = "completed_view"
 

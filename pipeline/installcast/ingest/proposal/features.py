@@ -1,5 +1,6 @@
 """Choosing the columns to learn from, the side of each, and which of them are quantities."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -52,7 +53,7 @@ def propose_features(engine: DuckDB, sources: dict[str, Proposed]) -> ProposedFe
 def _reason_to_leave_out(engine: DuckDB, source: Proposed, column: Column, is_log: bool) -> str | None:
     rows = source.sample.rows
     outcome_names = [pattern for patterns in names.LABELS.values() for pattern in patterns]
-    if column.name in source.times:
+    if column.name in source.times or re.fullmatch(r"\d\d?:\d\d:\d\d", next(iter(column.commonest), "")):
         return "times, which never come again"
     if not column.filled or (
         column.distinct == 1 and column.filled == rows and _ENOUGH_POSITIVES < rows < SAMPLED_ROWS
@@ -100,4 +101,5 @@ def _is_quantity(column: Column) -> bool:
     if any(names.mentions(pattern, column.name) for _, pattern in names.SIDES):
         return False  # codes for apps or channels are often handed out by popularity
     commonest = [value for value in column.commonest if value.removeprefix("-").isdecimal()][:10]
-    return sum(abs(int(value)) < 50 for value in commonest) >= 7
+    skewed = column.share_of(*commonest) >= min(0.9, 2 * len(commonest) / column.distinct)
+    return skewed and sum(abs(int(value)) < 50 for value in commonest) >= 7

@@ -34,9 +34,9 @@ ROLES = {
     "click_id": ("click_?id",),
     "conversion_id": ("(conversion|install|postback)_?id",),
     "user": (
-        "user(_?id)?|uid",
-        "advertising_id|gps_adid|gaid|idfa|ifa|maid",
-        "device_?id|cookie(_id)?|visitor(_id)?",
+        "(hashed_|anonymous_)?(user(_?id)?|uid)(_hash)?",
+        "(.*_)?(advertising_id|gps_adid|gaid|idfa|ifa|maid)",
+        "device_?id|(cookie|visitor|customer|member|player)(_id)?",
         "(device_|user_)?ip(_address)?",
     ),
     "event": ("event(_name)?",),
@@ -71,7 +71,7 @@ SIDES: tuple[tuple[Side, str], ...] = (
     ("pair", "user_(item|ad|app)|affinity"),
     ("context", "conn|connection|network|hour|weekday|session|battery"),
     ("user", "user|device|os|platform|browser|country|region|city|geo|language|gender|age|ip|carrier"),
-    ("supply", "site|publisher|placement|channel|banner|slot|exchange|domain|vertical|media_source"),
+    ("supply", "site|pub|publisher|placement|channel|banner|slot|exchange|domain|vertical|media_source"),
     ("demand", "ad|adgroup|adset|creative|campaign|advertiser|item|product|brand|app"),
 )
 QUANTITY = "count|num|n|total|price|amount|rating|score|depth|days|seconds|age"

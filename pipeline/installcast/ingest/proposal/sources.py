@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from installcast.config.sources import Tables
@@ -10,11 +11,12 @@ from installcast.ingest import values
 from installcast.ingest.locations import names_one_file
 from installcast.ingest.proposal import names
 from installcast.ingest.proposal.clocks import Clock, find_clocks
+from installcast.ingest.proposal.links import find_link
 from installcast.ingest.proposal.sampling import Column, Sample, profile
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import InputError
-from installcast.schema.roles import ATTRIBUTE_ROLES, LOG_ROLES, NUMERIC_ROLES
+from installcast.schema.roles import ATTRIBUTE_ROLES, LOG_ROLES, MAX_VERTICALS, NUMERIC_ROLES
 
 _EVENT_LOGS = ("impressions", "clicks", "conversions")
 
@@ -46,8 +48,9 @@ def propose_sources(engine: DuckDB, samples: Sequence[Sample]) -> dict[str, Prop
         raise InputError(f"{samples[0].path}: this looks like {next(iter(sources))}; give impressions or clicks too")
     for name, source in sources.items():
         if name not in LOG_ROLES:
-            _join_table(source, main)
+            _join_table(engine, source, main)
         source.options |= _decimal(source.sample)
+    _join_logs(engine, sources)
     _leave_outcomes_to_their_logs(sources)
     return {name: sources[name] for name in (*LOG_ROLES, *Tables.model_fields) if name in sources}
 
@@ -123,6 +126,7 @@ def _assign_times(log: Proposed, name: str, clocks: dict[str, Clock]) -> None:
     columns, rows = log.sample.columns, log.sample.rows
     special = {header for patterns in names.TIMES.values() for header in names.named(patterns, clocks)}
     always = [header for header in clocks if columns[header].filled >= 0.9 * rows]
+    always.sort(key=lambda header: -columns[header].distinct)  # a time of day says more than its date
     plain = [header for header in always if header not in special]
     own = names.named(names.OWN_TIME.get(name, ()), always)
     if name == "conversions" and names.named(names.ROLES["event"], columns):
@@ -150,6 +154,8 @@ def _assign_by_name(source: Proposed, roles: Sequence[str]) -> None:
         free = [header for header, column in columns.items() if column.filled and header not in source.roles.values()]
         if role in NUMERIC_ROLES:
             free = [header for header in free if is_number(columns[header])]
+        if role == "vertical":
+            free = [header for header in free if columns[header].distinct <= MAX_VERTICALS]
         if role == "app" and shows_ads_in_apps(source.sample):
             continue
         if role in roles and (found := names.named(patterns, free)):
@@ -179,19 +185,41 @@ def _decimal(sample: Sample) -> dict[str, str]:
     return {"decimal": ","} if commas else {}
 
 
-def _join_table(table: Proposed, main: Proposed) -> None:
-    in_log = {column.stored for column in main.sample.columns.values()}
-    shared = [column for column in table.sample.columns.values() if column.stored in in_log]
-    key = max(shared, key=lambda column: column.distinct, default=None)
-    if key is None or key.distinct < 0.9 * table.sample.rows:
+def _join_table(engine: DuckDB, table: Proposed, main: Proposed) -> None:
+    link = find_link(engine, table.sample, main.sample)
+    if link is None:
         raise InputError(
             f"{table.sample.path}: no column of {main.sample.path} identifies its rows, so it cannot be joined"
         )
-    table.options = {"key": key.name, **table.sample.reading}
-    table.sample = replace(
-        table.sample, columns={name: column for name, column in table.sample.columns.items() if column not in shared}
-    )
+    key, joins = link
+    table.options = {"key": key.name, **({} if key.stored == joins.stored else {"joins": joins.name})}
+    table.options |= table.sample.reading
+    known = {key.stored, *(column.stored for column in main.sample.columns.values())}
+    own = {name: column for name, column in table.sample.columns.items() if column.stored not in known}
+    table.sample = replace(table.sample, columns=own)
     _assign_by_name(table, [role for role in ATTRIBUTE_ROLES if role not in main.roles])
+
+
+def _join_logs(engine: DuckDB, sources: dict[str, Proposed]) -> None:
+    """Where no name says which column holds a parent's id, the values do."""
+    for parent, child in pairwise(name for name in _EVENT_LOGS if name in sources):
+        own_id = f"{parent.removesuffix('s')}_id"
+        named_as = "impression_id" if child == "clicks" else "click_id"
+        if own_id in sources[parent].roles and named_as in sources[child].roles:
+            continue
+        if link := find_link(engine, _ids_of(sources[parent], own_id), _ids_of(sources[child], named_as)):
+            sources[parent].roles[own_id], sources[child].roles[named_as] = (column.name for column in link)
+
+
+def _ids_of(log: Proposed, role: str) -> Sample:
+    """The sample with just those columns that could play the role of an id."""
+    busy = {*log.times, *(header for other, header in log.roles.items() if other != role)}
+    columns = {
+        header: column
+        for header, column in log.sample.columns.items()
+        if header not in busy and (names.mentions("id|key|token|uuid", header) or names.words(header).endswith("id"))
+    }
+    return replace(log.sample, columns=columns)
 
 
 def _leave_outcomes_to_their_logs(sources: dict[str, Proposed]) -> None:
