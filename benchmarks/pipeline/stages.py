@@ -1,25 +1,25 @@
 """The stages of `installcast run`, each under a stopwatch."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from installcast.tasks.gate import gate
-from installcast.tasks.promote import promote
-
 from benchmarks.pipeline.stopwatch import Stopwatch
 from installcast.lake import Project
-from installcast.schema.days import parse_day
+from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import review
+from installcast.tasks.gate import gate
 from installcast.tasks.ingest import ingest
-from installcast.tasks.planner import active_features
+from installcast.tasks.planner import active_features, side_by_side
+from installcast.tasks.promote import promote
 from installcast.tasks.synthesize import synthesize
-from installcast.tasks.train import plan_training, train
+from installcast.tasks.train import plan_training, ready_day, train
 
 
 def run_stages(config: Path, release: bool) -> dict[str, Any]:
     """Without `release`, stop at the candidates."""
-    project, watch, models = Project.open(config), Stopwatch(), {}
+    project, watch = Project.open(config), Stopwatch()
     with watch.stage("ingest"):
         for source in project.settings.sources:
             ingest(project, source)
@@ -32,13 +32,18 @@ def run_stages(config: Path, release: bool) -> dict[str, Any]:
             synthesize(project, feature)
     with watch.stage("examples"):
         jobs = plan_training(project)
-    for job in jobs:
-        arguments = (project, job["vertical"], parse_day(job["day"]))
-        with watch.stage("tuning_and_training"):
-            figures = train(*arguments)
-        models[job["vertical"]] = {f"{task}_auc": figures[task]["auc"] for task in figures}
-        if release:
-            with watch.stage("gates_refit_and_promotion"):
-                gate(*arguments)
-                models[job["vertical"]]["release"] = promote(*arguments)["action"]
+    day, verticals = ready_day(project), [job["vertical"] for job in jobs]
+    with watch.stage("tuning_and_training"):
+        trained = list(side_by_side(project, partial(train, project, day=day), verticals))
+    models = {
+        vertical: {f"{task}_auc": figures[task]["auc"] for task in figures}
+        for vertical, figures in zip(verticals, trained, strict=True)
+    }
+    if release:
+        with watch.stage("gates_refit_and_promotion"):
+            list(side_by_side(project, partial(gate, project, day=day), verticals))
+            for vertical in verticals:
+                models[vertical]["release"] = promote(project, vertical, day)["action"]
+        with watch.stage("business_metrics"):
+            analyse(project)
     return {"stages": watch.stages, "models": models}

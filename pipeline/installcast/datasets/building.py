@@ -1,5 +1,6 @@
 """A task's examples as of a day: labelled, sampled, and given the features that serving would have had."""
 
+from collections.abc import Iterator
 from datetime import date
 from functools import partial
 from typing import Any
@@ -20,13 +21,13 @@ from installcast.datasets.labels import LabelSources, Maturity, label_sources
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import Engine
 from installcast.schema.columns import BUILT_IN_FIELDS
-from installcast.schema.days import day_key, shift
-from installcast.schema.roles import GLOBAL, Task
+from installcast.schema.days import day_key, shift, start_of
+from installcast.schema.roles import GLOBAL, MAX_VERTICALS, Task
 
-MAX_VERTICALS = 100
 # An id on this share of a large log is a shared device or a placeholder, and its rows are split one by one.
 _SHARED_ID_SHARE, _LARGE_LOG_ROWS = 0.05, 1000
 _SAMPLING_STEPS = 1_000_000
+_STRETCH_ROWS = 500_000
 _ROW_COLUMNS = ("row_key", "user_id", "user_key", "serve_time", "event_time", "arrival_time")
 
 
@@ -95,9 +96,12 @@ def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output:
             sampled,
         )
         engine.view("sampled", [sampled], {})
-        define_model_rows(project, engine, "sampled", inputs.lookups, "featured")
-        selected = ", ".join([*_ROW_COLUMNS, *columns, "vertical", "label", "negative_rate"])
-        engine.write(f"SELECT {selected} FROM featured", output.path("examples"))
+        kept = [column for column in _ROW_COLUMNS if column != "user_id"]
+        selected = ", ".join([*kept, *columns, "vertical", "label", "negative_rate"])
+        for number, served in enumerate(_stretches(engine)):
+            engine.define("stretch", f"SELECT * FROM sampled WHERE {served}")
+            define_model_rows(project, engine, "stretch", inputs.lookups, "featured")
+            engine.write(f"SELECT {selected} FROM featured", output.path("examples", f"examples-{number}.parquet"))
 
         rows = sum(counts["rows"] for counts in verticals.values())
         output.facts = {
@@ -106,6 +110,19 @@ def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output:
             "shared_ids": _shared_ids(engine, rows),
             **maturity.model_dump(mode="json"),
         }
+
+
+def _stretches(engine: Engine) -> Iterator[str]:
+    """Conditions that cut the sampled rows into runs of days. A join holds each of its days' snapshots in memory."""
+    days = engine.rows("SELECT CAST(serve_time AS DATE) AS day, COUNT(*) AS total FROM sampled GROUP BY 1 ORDER BY 1")
+    since, rows = "TRUE", 0
+    for counted in days:
+        if rows and rows + counted["total"] > _STRETCH_ROWS:
+            midnight = f"TIMESTAMP '{start_of(counted['day'])}'"
+            yield f"{since} AND serve_time < {midnight}"
+            since, rows = f"serve_time >= {midnight}", 0
+        rows += counted["total"]
+    yield since
 
 
 def measure_maturity(engine: Engine, sources: LabelSources) -> Maturity:

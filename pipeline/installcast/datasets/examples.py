@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from installcast.datasets.labels import Maturity
+from installcast.datasets.reading import read_examples
 from installcast.datasets.split import GATE, PART_OF_EIGHTH, TRAIN, TUNE, eighths
 from installcast.lake import Manifest, Project
 from installcast.schema.roles import GLOBAL
@@ -62,7 +63,9 @@ class Examples:
 
 
 def load_examples(project: Project, manifest: Manifest, vertical: str = GLOBAL) -> Examples:
-    table = _read(project, manifest, vertical)
+    table = read_examples(project.lake.paths([manifest], "examples"))
+    if vertical != GLOBAL:
+        table = table.filter(pc.is_in(table["vertical"], pa.array([vertical])))
     training, maturity = project.settings.training, Maturity.model_validate(manifest.facts)
     times = table["event_time"].to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
     exposure = np.ones(len(times)) if training.late_labels == "naive" else maturity.exposure(times)
@@ -78,12 +81,5 @@ def load_examples(project: Project, manifest: Manifest, vertical: str = GLOBAL) 
         days=table["arrival_time"].to_numpy().astype("datetime64[D]"),
         mature=times <= maturity.mature_until,
     )
-    order = np.argsort(row_keys)
-    return examples.take(order[exposure[order] >= _MIN_EXPOSURE])
-
-
-def _read(project: Project, manifest: Manifest, vertical: str) -> pa.Table:
-    (path,) = project.lake.paths([manifest], "examples")
-    text = [field.name for field in pq.read_schema(path) if pa.types.is_string(field.type)]
-    only = None if vertical == GLOBAL else [("vertical", "==", vertical)]
-    return pq.read_table(path, read_dictionary=text, filters=only, partitioning=None).combine_chunks()
+    telling = exposure >= _MIN_EXPOSURE
+    return examples if telling.all() else examples.take(telling)

@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from installcast.metrics.scores import Column, Floats, ratio, weights_or_ones
+from installcast.metrics.scores import Column, ratio, weight_below, weights_or_ones
 
 RESAMPLES = 2000
 MOST_UNITS = 2000
@@ -59,7 +59,7 @@ def auc_interval(
         return Interval(math.nan, 0.0, 1.0)
     positives, negatives = positives / positives.sum(), negatives / negatives.sum()
     ranks = np.unique(scores, return_inverse=True)[1]
-    beaten, beaten_by = _share_below(ranks, negatives), 1 - _share_below(ranks, positives)
+    beaten, beaten_by = weight_below(ranks, negatives), 1 - weight_below(ranks, positives)
     estimate = float(np.clip((positives * beaten).sum(), 0, 1))
 
     group_of_row = np.unique(groups, return_inverse=True)[1]
@@ -69,12 +69,6 @@ def auc_interval(
     influence = np.bincount(group_of_row, positives * (beaten - estimate) + negatives * (beaten_by - estimate))
     variance = float(np.square(influence).sum()) * rarer_groups / (rarer_groups - 1)
     return Interval(estimate, *_auc_bounds(estimate, variance, rarer_groups, confidence))
-
-
-def _share_below(ranks: Column, shares: Floats) -> Floats:
-    """For each row, the total share of rows with a lower rank, ties counting half."""
-    at_rank = np.bincount(ranks, shares)
-    return np.asarray((np.cumsum(at_rank) - at_rank / 2)[ranks], np.float64)
 
 
 def _auc_bounds(estimate: float, variance: float, rarer_groups: int, confidence: float) -> tuple[float, float]:

@@ -1,7 +1,8 @@
 """Point metrics over arrays of shape (rows,).
 
 A label may exceed 1, as the late-label correction makes it, and a row is positive when its label is above 0.
-scikit-learn's log loss and calibration curve take neither such labels nor, for the curve, weights.
+scikit-learn's log loss and calibration curve take neither such labels nor, for the curve, weights, and its AUC
+would take a fifth of the time of tuning.
 A metric that the rows do not define is nan.
 """
 
@@ -46,13 +47,16 @@ def log_loss(labels: Column, probabilities: Column, weights: Column | None = Non
 
 def auc(labels: Column, scores: Column, weights: Column | None = None) -> float:
     """The chance that a positive row outscores a negative one, ties counting half."""
-    from sklearn.metrics import roc_auc_score  # Takes a second to import, which scoring alone should not pay.
+    weights, positive = weights_or_ones(weights, len(labels)), np.asarray(labels) > 0
+    positives, negatives = weights * positive, weights * ~positive
+    beaten = weight_below(np.unique(scores, return_inverse=True)[1], negatives)
+    return ratio((positives * beaten).sum(), positives.sum() * negatives.sum())
 
-    positive = np.asarray(labels) > 0
-    counted = positive[weights_or_ones(weights, len(labels)) > 0]
-    if counted.all() or not counted.any():
-        return math.nan
-    return float(roc_auc_score(positive, scores, sample_weight=weights))
+
+def weight_below(ranks: Column, weights: Floats) -> Floats:
+    """For each row, the total weight of rows with a lower rank, ties counting half."""
+    at_rank = np.bincount(ranks, weights)
+    return np.asarray((np.cumsum(at_rank) - at_rank / 2)[ranks], np.float64)
 
 
 def bias(labels: Column, probabilities: Column, weights: Column | None = None) -> float:

@@ -108,7 +108,7 @@ def split_dictionary(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.int
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     dictionary = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
-    return column.indices.fill_null(len(dictionary) - 1).to_numpy(), dictionary
+    return column.indices.cast(pa.int32()).fill_null(len(dictionary) - 1).to_numpy(), dictionary
 
 
 def _as_text(values: pa.Array) -> pa.Array:

@@ -6,10 +6,11 @@ must be built before the next is taken.
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from itertools import chain
+from typing import TypeVar
 
 from installcast.attribution import attributed_streams, attribution_days, attribution_step
 from installcast.features import feature_names, feature_steps
@@ -24,21 +25,30 @@ _PROGRESS_SECONDS = 10
 # Much of a step, such as unpacking a file or planning a query, runs on one core. A second step fills those gaps.
 _STEPS_AT_ONCE = 2
 
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 Batches = Iterator[list[Step]]
 
 
 def build(project: Project, batches: Iterable[Sequence[Step]]) -> list[Manifest]:
     """Build the steps that are missing or stale, saying now and then how far that has come."""
     manifests, last_told = [], time.monotonic()
-    # Spark spreads its own work.
-    with ThreadPoolExecutor(1 if project.settings.engine == "spark" else _STEPS_AT_ONCE) as pool:
-        for batch in batches:
-            for manifest in pool.map(project.lake.ensure, batch):
-                manifests.append(manifest)
-                if time.monotonic() - last_told > _PROGRESS_SECONDS:
-                    logger.info("... %s", manifest.name)
-                    last_told = time.monotonic()
+    for batch in batches:
+        for manifest in side_by_side(project, project.lake.ensure, batch):
+            manifests.append(manifest)
+            if time.monotonic() - last_told > _PROGRESS_SECONDS:
+                logger.info("... %s", manifest.name)
+                last_told = time.monotonic()
     return manifests
+
+
+def side_by_side(project: Project, work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """The results of independent jobs, in order."""
+    if len(jobs) == 1 or project.settings.engine == "spark":  # Spark spreads its own work
+        yield from map(work, jobs)
+        return
+    with ThreadPoolExecutor(_STEPS_AT_ONCE) as pool:
+        yield from pool.map(work, jobs)
 
 
 def recipes(project: Project) -> list[Project]:

@@ -2,22 +2,25 @@
 
 import logging
 from datetime import date
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from installcast.features import skipped_features
 from installcast.ingest import check_sources
 from installcast.lake import Project
 from installcast.registry import ReleaseLog
-from installcast.schema.days import parse_day
 from installcast.schema.errors import NotReadyError
 from installcast.schema.roles import GLOBAL
+from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import review
 from installcast.tasks.discover import propose, vet
 from installcast.tasks.gate import gate
 from installcast.tasks.ingest import ingest
 from installcast.tasks.monitor import monitor
-from installcast.tasks.planner import active_features
+from installcast.tasks.planner import active_features, side_by_side
 from installcast.tasks.promote import promote
 from installcast.tasks.status import champions
 from installcast.tasks.synthesize import synthesize
@@ -58,10 +61,10 @@ def catch_up(project: Project, day: date | None = None) -> dict[str, Any]:
     try:
         day = ready_day(project, day)
     except NotReadyError as error:
-        summary |= {"alerts": [], "models": [], "notes": [str(error)]}
+        summary |= {"alerts": [], "models": [], "notes": [str(error)], "experiments": []}
     else:
         summary |= {"alerts": monitor(project, day)["alerts"], "models": _train_all(project, day)}
-        summary["notes"] = shortfalls(project, day)
+        summary |= {"notes": shortfalls(project, day), "experiments": analyse(project, day)["verdicts"]}
     serving = ReleaseLog(project.lake).champions()
     served = GLOBAL in serving or _all_verticals(project, day) <= serving.keys()
     return {"served": served, "champions": champions(project), **summary}
@@ -73,11 +76,16 @@ def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
             propose(project, method, day)
         vet(project, day)
     models = []
-    for job in plan_training(project, day):
-        arguments = (project.with_recipe(job["recipe"]), job["vertical"], parse_day(job["day"]))
-        figures, verdict = train(*arguments), gate(*arguments)
-        decision = promote(*arguments)
-        models.append({**job, "version": verdict["version"], "figures": figures, "gates": verdict, "release": decision})
+    # One recipe after another, since a promotion changes the champion that the next recipe is held against.
+    for name, of_recipe in groupby(plan_training(project, day), itemgetter("recipe")):
+        recipe, jobs = project.with_recipe(name), list(of_recipe)
+        verticals = [job["vertical"] for job in jobs]
+        trained, judged = (
+            list(side_by_side(recipe, partial(task, recipe, day=day), verticals)) for task in (train, gate)
+        )
+        for job, figures, verdict in zip(jobs, trained, judged, strict=True):
+            outcome = {"figures": figures, "gates": verdict, "release": promote(recipe, job["vertical"], day)}
+            models.append({**job, "version": verdict["version"], **outcome})
     return models
 
 

@@ -21,6 +21,8 @@ _EVIDENCE_ROUNDS = 3
 # How many weights' worth of evidence ties each field's penalty to the shared one.
 _PRIOR_WEIGHTS = 4
 _OVERFIT_ROWS = 50_000
+# Close enough to rank penalties. The chosen fit is then taken to convergence.
+_TOLERANCE = 1e-5
 
 
 class Penalty(BaseModel, frozen=True):
@@ -136,6 +138,7 @@ class Tuner:
             offsets=self._offsets[fold] if self._step > 1 else None,
             row_weights=self._examples.weights * ~self._held_out[fold],
             start=start,
+            tolerance=_TOLERANCE,
         )
 
     def _margins(self, design: Design, fits: Sequence[Fit]) -> list[NDArray[np.float64]]:
