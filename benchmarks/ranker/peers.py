@@ -1,4 +1,4 @@
-"""Other ways to rank the same ads. Each prepares all it can beforehand, and is timed from the raw request to the top k."""
+"""Other ways to rank the same ads. Each prepares all it can, and is timed from the raw request to the top k."""
 
 import math
 import string

@@ -161,6 +161,8 @@ def test_one_task_and_no_catalogue_or_bids(market, make_project):
     assert [ad.bid for ad in winners] == [0.4, 0.1 * scored[1].pcvr]
     with pytest.raises(InputError, match="no ads table"):
         ranker.rank({"features": REQUEST})
+    with pytest.raises(InputError, match="give each ad as an object"):
+        ranker.score({"features": REQUEST, "ads": ["c1"]})
 
 
 def test_ads_that_cannot_bid_are_left_out(market):

@@ -21,6 +21,7 @@ class Edition:
     def __init__(self, settings: Settings, held: Holdings) -> None:
         self.held = held
         self.ad_column, self.bids = ad_column(settings), BidReader.of(settings)
+        self.knows_ad_ids = bool(settings.tables.ads or settings.role_column("ad"))
         self.buckets = Buckets(held.slots, settings.serving.bucket_salt)
         models = [model for bundle in held.bundles.values() for model in bundle.models.values()]
         self.reader = RowReader(settings, models, held.tables.values(), amounts=self.bids.columns[1:])
