@@ -58,7 +58,7 @@ def attribution_step(project: Project, name: str, day: date) -> Step:
     window = rules.click_window_days if name == "clicks" else rules.conversion_window_days
     first = min(
         shift(first_event_day(lake.between(f"admitted/{name}", day, day), day), -window),
-        first_event_day(arrivals(project, _PARENTS[name], day, day), day),
+        shift(first_event_day(arrivals(project, _PARENTS[name], day, day), day), -CLOCK_SKEW_SECONDS / SECONDS_PER_DAY),
     )
     first = max(first, shift(day, -window - rules.max_delay_days))
     column = _format_column(settings) if name == "clicks" else _app_column(settings)
