@@ -1,5 +1,6 @@
 """A workspace and logs on an S3-compatible server."""
 
+import math
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from installcast.ingest.locations import find_files
 from installcast.lake import Journal, Project, Step
 from installcast.lake.bucket import Bucket
+from installcast.registry import ReleaseLog
 from installcast.schema.errors import DamagedError, InputError
 from installcast.tasks.ingest import ingest
 from tests.airflow_dags import tiny
@@ -74,11 +76,24 @@ def test_an_outage_between_two_files_publishes_nothing(machine, monkeypatch):
     assert len(second.lake.storage.keys("data")) == 1
     assert second.lake.keys("numbers") == []
     second.lake.ensure(step(left=b"1", right=b"2"))
-    assert (read(first, "left"), read(first, "right")) == (b"1", b"2")
+    assert (read(machine("first"), "left"), read(machine("first"), "right")) == (b"1", b"2")
 
 
-def test_racing_machines_lose_no_entry(machine):
-    journals = [Journal(machine(f"machine{number}").lake.storage, "counts", Count) for number in range(4)]
+def test_an_old_listing_costs_no_entry_and_hides_nothing_behind_a_release(machine, monkeypatch):
+    monkeypatch.setattr("installcast.lake.s3_storage._LISTING_SECONDS", math.inf)
+    writer, twin, reader = machine("writer"), machine("twin"), machine("reader")
+    assert [project.lake.manifest("numbers", "2020-01-01") for project in (twin, reader)] == [None, None]
+    published = writer.lake.ensure(step(rows=b"1"))
+    assert twin.lake.ensure(step(rows=b"1")) == published
+    assert twin.lake.versions("numbers", "2020-01-01") == [published]
+    assert reader.lake.manifest("numbers", "2020-01-01") is None
+    ReleaseLog(reader.lake).latest()
+    assert reader.lake.manifest("numbers", "2020-01-01") == published
+
+
+@pytest.mark.parametrize("prefix", ["releases", "manifests/counts/all"])
+def test_racing_machines_lose_no_entry(machine, prefix):
+    journals = [Journal(machine(f"machine{number}").lake.storage, prefix, Count) for number in range(4)]
 
     def count(writer):
         for _ in range(10):
@@ -86,7 +101,7 @@ def test_racing_machines_lose_no_entry(machine):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(count, range(4)))
-    entries = journals[0].entries()
+    entries = Journal(machine("reader").lake.storage, prefix, Count).entries()
     assert [entry.value for entry in entries] == list(range(1, 41))
     assert sorted(entry.writer for entry in entries) == sorted([0, 1, 2, 3] * 10)
 

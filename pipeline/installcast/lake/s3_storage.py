@@ -3,8 +3,9 @@
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from installcast.lake.bucket import Bucket
 from installcast.lake.storage import Storage
@@ -14,12 +15,18 @@ from installcast.schema.errors import DamagedError, InputError
 # A conditional write is one request, held in memory and limited to 5 GB, so larger tables go in parts.
 _LARGEST_CONDITIONAL_BYTES = 32 << 20
 _UNUSED_DAYS = 7
+# Neighbouring days' steps read the same windows of manifests. A listing that is a little old can cost a needless
+# build but no entry, since committing is conditional.
+_LISTING_SECONDS = 10
+_MANIFESTS, _RELEASES = "manifests/", "releases"
 _PROBE = "cache/conditional-writes"
 
 
 class S3Storage(Storage):
     def __init__(self, bucket: Bucket, cache: Path) -> None:
         self._bucket = bucket
+        self._listed: dict[str, tuple[float, list[str]]] = {}
+        self._get_manifest = lru_cache(4096)(bucket.get)  # one that is written never changes
         self._require_conditional_writes()
         super().__init__(cache)
         self._drop_unused_copies()
@@ -28,10 +35,13 @@ class S3Storage(Storage):
         return f"{self._bucket.url}/{key}"
 
     def get(self, key: str) -> bytes:
-        return self._bucket.get(key)
+        return self._get_manifest(key) if key.startswith(_MANIFESTS) else self._bucket.get(key)
 
     def create(self, key: str, content: bytes) -> bool:
-        if self._bucket.create(key, content):
+        created = self._bucket.create(key, content)
+        for prefix in PurePosixPath(key).parents:
+            self._listed.pop(str(prefix), None)
+        if created:
             return True
         # Where an answer is lost, the client asks again and is refused because of its own write.
         with suppress(FileNotFoundError):
@@ -50,7 +60,16 @@ class S3Storage(Storage):
         self._bucket.put(key, content)
 
     def keys(self, prefix: str) -> list[str]:
-        return sorted(self.listing(prefix))
+        if prefix == _RELEASES:  # whoever sees a release must also see the manifests that came before it
+            self._listed.clear()
+            self._get_manifest.cache_clear()
+        if not prefix.startswith(_MANIFESTS):
+            return sorted(self.listing(prefix))
+        expiry, keys = self._listed.get(prefix, (0, []))
+        if (now := time.monotonic()) >= expiry:
+            keys = sorted(self.listing(prefix))
+            self._listed[prefix] = now + _LISTING_SECONDS, keys
+        return list(keys)
 
     def listing(self, prefix: str) -> dict[str, tuple[int, float]]:
         entries = self._bucket.objects(prefix)
