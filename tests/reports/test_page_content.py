@@ -1,0 +1,149 @@
+"""Each page says what is stored."""
+
+import shutil
+from datetime import date
+
+import pytest
+
+from installcast.crosses import Entry, Pool, ValuePair
+from installcast.crosses.pool import POOL_KIND
+from installcast.experiments import latest_analysis
+from installcast.lake import Project, Step
+from installcast.quality import accept
+from installcast.release import model_records
+from installcast.release.records import MONITORING_KIND, Monitored
+from installcast.reports import charts
+from installcast.reports.formats import percent
+from installcast.schema.verdicts import Verdict
+from installcast.tasks.arrival import take_in
+from tests.reports.reading import BROKEN_DAY, DAYS, MARKUP, Read, read
+
+BARE = {"logs": {"clicks": {"path": "clicks.csv", "columns": {"converted": "hit"}}}, "features": {"demand": ["ad"]}}
+DATED = BARE | {"logs": {"clicks": {"path": "{day}.csv", "columns": {"converted": "hit"}}}}
+
+
+@pytest.fixture
+def copy(project, tmp_path):
+    shutil.copytree(project.settings.file.parent, tmp_path / "copy")
+    return Project.open(tmp_path / "copy" / "installcast.yaml")
+
+
+def store(project, kind, facts):
+    project.lake.ensure(Step(kind, str(DAYS[-1]), lambda output: output.facts.update(facts)))
+
+
+def calendar(page):
+    return {link["href"][-10:]: link["class"] for link in page.all("a") if link.get("class", "").startswith("day")}
+
+
+def global_model(project):
+    return model_records(project, "global")[0]
+
+
+def test_the_overview_leads_with_the_blocked_day_and_names_the_champion(project):
+    page = read(project, "")
+    assert "1 day is kept out of training Tue 5 Mar 2024 · impressions: 300 of 1,500 rows (20.0%)" in page.text
+    assert list(calendar(page)) == list(map(str, DAYS))
+    assert [day for day, state in calendar(page).items() if state == "day blocked"] == [str(BROKEN_DAY)]
+    assert "6 Mar no logs" in page.text
+    assert f"global {global_model(project).version} Fri 8 Mar 2024" in page.text
+
+
+def test_the_calendar_pages_through_a_long_history(make_project):
+    days = ["2024-01-01", "2024-02-07", "2024-03-01"]
+    project = make_project(DATED, {f"{day}.csv": "ad,hit\na,0\nb,1\n" for day in days})
+    take_in(project, "clicks")
+    newest = read(project, "")
+    assert list(calendar(newest)) == days[1:]
+    assert "./overview/2024-02-04" in [link["href"] for link in newest.all("a")]
+    assert list(calendar(read(project, "overview/2024-01-07"))) == days[:1]
+    assert "No days in these weeks" in read(project, "overview/2001-01-01").text
+
+
+def test_a_blocked_day_shows_observed_against_allowed_and_sample_rows(project):
+    text = read(project, f"quality/{BROKEN_DAY}").text
+    assert "Blocked: this day is kept out of training" in text
+    assert text.index("blocks Quarantine") < text.index("warns Bad rows")
+    assert "Observed 20% Allowed at most" in text
+    assert f"Sample rows file line reason text {BROKEN_DAY}.csv 2 time '{MARKUP}'" in text
+
+
+def test_an_accepted_day_says_who_decided_and_why(copy):
+    accept(copy, BROKEN_DAY, actor="ops", reason=MARKUP)
+    text = read(copy, f"quality/{BROKEN_DAY}").text
+    assert "Accepted: this day is used" in text
+    assert "accepted Quarantine" in text
+    assert f"impressions/quarantine ops {MARKUP}" in text
+    assert calendar(read(copy, ""))[str(BROKEN_DAY)] == "day accepted"
+
+
+def test_a_model_shows_each_gate_and_both_steps(project):
+    record = global_model(project)
+    page = read(project, f"model/{record.version}")
+    assert "and is the champion" in page.text
+    assert all(f"{verdict.outcome} {verdict.reason} {verdict.limit}" in page.text for verdict in record.verdicts)
+    for facts in record.facts["tasks"].values():
+        assert f"step 1 alone {facts['step_1']['log_loss']:.4f} {facts['step_1']['auc']:.4f}" in page.text
+        assert f"Gate users {facts['test']['log_loss']:.4f} {facts['test']['auc']:.4f}" in page.text
+    assert len(page.all("svg")) == 7  # calibration, steps and tuning for each task, and the N1 curve
+
+
+def test_an_alert_on_a_champion_is_on_the_overview_and_on_its_page(copy):
+    record = global_model(copy)
+    verdict = Verdict(gate="bias", task="ctr", outcome="failed", limit="1.2", reason="it expects twice the positives")
+    figures = record.facts["tasks"]["ctr"]["test"]
+    result = Monitored(
+        day=DAYS[-1], vertical="global", version=record.version, task="ctr", figures=figures, verdicts=[verdict]
+    )
+    store(copy, MONITORING_KIND, {"results": [result.model_dump(mode="json")]})
+    assert "badly on new traffic CTR of global on Fri 8 Mar 2024 · it expects twice" in read(copy, "").text
+    assert "bias it expects twice the positives" in read(copy, f"model/{record.version}").text
+
+
+def test_crosses_show_their_gain_and_strongest_values(make_project):
+    project = make_project(BARE | {"features": {"demand": ["ad"], "supply": ["site"]}})
+    strongest = (ValuePair(values=(MARKUP, "news"), weight=0.75, rows=1200),)
+    gain = {"gain": 0.012, "gain_low": 0.008, "gain_high": 0.016}
+    entry = Entry(vertical="global", task="cvr", fields=("ad", "site"), source="mlp", strongest=strongest, **gain)
+    pool = Pool(version="p1", day=DAYS[-1], searched={"cvr": ("global",)}, entries=(entry,))
+    store(project, POOL_KIND, pool.model_dump(mode="json"))
+    page = read(project, "crosses")
+    assert f"site mlp 1.2% ad site Log odds Rows {MARKUP} news +0.75 1,200" in page.text
+    assert len(page.all("svg")) == 1
+
+
+def test_an_experiment_shows_its_verdict_and_a_campaign_by_its_name(project):
+    page, analysis = read(project, "experiments"), latest_analysis(project)
+    largest = analysis.campaigns[0]
+    assert f"Too early to judge test {MARKUP}" in page.text
+    assert f"campaign 5 {MARKUP} {largest.impressions:,} {largest.clicks:,} {largest.installs:,}" in page.text
+    assert len(page.all("svg")) == 3  # the lifts, the histogram and the lag curve
+
+
+@pytest.mark.parametrize(
+    ("route", "heading"),
+    [
+        ("", "No logs have been read yet"),
+        ("quality", "No day has been checked yet"),
+        ("models", "No candidate has been through the gates yet"),
+        ("crosses", "No search has been made yet"),
+        ("experiments", "No traffic has been analysed yet"),
+    ],
+)
+def test_a_new_workspace_says_what_comes_next(make_project, route, heading):
+    assert heading in read(make_project(BARE), route).text
+
+
+def test_a_log_with_no_time_has_its_one_page(make_project):
+    project = make_project(BARE, {"clicks.csv": "ad,hit\na,0\nb,1\n"})
+    take_in(project, "clicks")
+    overview = read(project, "")
+    assert "./quality/undated" in [link["href"] for link in overview.all("a")]
+    assert "Quality of the undated log Passed" in read(project, "quality/undated").text
+
+
+def test_one_wild_day_is_labelled_and_does_not_set_the_scale():
+    rates = {date(2024, 3, day): rate for day, rate in enumerate([0.1, 0.1, 7.5, None, 0.1], start=1)}
+    labels = Read(charts.by_day(rates, percent)).text.split()
+    assert "750%" in labels
+    assert max(float(label[:-1]) for label in labels if label.endswith("%") and label != "750%") < 50
