@@ -52,7 +52,7 @@ def new_chart(x_label: str = "", y_format: Format = number, size: tuple[float, f
 
 
 def ticks(write: Format) -> FuncFormatter:
-    return FuncFormatter(lambda value, _position: write(value))
+    return FuncFormatter(lambda value, _position: write(round(value, 12) + 0))  # a tick at zero may miss it by a bit
 
 
 def values(figures: Figures) -> np.ndarray:

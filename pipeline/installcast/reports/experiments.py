@@ -10,7 +10,7 @@ from installcast.attribution import LagCurve
 from installcast.experiments import METRIC_NAMES, Analysis, Comparison, EfficiencyBin, Lift, latest_analysis
 from installcast.lake import Project
 from installcast.reports import charts
-from installcast.reports.formats import change, number, percent
+from installcast.reports.formats import number, percent
 from installcast.reports.view import View
 from installcast.schema.days import day_key
 
@@ -47,11 +47,7 @@ def _lifts(comparison: Comparison) -> Markup | None:
         for lift in comparison.lifts
         if lift.lift is not None
     ]
-    return (
-        charts.intervals(rows, lambda lift: change(lift, 0 if round(lift, 2) == round(lift, 6) else 1))
-        if rows
-        else None
-    )
+    return charts.intervals(rows, percent) if rows else None
 
 
 def _traffic_charts(analysis: Analysis) -> dict[str, Markup]:

@@ -35,8 +35,8 @@ def percent(value: float) -> str:
 
 
 @_or_dash
-def change(value: float, decimals: int = 1) -> str:
-    return f"{value:+,.{decimals}%}".replace("-", "\N{MINUS SIGN}")
+def change(value: float) -> str:
+    return f"{value:+,.1%}".replace("-", "\N{MINUS SIGN}") if value else "0%"
 
 
 def count(amount: int, noun: str, plural: str = "") -> str:
