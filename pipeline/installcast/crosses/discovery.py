@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
-from installcast.config import Settings
-from installcast.config.crosses import Method
+from installcast.config.crosses import Crosses, Method
+from installcast.config.modelling import Training
 from installcast.crosses.pool import Entry, ValuePair, sorted_pairs
 from installcast.crosses.problem import Problem, Problems, Proposals
 from installcast.crosses.vetting import Vetted, vet
@@ -26,10 +26,16 @@ class Search:
 
     @classmethod
     def prepare(
-        cls, task: Task, examples: Examples, inputs: ModelInputs, verticals: Sequence[str], settings: Settings
+        cls,
+        task: Task,
+        examples: Examples,
+        inputs: ModelInputs,
+        verticals: Sequence[str],
+        training: Training,
+        crosses: Crosses,
     ) -> "Search":
         examples = examples.take(examples.part != GATE)
-        encoders = learn_encoders(inputs.fields, examples.rows.filter(examples.part == TRAIN), settings.training)
+        encoders = learn_encoders(inputs.fields, examples.rows.filter(examples.part == TRAIN), training)
         vertical_codes, vertical_names = split_dictionary(examples.rows["vertical"])
         whole = Problem(
             design=encode_design(inputs.fields, encoders, examples.rows),
@@ -39,12 +45,12 @@ class Search:
             eighth=examples.eighth,
             verticals=vertical_codes,
             vertical_names=tuple(vertical_names.drop_null().to_pylist()),
-            known=sorted_pairs((*inputs.crosses, *settings.crosses.pinned)),
-            banned=sorted_pairs(settings.crosses.banned),
+            known=sorted_pairs((*inputs.crosses, *crosses.pinned)),
+            banned=sorted_pairs(crosses.banned),
         )
-        problems = whole.by_vertical(verticals, settings.crosses.max_rows)
+        problems = whole.by_vertical(verticals, crosses.max_rows)
         learnable = {vertical: problem for vertical, problem in problems.items() if problem.learnable}
-        return cls(task, learnable if GLOBAL in learnable else {}, encoders, settings.crosses.top_k)
+        return cls(task, learnable if GLOBAL in learnable else {}, encoders, crosses.top_k)
 
     def propose(self, method: Method) -> Proposals:
         if not self.problems:

@@ -1,15 +1,16 @@
 """A growing model's frozen scores, and what one more cross would gain on users whom it has not seen."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from installcast.crosses.pool import Pair
-from installcast.crosses.problem import TOLERANCE, Problem, cross_codes
+from installcast.crosses.problem import TOLERANCE, Problem, cross_codes, cross_name
 from installcast.crosses.screening import L2_GRID
 from installcast.datasets.split import TUNE_EIGHTH
 from installcast.metrics import Interval, row_losses, sigmoid
@@ -107,14 +108,26 @@ class Folds:
         overlap = (len(self._fits) - 1) / TUNE_EIGHTH
         return Trial(pair, encoder, codes, l2, self._rows, self._users, self._losses, gains, slopes, overlap)
 
-    def add(self, trial: Trial) -> Floats:
-        """Take the cross into the model, and return its weights."""
-        self._design += Design((" x ".join(trial.pair),), (trial.codes,), (trial.encoder.size,))
-        self._l2 += (trial.l2,)
-        self._fits = [replace(each, weights=(*each.weights, np.zeros(trial.encoder.size))) for each in self._fits]
-        # All weights are fitted again. Otherwise any later cross would gain by mending the fields' own effects.
-        self._refit()
-        return self._fits[0].weights[-1]
+    def plus(self, trial: Trial) -> Self:
+        """All weights are fitted again. Otherwise any later cross would gain by mending the fields' own effects."""
+        design = self._design + Design((cross_name(trial.pair),), (trial.codes,), (trial.encoder.size,))
+        starts = [replace(each, weights=(*each.weights, np.zeros(trial.encoder.size))) for each in self._fits]
+        return self._changed(design, (*self._l2, trial.l2), starts)
+
+    def minus(self, pair: Pair) -> Self:
+        at = self._design.names.index(cross_name(pair))
+        design = self._design.select(name for name in self._design.names if name != cross_name(pair))
+        starts = [replace(each, weights=each.weights[:at] + each.weights[at + 1 :]) for each in self._fits]
+        return self._changed(design, self._l2[:at] + self._l2[at + 1 :], starts)
+
+    def weights(self, pair: Pair) -> Floats:
+        return self._fits[0].weights[self._design.names.index(cross_name(pair))]
+
+    def _changed(self, design: Design, l2: tuple[float, ...], starts: list[Fit]) -> Self:
+        changed = copy(self)
+        changed._design, changed._l2, changed._fits = design, l2, starts
+        changed._refit()
+        return changed
 
     def _refit(self) -> None:
         self._fits = [self._fit(rows, start) for rows, start in zip(self._held_out, self._fits, strict=True)]

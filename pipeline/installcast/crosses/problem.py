@@ -22,6 +22,7 @@ TOLERANCE = 5e-5
 _FIRST_L2 = 30.0
 _EVIDENCE_ROUNDS = 4
 _PRIOR_WEIGHTS = 2
+_FIRST_ROWS, _MOST_LOOSE_SHARE = 2000, 0.1
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class Problem:
     @cached_property
     def pairs(self) -> tuple[Pair, ...]:
         """The crosses that could be added."""
-        return tuple(pair for pair in combinations(self.varying, 2) if pair not in (*self.known, *self.banned))
+        pairs = (pair for pair in combinations(self.varying, 2) if pair not in (*self.known, *self.banned))
+        return tuple(pair for pair in pairs if not _is_nested(self.design, pair))
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -93,7 +95,7 @@ class Problem:
         return self.weights * (self.labels - probabilities), self.weights * probabilities * (1 - probabilities)
 
     def crossed(self, pairs: Iterable[Pair]) -> Design:
-        crosses = {" x ".join(pair): cross_codes(self.design, pair) for pair in pairs}
+        crosses = {cross_name(pair): cross_codes(self.design, pair) for pair in pairs}
         return Design(
             tuple(crosses),
             tuple(codes for _, codes in crosses.values()),
@@ -134,11 +136,29 @@ Problems = Mapping[str, Problem]  # by vertical, `global` first
 Proposals = Mapping[str, Sequence[Pair]]  # by vertical, the likeliest first
 
 
+def cross_name(pair: Pair) -> str:
+    return " x ".join(pair)
+
+
 def cross_codes(design: Design, pair: Pair, min_count: int = 2) -> tuple[CrossEncoder, NDArray[Any]]:
     """The pair's encoder and each row's code, which is 0 where the row's pair of values is rare."""
     first, second = map(design.column, pair)
     encoder = CrossEncoder.learn(first, second, min_count)
     return encoder, encoder.encode(first, second)
+
+
+def _is_nested(design: Design, pair: Pair) -> bool:
+    """Whether one field decides the other, as a campaign does its advertiser. Their cross is then that field again."""
+    coarse, fine = sorted(pair, key=design.size)
+    for rows in (slice(_FIRST_ROWS), slice(None)):  # the first rows settle most pairs
+        children, parents = design.column(fine)[rows], design.column(coarse)[rows]
+        parent_of = np.zeros(design.size(fine), parents.dtype)
+        parent_of[children] = parents
+        differs = parent_of[children] != parents
+        # Code 0 pools rare values. Where it fills many rows, it is a value like any other.
+        if differs[children > 0].any() or differs.mean() > _MOST_LOOSE_SHARE:
+            return False
+    return True
 
 
 def _by_evidence(codes: NDArray[Any], weights: Floats, l2: float, row_curvatures: Floats) -> float:

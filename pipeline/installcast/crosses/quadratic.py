@@ -42,7 +42,7 @@ def rank_pairs(
     products = [cross_codes(design, pair, _LEAST_ROWS)[1] for pair in pairs]
     blocks = [*map(_one_hot, design.columns), *(_one_hot(codes)[:, 1:] for codes in products)]
     remainder = np.column_stack([_without_own_effects(design, unit) for unit in outputs.T])
-    lasso = Lasso(alpha=_L1 * remainder.std() / len(problem), max_iter=_LASSO_SWEEPS)
+    lasso = Lasso(alpha=_L1 * remainder.std() / len(problem), max_iter=_LASSO_SWEEPS, fit_intercept=False)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a ranking settles early
         weights = np.atleast_2d(lasso.fit(sparse.hstack(blocks, format="csc"), remainder).coef_).sum(axis=0)
     by_block = np.split(weights, np.cumsum([block.shape[1] for block in blocks])[:-1])

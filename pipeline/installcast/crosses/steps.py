@@ -62,11 +62,13 @@ def _settings_read(project: Project) -> dict[str, Any]:
 
 
 def _searches(project: Project, examples: Mapping[Task, Manifest], doing: str) -> Iterator[Search]:
+    settings, inputs = project.settings, model_inputs(project)
     for task, manifest in examples.items():
         if verticals := trainable_verticals(project, manifest):
             logger.info("%s for %s", doing, task.upper())
-            inputs = model_inputs(project)
-            yield Search.prepare(task, load_examples(project, manifest), inputs, verticals, project.settings)
+            yield Search.prepare(
+                task, load_examples(project, manifest), inputs, verticals, settings.training, settings.crosses
+            )
 
 
 def _stored_proposals(manifest: Manifest, task: Task) -> Proposals:
