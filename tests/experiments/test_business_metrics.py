@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from installcast.experiments import analysis_step, latest_analysis
-from installcast.schema.errors import InputError, NotReadyError
+from installcast.schema.errors import NotReadyError
 from installcast.tasks.analyse import analyse, analysis_as_of
 from tests.experiments.logged import admit, analysed, drawn, served, settings
 
@@ -82,6 +82,9 @@ def test_a_day_whose_clicks_have_not_come_is_left_out(make_project):
     analysis = analysed(make_project(settings()), served(10, clicks=2, installs=1), served(90, day=1))
     assert analysis.overall.ctr == 0.2
     assert "The clicks of 2026-03-02 are missing; its impressions are left out." in analysis.notes
+    assert analyse(make_project(settings(window_days=1)))["notes"] == [
+        "the clicks of the days up to 2026-03-02 have not come yet"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +118,7 @@ def test_no_day_yet_is_not_ready(make_project):
         analyse(make_project(settings()))
 
 
-def test_a_column_of_very_many_buckets_is_refused(make_project):
-    with pytest.raises(InputError, match=r"columns\.bucket: this column has 30 values"):
-        analysed(make_project(settings()), served(30, clicks=3, installs=1, bucket=range(30)))
+def test_a_column_of_very_many_buckets_is_ignored(make_project):
+    analysis = analysed(make_project(settings()), served(30, clicks=3, installs=1, bucket=range(30)))
+    assert (analysis.overall.ctr, analysis.buckets) == (0.1, [])
+    assert analysis.notes[0].startswith("The bucket column has 30 values")

@@ -20,6 +20,7 @@ from installcast.lake.journal import read_document
 from installcast.registry import ReleaseEntry, ReleaseLog
 from installcast.schema.days import day_key
 from installcast.schema.errors import NotReadyError
+from installcast.schema.roles import GLOBAL
 
 MAX_BUCKETS = 20
 MAX_CAMPAIGNS_LISTED = 10_000
@@ -29,7 +30,7 @@ _KIND = "analysis"
 def analysis_step(project: Project, day: date) -> Step:
     window, shares = traffic_window(project, day), _expected_shares(project)
     if not window.served:
-        raise NotReadyError(f"no {project.settings.main_name} up to {day_key(day)} have their outcomes yet")
+        raise NotReadyError(f"the clicks of the days up to {day_key(day)} have not come yet")
     return Step(
         kind=_KIND,
         key=day_key(day),
@@ -78,12 +79,12 @@ def _build(project: Project, window: Window, shares: Mapping[str, float], output
     settings, rules, logged = project.settings, project.settings.experiments, Logged.of(project.settings)
     with project.engine() as engine:
         maturity = define_traffic(project, engine, window, output.scratch)
-        _refuse_too_many(project, engine)
+        notes = [*missing_columns(settings), *_drop_crowded(engine)]
         cells = sum_by(engine, "traffic", ["vertical", "bucket", "campaign"])
         engine.define("dated", "SELECT *, CAST(serve_time AS DATE) AS day FROM traffic")
         daily = sum_by(engine, "dated", ["day", "vertical"])
         comparisons = list(_comparisons(project, engine, cells, shares, maturity))
-        notes = [*missing_columns(settings), *traffic_notes(settings, engine, window, cells, comparisons, maturity)]
+        notes += traffic_notes(settings, engine, window, cells, comparisons, maturity)
 
     largest = cells.groupby("campaign")[["spend", "clicks"]].sum().sort_values(["spend", "clicks"], ascending=False)
     places = {campaign: place for place, campaign in enumerate(largest.index[:MAX_CAMPAIGNS_LISTED])}
@@ -116,13 +117,20 @@ def _build(project: Project, window: Window, shares: Mapping[str, float], output
     output.path("analysis", "analysis.json").write_text(analysis.model_dump_json(), encoding="utf-8")
 
 
-def _refuse_too_many(project: Project, engine: Engine) -> None:
-    settings = project.settings
-    for role, limit in (("vertical", MAX_VERTICALS), ("bucket", MAX_BUCKETS)):
-        found = engine.rows(f"SELECT COUNT(DISTINCT {role}) AS found FROM traffic")[0]["found"]
+def _drop_crowded(engine: Engine) -> Iterator[str]:
+    """Define `traffic` without any column of too many values, such as raw hash buckets, and say so."""
+    columns = {column: column for column in engine.columns("all_traffic")}
+    for role, limit, blank in (
+        ("vertical", MAX_VERTICALS, f"'{GLOBAL}'"),
+        ("bucket", MAX_BUCKETS, "CAST(NULL AS VARCHAR)"),
+    ):
+        found = engine.rows(f"SELECT COUNT(DISTINCT {role}) AS found FROM all_traffic")[0]["found"]
         if found > limit:
-            key = f"logs.{settings.main_name}.columns.{role}"
-            raise settings.error(key, f"this column has {found:,} values, and at most {limit} can be compared")
+            columns[role] = blank
+            yield f"The {role} column has {found:,} values, where at most {limit} can be compared, so it is ignored."
+    engine.define(
+        "traffic", f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in columns.items())} FROM all_traffic"
+    )
 
 
 def _comparisons(

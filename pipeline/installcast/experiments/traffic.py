@@ -66,7 +66,7 @@ def traffic_window(project: Project, day: date) -> Window:
 
 
 def define_traffic(project: Project, engine: Engine, window: Window, scratch: Path) -> Maturity | None:
-    """Define `traffic`, with a row for each row of the main log. Returns what is known of the installs, if any."""
+    """Define `all_traffic`, with a row for each row of the main log. Returns what is known of any installs."""
     looked_up = {column for lookup in window.lookups for column in lookup.columns}
     own = [column for column in window.columns.values() if column and column not in looked_up]
     keys = [lookup.on for lookup in window.lookups if lookup.on.startswith("c_") and lookup.on not in looked_up]
@@ -99,7 +99,7 @@ def define_traffic(project: Project, engine: Engine, window: Window, scratch: Pa
                 FROM charged GROUP BY example_id) AS charges ON charges.example_id = served.example_id""",
         scratch / "traffic.parquet",
     )
-    engine.view("traffic", [scratch / "traffic.parquet"], {})
+    engine.view("all_traffic", [scratch / "traffic.parquet"], {})
     return maturity
 
 

@@ -25,7 +25,12 @@ def analysis_as_of(project: Project, day: date | None = None) -> Analysis:
 
 def analyse(project: Project, day: date | None = None) -> dict[str, Any]:
     """Returns each bucket's verdict over all verticals."""
-    analysis = analysis_as_of(project, day)
+    try:
+        analysis = analysis_as_of(project, day)
+    except NotReadyError as error:
+        if training_day(project, day) is None:
+            raise
+        return {"day": None, "verdicts": [], "notes": [str(error)]}  # late clicks must not fail a whole run
     pooled = [comparison for comparison in analysis.comparisons if comparison.vertical is None]
     for comparison in pooled:
         logger.info("bucket %s: %s: %s", comparison.bucket, comparison.verdict.replace("_", " "), comparison.reason)
