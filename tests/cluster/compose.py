@@ -55,7 +55,7 @@ class Stack(ExitStack):
         self.start("setup").finish()
 
     def start(self, service, *options, name=None):
-        return self._run(service, name or service, [*self._services[service]["command"], *options])
+        return self._run(service, name or service, [*self._services[service]["command"], *options], "log")
 
     def wait_until_healthy(self, service, process, name=None):
         kind, *check = self._services[service]["healthcheck"]["test"]
@@ -63,9 +63,9 @@ class Stack(ExitStack):
             process.wait_for(lambda: answers(self._localize(check[-1], service)))
         else:
             check = ["sh", "-c", check[0].replace("$$(hostname)", name)] if kind == "CMD-SHELL" else check
-            process.wait_for(lambda: self._run(service, f"{name or service}-health", check).succeeds())
+            process.wait_for(lambda: self._run(service, name or service, check, "health").succeeds())
 
-    def _run(self, service, name, command):
+    def _run(self, service, name, command, suffix):
         """Each process has a folder of its own, with a copy of what `setup` deployed."""
         home = self.folder / name
         if name != "setup" and not home.exists():
@@ -82,7 +82,7 @@ class Stack(ExitStack):
             **{f"AIRFLOW__{key.upper()}": str(value) for key, value in self._airflow_options().items()},
         }
         command = [self._localize(word, name) for word in command]
-        return self.enter_context(Process(command, self.folder / f"{name}.log", cwd=home, env=environment))
+        return self.enter_context(Process(command, self.folder / f"{name}.{suffix}", cwd=home, env=environment))
 
     def _airflow_options(self):
         return {

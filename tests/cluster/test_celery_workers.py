@@ -10,6 +10,7 @@ import psutil
 import pytest
 import yaml
 
+from installcast import Ranker
 from installcast.lake import Project
 from installcast.lake.bucket import Bucket
 from installcast.registry import ReleaseLog
@@ -61,9 +62,7 @@ def test_a_worker_dies_and_the_champion_is_that_of_a_local_run(s3, s3_server, tm
     with Stack(tmp_path / "stack", tmp_path / "project", s3_server) as stack:
         shared = on_s3(tmp_path / "project", s3, tmp_path / "local" / "logs", stack.url(5000))
         stack.set_up()
-        services = {
-            name: stack.start(name) for name in ("mlflow", "api-server", "dag-processor", "scheduler", "ranker")
-        }
+        services = {name: stack.start(name) for name in ("mlflow", "api-server", "dag-processor", "scheduler")}
         workers = {name: stack.start("worker", "--celery-hostname", name, name=name) for name in ("first", "second")}
         assert run(local)["served"]
         for name, process in services.items():
@@ -86,11 +85,14 @@ def test_a_worker_dies_and_the_champion_is_that_of_a_local_run(s3, s3_server, tm
 
         (promotion,) = ReleaseLog(shared.lake).history()
         alias = {"name": "installcast_global", "alias": "champion"}
-        mirrored = httpx.get(f"{stack.url(5000)}/api/2.0/mlflow/registered-models/alias", params=alias, trust_env=False)
-        assert promotion.version in mirrored.text
-        services["ranker"].wait_for(
-            lambda: promotion.version in httpx.get(f"{stack.url(8000)}/health", trust_env=False).text
+        mirrored = httpx.get(
+            f"{stack.url(5000)}/api/2.0/mlflow/registered-models/alias", params=alias, trust_env=False, timeout=120
         )
+        assert promotion.version in mirrored.text
+        stack.wait_until_healthy("ranker", stack.start("ranker"))
+        request = {"features": {"site": "site1"}, "ads": [{"ad": f"ad{number}"} for number in range(6)]}
+        served = httpx.post(f"{stack.url(8000)}/v1/score", json=request, trust_env=False, timeout=120).json()["ads"]
+        assert [ad["pctr"] for ad in served] == [ad.pctr for ad in Ranker(local).score(request).ads]
         listening = [found for child in psutil.Process().children(recursive=True) for found in listeners(child)]
         assert set(listening) == {HOST}
 
