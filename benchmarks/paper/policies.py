@@ -1,0 +1,103 @@
+"""The sets of models that the closed loop compares. The same code trains and tunes them all on the same examples."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+from installcast import Ranker
+from installcast.config.crosses import Method
+from installcast.config.loading import overridden
+from installcast.crosses import Pool, pool_crosses
+from installcast.crosses.steps import pool_step
+from installcast.datasets import examples_step, load_examples, model_inputs, trainable_verticals
+from installcast.lake import Output, Project, Step
+from installcast.model import Bundle, Model, save_bundle
+from installcast.registry import Release, ReleaseLog, Slot
+from installcast.schema.days import shift
+from installcast.schema.roles import GLOBAL, Task
+from installcast.simulator import VERTICALS
+from installcast.training import refit_model, train_model
+
+# Six policies of up to ten models each must train in minutes.
+NEGATIVE_RATE = 0.25
+_ABOUT_APPS = ("app", "category", "rating")
+
+
+@dataclass(frozen=True)
+class Policy:
+    by_vertical: bool = True
+    methods: Sequence[Method] = ()  # of finding crosses; with none, the model is a vanilla LR
+    app_features: bool = True  # the app's own fields, and the synthesized features
+    predicts_installs: bool = True  # if not, pCVR is the vertical's average
+
+
+POLICIES = {
+    "generic_clicks_only": Policy(by_vertical=False, app_features=False, predicts_installs=False),
+    "generic": Policy(by_vertical=False, app_features=False),
+    "global": Policy(by_vertical=False),
+    "vertical": Policy(),
+    "gbdt_crosses": Policy(methods=["gbdt"]),
+    "mlp_crosses": Policy(methods=["gbdt", "mlp"]),
+}
+
+
+@dataclass
+class Workshop:
+    """Trains policies as of `day`. A model that two of them have in common is trained once."""
+
+    project: Project
+    day: date
+    _models: dict[object, Model] = field(default_factory=dict)
+
+    def ranker(self, name: str) -> tuple[Ranker, int]:
+        """Make the policy's models the champions. Returns a ranker for the next day, and its discovered crosses."""
+        policy = POLICIES[name]
+        changes = {
+            "training": {"negative_rate": NEGATIVE_RATE, "method": "two_step" if policy.methods else "vanilla"},
+            "crosses": {"methods": policy.methods},
+        }
+        project = replace(self.project, settings=overridden(self.project.settings, changes))
+        pool = Pool.model_validate(project.lake.ensure(pool_step(project, self.day)).facts) if policy.methods else None
+        verticals = [vertical.name for vertical in VERTICALS] if policy.by_vertical else [GLOBAL]
+        champions = {
+            vertical: self._store(name, Bundle(vertical, None, dict(self._train(project, policy, pool, vertical))))
+            for vertical in verticals
+        }
+        self._release(name, champions)
+        crosses = sum(entry.vertical != GLOBAL for entry in pool.entries) if pool else 0
+        return Ranker(project, day=shift(self.day, 1)), crosses
+
+    def _train(
+        self, project: Project, policy: Policy, pool: Pool | None, vertical: str
+    ) -> Iterator[tuple[Task, Model]]:
+        training = project.settings.training
+        for task in project.settings.tasks:
+            stored, inputs = project.lake.ensure(examples_step(project, task, self.day)), model_inputs(project)
+            if not policy.app_features:
+                raw = project.settings.features.sides.keys() - _ABOUT_APPS
+                kept = raw if policy.predicts_installs or task == "ctr" else {"vertical"}
+                inputs = replace(inputs, fields=tuple(each for each in inputs.fields if each.name in kept), crosses=())
+            source = vertical if vertical in trainable_verticals(project, stored) else GLOBAL
+            crosses = frozenset(pool_crosses(project, pool, source, task))
+            key = (task, source, inputs.fields, crosses, training.method)
+            if key not in self._models:
+                given = (load_examples(project, stored, source), inputs, sorted(crosses), training)
+                trained = train_model(*given)
+                self._models[key] = refit_model(*given, trained.penalties, trained.model)
+            yield task, self._models[key]
+
+    def _store(self, name: str, bundle: Bundle) -> Release:
+        def build(output: Output) -> None:
+            output.facts["bundle"] = save_bundle(bundle, output)
+
+        folder = self.project.lake.ensure(Step(f"closed_loop/{name}", bundle.vertical, build)).facts["bundle"]
+        return Release(vertical=bundle.vertical, version=name, day=self.day, bundle=folder, evaluated=folder)
+
+    def _release(self, name: str, champions: Mapping[str, Release]) -> None:
+        """No gate stands in the way, since a baseline must serve however poor it is."""
+        log = ReleaseLog(self.project.lake)
+        for vertical in {*log.slots(), *champions}:
+            slot = Slot(champion=champions.get(vertical))
+            log.change(
+                vertical, lambda _, slot=slot: slot, action="promote", version=name, actor="benchmark", reason=""
+            )
