@@ -121,8 +121,9 @@ def _print_run(summary: dict[str, Any]) -> None:
     for model in summary["models"]:
         if model["gates"]["outcome"] != "passed":
             typer.echo(f"{_model_name(model)}: {model['gates']['reason']}")
-    for entry in summary["blocked"]:
-        typer.echo(f"{entry['day']} of {entry['name']} is blocked: {'; '.join(entry['reasons'])}")
+    # Each reason names its log. Blocked outcomes also block the main log, for the same reason.
+    for day, reasons in dict.fromkeys((entry["day"], "; ".join(entry["reasons"])) for entry in summary["blocked"]):
+        typer.echo(f"{day} is blocked: {reasons}")
     for line in (*summary["alerts"], *summary["notes"]):
         typer.echo(line)
     typer.echo("Every vertical has a champion." if summary["served"] else "Not every vertical has a champion.")
