@@ -88,6 +88,8 @@ def vertical(job: Any) -> Any:
 @task(**LIGHT)
 def candidate_rejected(verdicts: Any) -> list[dict[str, Any]]:
     """Skipped unless a gate refused a candidate."""
+    if isinstance(verdicts, dict):  # Airflow hands over a lone vertical's result without a list
+        verdicts = [verdicts]
     rejected = [verdict for verdict in verdicts if verdict["outcome"] == "failed"]
     if not rejected:
         raise AirflowSkipException("no candidate was rejected")
