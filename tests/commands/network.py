@@ -1,4 +1,4 @@
-"""A small ad network with known rates: one log whose rows hold their outcomes, and an ads table that is copied weekly."""
+"""A small ad network with known rates: one log whose rows hold their outcomes, and a weekly copy of the ads."""
 
 import contextlib
 import io

@@ -1,5 +1,6 @@
 """The step that scores a day's traffic with the champions that were trained before it."""
 
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -46,7 +47,8 @@ def score_day(project: Project, model: Model, task: Task, stored: Manifest, vert
     examples = examples.take(examples.days == np.datetime64(day))
     if not len(examples):
         return Scored(examples, np.zeros(0))
-    return Scored(examples, model.predict(rows_for(project, model, task, stored, examples)))
+    rows = rows_for(project, model, task, stored, examples)  # its own fields, which the settings may have dropped since
+    return Scored(replace(examples, rows=rows), model.predict(rows))
 
 
 def _damage(project: Project, release: Release) -> str | None:
