@@ -60,15 +60,18 @@ def on_both_engines(folder, settings):
     return projects
 
 
+def attributed(project):
+    return build(project, attribution_steps(project))
+
+
 def derived(project):
-    """Build attribution, features and examples. Returns their manifests by name."""
-    manifests = build(project, attribution_steps(project))
+    manifests = attributed(project)
     for feature in active_features(project):
         manifests += build(project, synthesis_steps(project, feature))
     manifests += build(
         project, [[examples_step(project, task, training_day(project))] for task in project.settings.tasks]
     )
-    return {manifest.name: manifest for manifest in manifests}
+    return manifests
 
 
 def sorted_table(project, key):
@@ -78,16 +81,15 @@ def sorted_table(project, key):
     )
 
 
-def assert_equal_tables(on_duckdb, on_spark):
+def assert_equal_tables(make, on_duckdb, on_spark):
     """Returns the number of rows compared, by kind of step."""
-    expected, found, compared = derived(on_duckdb), derived(on_spark), {}
-    assert found.keys() == expected.keys()
-    for name, manifest in expected.items():
+    compared = {}
+    for manifest, found in zip(make(on_duckdb), make(on_spark), strict=True):
         for key in (key for keys in manifest.files.values() for key in keys):
             ours, theirs = sorted_table(on_duckdb, key), sorted_table(on_spark, key)
             assert (theirs.schema.types, theirs.to_pylist()) == (ours.schema.types, ours.to_pylist()), key
             compared[manifest.kind] = compared.get(manifest.kind, 0) + len(ours)
-        assert found[name] == manifest
+        assert found == manifest
     return compared
 
 
@@ -97,7 +99,7 @@ def test_the_demo_gives_equal_tables(tmp_path):
     settings["synthesized"]["sql"] = {
         "habits": {"file": str(ROOT / "examples/sql_feature/click_habits.sql"), "key": "user"}
     }
-    compared = assert_equal_tables(*on_both_engines(tmp_path, settings))
+    compared = assert_equal_tables(derived, *on_both_engines(tmp_path, settings))
     assert all(compared.values()), compared
     assert len([kind for kind in compared if kind.startswith("snapshots/")]) == 7
     assert {"attributed/clicks", "attributed/conversions", "examples/default/ctr", "examples/default/cvr"} <= {
@@ -108,7 +110,7 @@ def test_the_demo_gives_equal_tables(tmp_path):
 def test_installs_without_a_click_id_go_to_the_same_last_click(tmp_path):
     settings = yaml.safe_load((ROOT / "examples/appsflyer.yaml").read_text())
     shutil.copytree(ROOT / "examples/appsflyer", tmp_path / "appsflyer")
-    assert assert_equal_tables(*on_both_engines(tmp_path, settings))["attributed/conversions"] > 0
+    assert assert_equal_tables(attributed, *on_both_engines(tmp_path, settings))["attributed/conversions"] > 0
 
 
 ROWS = pa.table(
