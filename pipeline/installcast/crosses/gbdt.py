@@ -1,6 +1,6 @@
 """Proposals from boosted trees: pairs of fields that share a path, ranked by what their splits gain when held out."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,10 @@ from installcast.crosses.problem import Problem, Problems, Proposals
 from installcast.metrics.scores import Floats
 
 _MOST_ROWS = 400_000
-_ROUNDS = 200
-_MOST_VALUES = 254
+_ROUNDS, _ROWS_PER_ROUND = (45, 200), 200
+_MANY_VALUES, _MOST_VALUES = 50, 254
+_SHARE_OF_FIELDS, _LEAST_FIELDS = 0.3, 3
 _PARAMETERS = {
-    "objective": "none",
     "learning_rate": 0.1,
     "num_leaves": 24,
     "max_depth": 5,
@@ -25,10 +25,10 @@ _PARAMETERS = {
     "lambda_l2": 10,
     "cat_l2": 10,
     "cat_smooth": 20,
-    "feature_fraction": 0.3,
     "deterministic": True,
     "force_col_wise": True,
     "seed": 0,
+    "feature_pre_filter": False,
     "verbose": -1,
 }
 
@@ -38,36 +38,48 @@ def propose(problems: Problems, top_k: int) -> Proposals:
 
 
 def _rank(problem: Problem, top_k: int) -> list[Pair]:
-    names, margins = problem.varying, problem.baseline.margins
     training, tuning = np.flatnonzero(problem.is_training)[:_MOST_ROWS], np.flatnonzero(~problem.is_training)
-    booster = _boost(problem, training)
-    leaves = np.asarray(booster.predict(_matrix(problem, tuning), pred_leaf=True))
-    residuals = problem.derivatives(margins)[0][tuning]
-    credit: dict[Pair, float] = Counter()
-    for tree, leaf_of_row in zip(booster.dump_model()["tree_info"], leaves.T, strict=True):
-        _credit(tree["tree_structure"], (), np.bincount(leaf_of_row, residuals, tree["num_leaves"]), names, credit)
+    residuals = problem.derivatives(problem.baseline.margins)[0][tuning]
+    rounds = int(np.clip(len(training) // _ROWS_PER_ROUND, *_ROUNDS))
+    # Beside fields of few values, those of many are held back and seldom meet. So they also get trees of their own.
+    wide = tuple(name for name in problem.varying if problem.design.size(name) > _MANY_VALUES)
+    credit: dict[Pair, float] = defaultdict(float)
+    for names, count in ((problem.varying, rounds), (wide, rounds // 3)):
+        if len(names) < 2:
+            continue
+        booster = _boost(problem, names, training, count)
+        leaves = np.asarray(booster.predict(_matrix(problem, names, tuning), pred_leaf=True))
+        for tree, leaf_of_row in zip(booster.dump_model()["tree_info"], leaves.T, strict=True):
+            _credit(tree["tree_structure"], (), np.bincount(leaf_of_row, residuals, tree["num_leaves"]), names, credit)
     gaining = [pair for pair in problem.pairs if credit[pair] > 0]
     return sorted(gaining, key=lambda pair: -credit[pair])[:top_k]
 
 
-def _boost(problem: Problem, rows: NDArray[np.intp]) -> lightgbm.Booster:
+def _boost(problem: Problem, names: tuple[str, ...], rows: NDArray[np.intp], rounds: int) -> lightgbm.Booster:
     """Trees that start from the plain model's margins, so that they are spent on interactions."""
-    part = problem.take(rows)
-    margins = problem.baseline.margins[rows]
+    part, margins = problem.take(rows), problem.baseline.margins[rows]
 
-    def objective(scores: Floats, _: lightgbm.Dataset) -> tuple[Floats, Floats]:
+    def objective(scores: Floats, _: lightgbm.Dataset) -> tuple[Floats, Floats]:  # LightGBM's takes no label above 1
         residuals, curvatures = part.derivatives(margins + scores)
         return -residuals, curvatures
 
-    sizes = np.array([min(problem.design.size(name), _MOST_VALUES) for name in problem.varying])
-    parameters = _PARAMETERS | {"objective": objective, "feature_contri": (1 / np.sqrt(sizes)).tolist()}
-    data = lightgbm.Dataset(_matrix(problem, rows), part.labels, categorical_feature=list(range(len(sizes))))
-    return lightgbm.train(parameters, data, _ROUNDS)
+    sizes = np.array([min(problem.design.size(name), _MOST_VALUES) for name in names])
+    parameters = _PARAMETERS | {
+        "objective": objective,
+        # Chance gains grow with a field's values, and would win every split.
+        "feature_contri": (1 / np.sqrt(sizes)).tolist(),
+        # A tree with few fields to choose from also splits on one that has no effect alone, and then sees its partner.
+        "feature_fraction": min(max(_SHARE_OF_FIELDS, _LEAST_FIELDS / len(names)), 1),
+    }
+    data = lightgbm.Dataset(_matrix(problem, names, rows), part.labels, categorical_feature=list(range(len(names))))
+    return lightgbm.train(parameters, data, rounds)
 
 
-def _matrix(problem: Problem, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-    columns = [problem.design.column(name)[rows] for name in problem.varying]
-    return np.column_stack([np.where(codes < np.int32(_MOST_VALUES), codes, 0) for codes in columns]).astype(np.float32)
+def _matrix(problem: Problem, names: tuple[str, ...], rows: NDArray[np.intp]) -> NDArray[np.float32]:
+    """Codes run from the commonest value to the rarest, which are pooled."""
+    matrix = np.column_stack([problem.design.column(name)[rows] for name in names]).astype(np.float32)
+    matrix[matrix >= _MOST_VALUES] = 0
+    return matrix
 
 
 @dataclass(frozen=True)

@@ -4,34 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from installcast.crosses.network import Network, Rows, Schedule
-from installcast.crosses.problem import Problem, Problems, Proposals
+from installcast.crosses.network import Network, Schedule
+from installcast.crosses.problem import Problems, Proposals
 from installcast.crosses.quadratic import rank_pairs
 from installcast.schema.roles import GLOBAL
 
 SCHEDULE = Schedule()
-FINE_TUNING = replace(
-    SCHEDULE, learning_rate=SCHEDULE.learning_rate / 2, patience=2, most_steps=SCHEDULE.most_steps // 4
-)
 # A network's outputs have no noise, so a sample shows what it has learnt.
-_ROWS_EXPLAINED = 20_000
+_ROWS_EXPLAINED = 15_000
 
 
 def propose(problems: Problems, top_k: int) -> Proposals:
     """The network adds to the plain model's margins, so that its hidden units are spent on interactions."""
     whole = problems[GLOBAL]
-    untrained = Network(whole.design, whole.is_training, SCHEDULE)
-    shared, _ = untrained.trained(_rows(untrained, whole), SCHEDULE)
+    untrained = Network(whole, SCHEDULE)
+    shared, _ = untrained.trained(whole, whole.baseline.margins, SCHEDULE)
     proposals = {}
     for vertical, problem in problems.items():
-        rows = _rows(shared, problem)
-        network = shared if vertical == GLOBAL else shared.trained(rows, FINE_TUNING)[0]
-        if network is not untrained:
-            sample = np.flatnonzero(problem.is_training)[:_ROWS_EXPLAINED]
-            hidden = network.hidden(rows.features[sample])
-            proposals[vertical] = rank_pairs(problem.take(sample), hidden, network.output_weights, top_k)
+        network = shared
+        if vertical != GLOBAL:
+            network, _ = shared.trained(problem, problem.baseline.margins, fine_tuning(SCHEDULE))
+        if network is not untrained:  # which it is where training never beat the start on the tuning users
+            sample = problem.take(np.flatnonzero(problem.is_training)[:_ROWS_EXPLAINED])
+            proposals[vertical] = rank_pairs(sample, network.hidden(sample.design), network.output_weights, top_k)
     return proposals
 
 
-def _rows(network: Network, problem: Problem) -> Rows:
-    return network.rows(problem.design, problem, problem.baseline.margins)
+def fine_tuning(schedule: Schedule) -> Schedule:
+    """Briefer, and with a weaker pull towards zero, which a small vertical's few rows could not resist."""
+    return replace(schedule, l2=schedule.l2 / 4, patience=2, most_steps=schedule.most_steps // 4)

@@ -1,125 +1,169 @@
 """A multilayer perceptron on one-hot fields, trained with early stopping on the tuning users."""
 
-import copy
 import math
+from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Self
+from itertools import islice, pairwise
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
-from installcast.crosses.problem import Problem
+from installcast.crosses.problem import Problem, cross_codes
 from installcast.metrics import log_loss, sigmoid
 from installcast.metrics.scores import Floats
 from installcast.solver import Design
+from installcast.solver.design import Codes
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-_MOST_VALUES = 2000  # for each field
+_LEAST_ROWS, _MOST_VALUES = 20, 2000  # of a value, and of a field
 _SCORED_TOGETHER = 20_000
+_MOST_TUNING_ROWS = 50_000
+_STEPS_AVERAGED = 30
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+# Each unit of the first layer reads a random few of the fields. Where all read all, the noise of many fields together
+# drowns a real pair, and the network overfits before it has learnt more than the strongest.
+_SHARE_READ, _LEAST_READ = 0.25, 4
 
 
 @dataclass(frozen=True)
 class Schedule:
-    widths: tuple[int, ...] = (32, 32, 8)
+    widths: tuple[int, ...] = (96, 32, 8)
     learning_rate: float = 0.005
-    weight_decay: float = 0.1
+    l2: float = 100  # of the first layer, against the loss summed over rows
     # A value seen n times enters as n / (n + damping), since Adam would move a rare value as far as a common one.
-    damping: float = 300
+    damping: float = 1000
     patience: int = 3
-    most_steps: int = 3000
+    most_steps: int = 1500
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A network's input: for each row and field, the position of the active value among all one-hot features."""
+class Features:
+    """Numbers the one-hot features of the fields and known crosses. Feature 0 stands for every rare value."""
 
-    features: Tensor
-    problem: Problem
-    offsets: Floats  # added to the network's output
+    def __init__(self, problem: Problem) -> None:
+        self._crosses = {pair: cross_codes(problem.design, pair)[0] for pair in problem.known}
+        sizes = (*problem.design.sizes, *(encoder.size for encoder in self._crosses.values()))
+        self._numbers, counts = [], [np.zeros(1)]
+        for codes, size in zip(self._columns(problem.design), sizes, strict=True):
+            seen = np.bincount(codes[problem.is_training], minlength=size)
+            kept = np.argsort(-seen, kind="stable")[:_MOST_VALUES]
+            kept = kept[seen[kept] >= _LEAST_ROWS]
+            self._numbers.append(np.zeros(size, np.int32))
+            self._numbers[-1][kept] = sum(map(len, counts)) + np.arange(len(kept))
+            counts.append(seen[kept])
+        self.rows = np.concatenate(counts)  # how often training saw each feature
+        self.columns = np.repeat(np.arange(len(counts)), [len(each) for each in counts])
+
+    def active(self, design: Design) -> Tensor:
+        """Shape (rows, fields and crosses)."""
+        numbered = [numbers[codes] for numbers, codes in zip(self._numbers, self._columns(design), strict=True)]
+        return torch.from_numpy(np.column_stack(numbered)).to(DEVICE)
+
+    def _columns(self, design: Design) -> list[Codes]:
+        crossed = (encoder.encode(*map(design.column, pair)) for pair, encoder in self._crosses.items())
+        return [*design.columns, *crossed]
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self  # it never changes, so copies of a network share it
 
 
 class Network(nn.Module):
-    """The first layer sums the active features' columns, which is equation 5.1 for a sparse input."""
+    """The first layer sums the active features' weights, which is the paper's equation 5.1 for a sparse input."""
 
-    def __init__(self, design: Design, is_training: NDArray[np.bool_], schedule: Schedule) -> None:
+    def __init__(self, problem: Problem, schedule: Schedule) -> None:
         super().__init__()
-        self._positions, counts = [], [np.zeros(1)]
-        for codes, size in zip(design.columns, design.sizes, strict=True):
-            seen = np.bincount(codes[is_training], minlength=size)
-            kept = np.argsort(-seen, kind="stable")[:_MOST_VALUES]
-            kept = kept[seen[kept] >= schedule.damping / 20]
-            positions = np.zeros(size, np.int32)  # feature 0 stands for every rare value, and is always silent
-            positions[kept] = sum(map(len, counts)) + np.arange(len(kept))
-            self._positions.append(positions)
-            counts.append(seen[kept])
-        rows = torch.from_numpy(np.concatenate(counts)).float()
-        self.scales = nn.Buffer((rows / (rows + schedule.damping))[:, None])
-        widths = schedule.widths
+        self._features, widths = Features(problem), schedule.widths
+        rows = torch.from_numpy(self._features.rows).float()[:, None]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            self.first = nn.Parameter(
-                torch.randn(len(rows), widths[0]) * self.scales * 0.3 / math.sqrt(len(design.names))
-            )
+            columns = self._features.columns
+            reads = torch.rand(columns[-1] + 1, widths[0]) < max(_SHARE_READ, _LEAST_READ / len(problem.design.names))
+            self.scales = nn.Buffer(rows / (rows + schedule.damping) * reads[columns])
+            self.first = nn.Parameter(torch.randn(len(rows), widths[0]) * self.scales / 16)
             layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())]
-            self.upper = nn.Sequential(nn.ReLU(), *layers)
+            # Normalised, so that the penalty makes features compete and cannot silence them all.
+            self.upper = nn.Sequential(nn.BatchNorm1d(widths[0], affine=False), nn.ReLU(), *layers)
             self.output = nn.Linear(widths[-1], 1)
-        nn.init.zeros_(self.output.bias)
-        self.to(DEVICE)
+        self.to(DEVICE).eval()
 
-    def rows(self, design: Design, problem: Problem, offsets: Floats) -> Rows:
-        columns = [positions[codes] for positions, codes in zip(self._positions, design.columns, strict=True)]
-        return Rows(torch.from_numpy(np.column_stack(columns)).to(DEVICE), problem, offsets)
-
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, active: Tensor) -> Tensor:
         """The top hidden layer's outputs."""
-        hidden: Tensor = self.upper(nn.functional.embedding_bag(features, self.first * self.scales, mode="sum"))
+        hidden: Tensor = self.upper(nn.functional.embedding_bag(active, self.first * self.scales, mode="sum"))
         return hidden
 
     @torch.no_grad()
-    def hidden(self, features: Tensor) -> NDArray[np.float32]:
-        return torch.cat([self(block) for block in features.split(_SCORED_TOGETHER)]).cpu().numpy()
+    def hidden(self, design: Design) -> NDArray[np.float32]:
+        return torch.cat([self(block) for block in self._features.active(design).split(_SCORED_TOGETHER)]).cpu().numpy()
 
     @property
     def output_weights(self) -> NDArray[np.float32]:
-        return self.output.weight.detach().cpu().numpy()[0]
+        weights: NDArray[np.float32] = self.output.weight.detach().cpu().numpy()[0]
+        return weights
 
-    def margins(self, features: Tensor) -> Floats:
-        return np.asarray(self.hidden(features) @ self.output_weights + self.output.bias.item(), np.float64)
+    def margins(self, design: Design) -> Floats:
+        """Without the offsets that it was trained with."""
+        return np.asarray(self.hidden(design) @ self.output_weights + self.output.bias.item(), np.float64)
 
-    def trained(self, rows: Rows, schedule: Schedule) -> tuple[Self, float]:
+    def trained(self, problem: Problem, offsets: Floats, schedule: Schedule) -> tuple[Self, float]:
         """A copy trained on from these weights, as it was when best for the tuning users, and its log loss there."""
-        problem, network = rows.problem, copy.deepcopy(self)
-        training, tuning = np.flatnonzero(problem.is_training), np.flatnonzero(~problem.is_training)
-        columns = (problem.labels, problem.weights / problem.weights.mean(), rows.offsets)
-        targets = torch.from_numpy(np.column_stack(columns)).float().to(DEVICE)
-        optimizer = torch.optim.AdamW(
-            network.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
-        )
+        held_out = np.flatnonzero(~problem.is_training)[:_MOST_TUNING_ROWS]
+        tuning = problem.take(held_out)
 
-        def held_out_loss() -> float:
-            margins = rows.offsets[tuning] + network.margins(rows.features[tuning])
-            return log_loss(problem.labels[tuning], sigmoid(margins), problem.weights[tuning])
+        def loss_of(network: Self) -> float:
+            return log_loss(tuning.labels, sigmoid(offsets[held_out] + network.margins(tuning.design)), tuning.weights)
 
-        batch = int(np.clip(len(training) // 64, 128, 2048))
-        steps_between_checks = min(math.ceil(len(training) / batch), 100)
-        best, best_loss, stalled = self, held_out_loss(), 0
-        random, waiting = np.random.default_rng(0), []
-        for step in range(1, schedule.most_steps + 1):
-            waiting = waiting or list(torch.from_numpy(random.permutation(training)).to(DEVICE).split(batch))[::-1]
-            chosen = waiting.pop()
-            labels, weights, offsets = targets[chosen].T
-            margins = offsets + network.output(network(rows.features[chosen]))[:, 0]
-            optimizer.zero_grad()
-            ((weights * (nn.functional.softplus(margins) - labels * margins)).sum() / batch).backward()
-            optimizer.step()
-            if step % steps_between_checks == 0:
-                loss = held_out_loss()
-                best, best_loss, stalled = (
-                    (copy.deepcopy(network), loss, 0) if loss < best_loss else (best, best_loss, stalled + 1)
-                )
-                if stalled == schedule.patience:
-                    break
+        best, best_loss, stalled = self, loss_of(self), 0
+        for network in deepcopy(self)._descend(problem, offsets, schedule):
+            loss = loss_of(network)
+            best, best_loss, stalled = (
+                (deepcopy(network), loss, 0) if loss < best_loss else (best, best_loss, stalled + 1)
+            )
+            if stalled == schedule.patience:
+                break
         return best, best_loss
+
+    def _descend(self, problem: Problem, offsets: Floats, schedule: Schedule) -> Iterator[Self]:
+        """Run Adam, yielding a moving average of the weights after each pass over the rows, or each 100 steps."""
+        training = np.flatnonzero(problem.is_training)
+        active, total = self._features.active(problem.design), problem.weights[training].sum()
+        columns = (problem.labels, problem.weights * len(training) / total, offsets)
+        targets = torch.from_numpy(np.column_stack(columns)).float().to(DEVICE)
+        optimizer, average = _Adam(list(self.parameters()), schedule.learning_rate, 1 / total), deepcopy(self)
+        states = zip(average.state_dict().values(), self.state_dict().values(), strict=True)
+        followed = [(mean, latest) for mean, latest in states if mean.is_floating_point()]
+        batch = int(np.clip(len(training) // 64, 256, 2048))
+        steps_between_checks = min(math.ceil(len(training) / batch), 100)
+        self.train()
+        for step, chosen in enumerate(islice(_batches(training, batch), schedule.most_steps), start=1):
+            labels, weights, margins = targets[chosen].T
+            margins = margins + self.output(self(active[chosen]))[:, 0]
+            loss = (weights * (nn.functional.softplus(margins) - labels * margins)).mean()
+            optimizer.step(loss + schedule.l2 / total / 2 * self.first.view(-1).dot(self.first.view(-1)))
+            for mean, latest in followed:
+                mean.lerp_(latest, 1 / min(step, _STEPS_AVERAGED))
+            if step % steps_between_checks == 0:
+                yield average
+
+
+class _Adam:
+    """PyTorch's Adam by its function. Its class imports the compiler, which takes longer than a small fit."""
+
+    def __init__(self, weights: list[Tensor], learning_rate: float, l2: float) -> None:
+        self._weights, self._options = weights, _ADAM | {"lr": learning_rate, "weight_decay": l2}
+        self._means, self._squares = ([torch.zeros_like(each) for each in weights] for _ in range(2))
+        self._steps = [torch.zeros((), device=DEVICE) for _ in weights]
+
+    def step(self, loss: Tensor) -> None:
+        gradients = list(torch.autograd.grad(loss, self._weights))
+        with torch.no_grad():
+            adam(self._weights, gradients, self._means, self._squares, [], self._steps, **self._options)
+
+
+def _batches(rows: NDArray[np.intp], size: int) -> Iterator[Tensor]:
+    random = np.random.default_rng(0)
+    while True:
+        yield from torch.from_numpy(random.permutation(rows)).to(DEVICE).tensor_split(math.ceil(len(rows) / size))

@@ -84,7 +84,7 @@ class _Selection:
             self._revisit(pair)
 
     def _revisit(self, pair: Pair) -> None:
-        """An early choice may have won by standing in for part of a later one. Given the rest, keep, swap or drop it."""
+        """An early choice may have stood in for part of a later one. Given the rest, keep, swap or drop it."""
         del self.passed[pair]
         without = self.folds.minus(pair)
         best = self._best(without, {other: np.inf for other in self._contenders if other not in self.passed})
