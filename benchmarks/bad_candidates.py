@@ -10,7 +10,7 @@ from installcast.datasets import Examples, load_examples, model_inputs
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.metrics import bias
 from installcast.model import Model, load_bundle, save_bundle
-from installcast.release.gates import examples_of
+from installcast.release.refit import examples_of
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
 from installcast.training import evaluate, train_model

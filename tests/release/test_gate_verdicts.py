@@ -4,8 +4,9 @@ import pytest
 from benchmarks.bad_candidates import GATE_MEANT_FOR, shuffled_labels, spoiled
 from installcast.datasets import load_examples, model_inputs
 from installcast.model import load_bundle
-from installcast.release.gates import examples_of, pass_gates
+from installcast.release.gates import pass_gates
 from installcast.release.promotion import promote_candidate
+from installcast.release.refit import examples_of
 from installcast.tasks.run import prepare, read_files
 from installcast.tasks.train import candidate
 from installcast.training import Penalty, refit_model, train_model

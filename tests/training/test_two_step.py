@@ -140,3 +140,21 @@ def test_shuffled_labels_give_an_auc_near_a_half(examples):
     figures = evaluate(model, shuffled.gate)
     assert figures["auc"] == pytest.approx(0.5, abs=0.03)
     assert figures["log_loss"] == pytest.approx(figures["constant_log_loss"], rel=0.002)
+
+
+def test_a_small_vertical_keeps_what_the_global_model_learnt(examples):
+    shared, small = train_model(examples, PLAIN, CROSS, Training()).model, examples.take(slice(400))
+    alone, corrected = (train_model(small, PLAIN, [], Training(), prior).model for prior in (None, shared))
+    losses = [evaluate(model, examples.gate)["log_loss"] for model in (shared, corrected, alone)]
+    assert losses[1] == pytest.approx(losses[0], rel=0.01)
+    assert losses[2] > 1.05 * losses[1]
+
+
+def test_a_vertical_corrects_the_global_model_where_it_differs(examples):
+    shared = train_model(examples, PLAIN, [], Training()).model
+    flipped = replace(examples, labels=1 - examples.labels)
+    trained = train_model(flipped, PLAIN, CROSS, Training(), shared)
+    refitted = refit_model(flipped, PLAIN, CROSS, Training(), trained.penalties, prior=shared)
+    for model in (trained.model, refitted):
+        assert np.abs(model.predict(examples.rows) - (1 - examples.rows["truth"].to_numpy())).mean() < 0.03
+        assert [term.name for term in model.terms] == ["ad", "site", "ad x site"]

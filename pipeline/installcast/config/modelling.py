@@ -54,6 +54,7 @@ class Training(Section):
     max_negatives: PositiveInt = 1_000_000
     late_labels: Literal["corrected", "matured", "naive"] = "corrected"
     method: Literal["two_step", "vanilla"] = "two_step"
+    verticals: Literal["from_global", "alone"] = "from_global"
     tune_by: Literal["log_loss", "auc"] = "log_loss"
     max_overfit: PositiveFloat = 0.15
     l2: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None

@@ -1,9 +1,12 @@
 """The workspace's tables: immutable files that manifests make visible."""
 
+import fcntl
 import filecmp
 import json
 import logging
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date
 from itertools import count
 from pathlib import Path
@@ -88,6 +91,18 @@ class Lake:
             if built := self._build(step, f"{step.fingerprint}-{attempt}" if attempt else step.fingerprint):
                 return self._commit(step, built)
         return manifest
+
+    def ensure_once(self, step: Step) -> Manifest:
+        """As `ensure`, for a costly step that many tasks need at once: those on this machine wait for the first."""
+        if manifest := self.fresh(step):
+            return manifest
+        folder = os.open(self.storage.folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # where the disk has no locks, the work is merely done twice
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            return self.ensure(step)
+        finally:
+            os.close(folder)
 
     def _serves(self, manifest: Manifest | None, step: Step) -> bool:
         if manifest is None or manifest.cleaned:

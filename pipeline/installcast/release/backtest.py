@@ -9,8 +9,8 @@ from installcast.datasets import examples_step, load_examples, training_day
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import load_bundle
 from installcast.release.evidence import production_scored
-from installcast.release.gates import examples_of, refit
 from installcast.release.monitoring import score_day
+from installcast.release.refit import examples_of, refit
 from installcast.schema.days import shift
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task

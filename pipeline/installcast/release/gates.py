@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from installcast.datasets import Examples, load_examples, model_inputs
+from installcast.datasets import Examples, load_examples
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import Bundle, Model, load_bundle, save_bundle
 from installcast.registry import Origin, Release, ReleaseLog
 from installcast.release.judging import Incumbent, Judgement, excuse_unlearnt, explain, judge, worst
 from installcast.release.records import GATES_KIND, Lineage, ModelRecord, model_record, version_of
+from installcast.release.refit import examples_of, refit
 from installcast.release.sequential import check_sequential
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import Task
 from installcast.schema.verdicts import Outcome, Verdict
-from installcast.training import Penalty, evaluate, refit_model
+from installcast.training import evaluate
 
 logger = logging.getLogger(__name__)
 
@@ -133,14 +134,6 @@ def _champion_bundles(project: Project, champion: Release | None) -> tuple[Mappi
     return (evaluated.models, serving.models) if evaluated and serving else ({}, {})
 
 
-def examples_of(project: Project, candidate: Manifest, task: Task) -> Manifest:
-    stored = project.lake.manifest(f"examples/{project.recipe}/{task}", candidate.day)
-    if stored is None or candidate.inputs.get(stored.name) != stored.digest:
-        # Not an InstallcastError, so that Airflow tries again, with a candidate from the new examples.
-        raise RuntimeError(f"the {task.upper()} examples of {candidate.key} changed during the run; run again")
-    return stored
-
-
 def _reproduces(task: Task, model: Model, examples: Examples, trained: float | None) -> Verdict:
     """The model as read back gives the log loss that it gave in memory."""
     loaded = evaluate(model, examples.gate)["log_loss"]
@@ -156,13 +149,6 @@ def _integrity(task: Task | None, fault: str | None) -> Verdict:
         limit="loads and scores as trained",
         reason=fault or "the stored model loads and reproduces its scores",
     )
-
-
-def refit(project: Project, candidate: Manifest, task: Task, model: Model, examples: Examples) -> Model:
-    penalties = [Penalty.model_validate(penalty) for penalty in candidate.facts["tasks"][task]["penalties"]]
-    crosses = [(first, second) for first, second in candidate.settings["crosses"][task]]
-    refitted = refit_model(examples, model_inputs(project), crosses, project.settings.training, penalties, start=model)
-    return replace(refitted, negative_rate=model.negative_rate)
 
 
 def _merged(kept: Mapping[Task, Model], new: Mapping[Task, Model]) -> dict[Task, Model]:

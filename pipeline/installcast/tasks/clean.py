@@ -23,7 +23,7 @@ from installcast.tasks.planner import recipes
 
 # Later stages first, so that no step is left open above an input that has been closed.
 _EXPIRING = (
-    *("gates", "candidate", "examples", "snapshots", "aggregates", "topics", "attributed"),
+    *("gates", "refitted", "candidate", "examples", "snapshots", "aggregates", "topics", "attributed"),
     *("admitted", "history", "quality", "events", "files"),
 )
 _REPORTS = ("history", "quality")  # closed with their day, but small enough to keep

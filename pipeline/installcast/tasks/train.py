@@ -66,7 +66,10 @@ def candidate(project: Project, vertical: str, day: date) -> Manifest:
     """The vertical's candidate of that day, trained now unless it is fresh."""
     pool = pool_as_of(project, day)
     crosses = {task: pool_crosses(project, pool, vertical, task) for task in project.settings.tasks}
-    return project.lake.ensure(candidate_step(project, vertical, day, crosses, pool.version if pool else None))
+    corrects_global = vertical != GLOBAL and project.settings.training.verticals == "from_global"
+    shared = candidate(project, GLOBAL, day) if corrects_global else None
+    step = candidate_step(project, vertical, day, crosses, pool.version if pool else None, shared)
+    return project.lake.ensure_once(step) if vertical == GLOBAL else project.lake.ensure(step)
 
 
 def train(project: Project, vertical: str, day: date) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from installcast.datasets import (
 )
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.metrics import calibration
-from installcast.model import Bundle, Model, save_bundle
+from installcast.model import Bundle, Model, load_bundle, save_bundle
 from installcast.schema.days import day_key
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
@@ -37,9 +37,17 @@ def candidate_kind(recipe: str, vertical: str) -> str:
 
 
 def candidate_step(
-    project: Project, vertical: str, day: date, crosses: Mapping[Task, Sequence[Pair]], pool_version: str | None
+    project: Project,
+    vertical: str,
+    day: date,
+    crosses: Mapping[Task, Sequence[Pair]],
+    pool_version: str | None,
+    shared: Manifest | None = None,
 ) -> Step:
-    """A bundle with a model for each task for which the vertical has enough examples. Builds those examples."""
+    """A bundle with a model for each task for which the vertical has enough examples. Builds those examples.
+
+    Given the global candidate as `shared`, each model is a correction of that one's.
+    """
     inputs = model_inputs(project)
     stored = {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
     examples = {task: found for task, found in stored.items() if vertical in trainable_verticals(project, found)}
@@ -47,8 +55,8 @@ def candidate_step(
     return Step(
         kind=candidate_kind(project.recipe, vertical),
         key=day_key(day),
-        build=partial(_build, project, vertical, inputs, examples, chosen, pool_version),
-        inputs=list(examples.values()),
+        build=partial(_build, project, vertical, inputs, examples, chosen, pool_version, shared),
+        inputs=[*examples.values(), *filter(None, [shared])],
         settings={
             "vertical": vertical,
             "training": project.settings.training.model_dump(),
@@ -68,19 +76,22 @@ def _build(
     stored: Mapping[Task, Manifest],
     crosses: Mapping[Task, Sequence[Pair]],
     pool_version: str | None,
+    shared: Manifest | None,
     output: Output,
 ) -> None:
     models, tasks = {}, {}
+    priors = load_bundle(project.lake, shared.facts["bundle"]).models if shared else {}
     for task, manifest in stored.items():
         examples, counts = load_examples(project, manifest, vertical), manifest.facts["verticals"][vertical]
         if not len(examples.tune):
             continue  # every row fell on days whose outcomes are missing
         logger.info("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
-        trained = train_model(examples, inputs, crosses[task], project.settings.training)
+        trained = train_model(examples, inputs, crosses[task], project.settings.training, priors.get(task))
         models[task] = replace(trained.model, negative_rate=counts["negative_rate"])
         tasks[task] = {
             **counts,
             "days": manifest.facts["days"],
+            "from_global": task in priors,
             "weights": sum(len(term.weights) for term in trained.model.terms),
             "crosses": [term.fields for term in trained.model.terms if term.cross],
             "penalties": [penalty.model_dump() for penalty in trained.penalties],

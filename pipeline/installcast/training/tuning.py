@@ -17,6 +17,7 @@ from installcast.solver import Design, Fit, fit
 # With fewer positives than this among the tuning users, training users take turns at being held out too.
 _ENOUGH_POSITIVES = 1000
 _L2_PATH = tuple(10 ** (exponent / 2) for exponent in range(6, -5, -1))
+_CORRECTION_L2_PATH = (10**4, 10**3.5, *_L2_PATH)
 _EVIDENCE_ROUNDS = 3
 # How many weights' worth of evidence ties each field's penalty to the shared one.
 _PRIOR_WEIGHTS = 4
@@ -51,13 +52,17 @@ class _Attempt:
 class Tuner:
     """Tunes one step after another, each on the frozen margins of those before it."""
 
-    def __init__(self, examples: Examples, training: Training) -> None:
+    def __init__(
+        self, examples: Examples, training: Training, prior_margins: NDArray[np.float64] | None = None
+    ) -> None:
         self._examples = examples
         self._training = training
         positives = np.count_nonzero(examples.labels[examples.eighth == TUNE_EIGHTH])
         folds = min(math.ceil(_ENOUGH_POSITIVES / max(positives, 1)), TUNE_EIGHTH + 1)
+        folds = folds if prior_margins is None else 1  # a prior has seen the training users
+        self._path = _L2_PATH if prior_margins is None else _CORRECTION_L2_PATH
         self._held_out = [examples.eighth == TUNE_EIGHTH - fold for fold in range(folds)]
-        self._offsets = [np.zeros(len(examples)) for _ in range(folds)]
+        self._offsets = [np.zeros(len(examples)) if prior_margins is None else prior_margins] * folds
         self._step = 0
         self.trials: list[Trial] = []
 
@@ -73,7 +78,7 @@ class Tuner:
     def _search(self, design: Design, l1: float) -> list[_Attempt]:
         """Weaken a shared penalty until that stops helping; then, unless a grid was given, find one for each field."""
         attempts: list[_Attempt] = []
-        for l2 in sorted(self._training.l2 or _L2_PATH, reverse=True):
+        for l2 in sorted(self._training.l2 or self._path, reverse=True):
             attempts.append(self._attempt(design, Penalty(l2=(l2,) * len(design.names), l1=l1), attempts[-1:]))
             if (
                 not self._training.l2
@@ -135,7 +140,7 @@ class Tuner:
             self._examples.labels,
             l2=penalty.l2,
             l1=penalty.l1,
-            offsets=self._offsets[fold] if self._step > 1 else None,
+            offsets=self._offsets[fold],
             row_weights=self._examples.weights * ~self._held_out[fold],
             start=start,
             tolerance=_TOLERANCE,

@@ -1,6 +1,10 @@
-"""Sequential training: step 1 fits P1, and step 2 fits P2 with step 1's margins as a frozen offset."""
+"""Sequential training: step 1 fits P1, and step 2 fits P2 with step 1's margins as a frozen offset.
 
-from collections.abc import Iterable, Sequence
+Given a prior, which is the global model, both steps fit a correction to it in its codes. The penalty then shrinks a
+vertical towards the global model and not towards a constant, and the result is the sum of the two models.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,16 +39,20 @@ class _Terms:
     design: Design
 
 
-def train_model(examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair], training: Training) -> Trained:
+def train_model(
+    examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair], training: Training, prior: Model | None = None
+) -> Trained:
     """Fit on the training users with penalties tuned on the tuning users. `crosses` add to the inputs' own."""
     is_training, sample = examples.part == TRAIN, np.flatnonzero(examples.part != GATE)[:TUNING_ROWS]
-    encoders, steps = _encode(examples, is_training, inputs, crosses, training)
-    tuner = Tuner(examples.take(sample), training)
+    encoders, steps = _encode(examples, is_training, inputs, crosses, training, prior)
+    offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
+    tuner = Tuner(examples.take(sample), training, offsets[sample] if prior else None)
     tuned = [tuner.tune(terms.design.take(sample)) for terms in steps]
     penalties, starts = [penalty for penalty, _ in tuned], [fitted for _, fitted in tuned]
     steps = [replace(terms, design=terms.design.take(is_training)) for terms in steps]
-    fits = _fit_steps(steps, examples.labels[is_training], examples.weights[is_training], penalties, starts)
-    return Trained(_assemble(inputs, encoders, steps, fits), tuple(penalties), tuple(tuner.trials))
+    labels, weights = examples.labels[is_training], examples.weights[is_training]
+    fits = _fit_steps(steps, labels, weights, offsets[is_training], penalties, starts)
+    return Trained(_assemble(inputs, encoders, steps, fits, prior), tuple(penalties), tuple(tuner.trials))
 
 
 def refit_model(
@@ -54,27 +62,38 @@ def refit_model(
     training: Training,
     penalties: Sequence[Penalty],
     start: Model | None = None,
+    prior: Model | None = None,
 ) -> Model:
     """Learn codes and weights again from all the rows, with the penalties that `train_model` chose for `start`."""
-    encoders, steps = _encode(examples, None, inputs, crosses, training)
+    encoders, steps = _encode(examples, None, inputs, crosses, training, prior)
+    offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
     starts = [carried_over(start, encoders, terms.step, terms.crosses) if start else None for terms in steps]
-    fits = _fit_steps(steps, examples.labels, examples.weights, penalties, starts)
-    return _assemble(inputs, encoders, steps, fits)
+    fits = _fit_steps(steps, examples.labels, examples.weights, offsets, penalties, starts)
+    return _assemble(inputs, encoders, steps, fits, prior)
 
 
 def _encode(
-    examples: Examples, learn_from: np.ndarray | None, inputs: ModelInputs, crosses: Iterable[Pair], training: Training
-) -> tuple[dict[str, Encoder], list[_Terms]]:
+    examples: Examples,
+    learn_from: np.ndarray | None,
+    inputs: ModelInputs,
+    crosses: Iterable[Pair],
+    training: Training,
+    prior: Model | None,
+) -> tuple[Mapping[str, Encoder], list[_Terms]]:
     rows = examples.rows.select(sorted({field.column for field in inputs.fields}))
-    encoders = learn_encoders(inputs.fields, rows if learn_from is None else rows.filter(learn_from), training)
+    if prior:
+        encoders, known = prior.encoders, {term.fields: term.cross for term in prior.terms}
+    else:
+        encoders = learn_encoders(inputs.fields, rows if learn_from is None else rows.filter(learn_from), training)
+        known = {}
     primary = encode_design(inputs.fields, encoders, examples.rows)
     learning = primary if learn_from is None else primary.take(learn_from)
 
     def terms(step: int, members: Sequence[tuple[str, ...]]) -> _Terms:
         crossed, columns, sizes = [], [], []
         for names in members:
-            cross = None
-            if len(names) == 2:
+            cross = known.get(names)
+            if len(names) == 2 and cross is None:
                 cross = CrossEncoder.learn(learning.column(names[0]), learning.column(names[1]), training.min_count)
             crossed.append(cross)
             columns.append(cross.encode(*map(primary.column, names)) if cross else primary.column(names[0]))
@@ -97,23 +116,36 @@ def _fit_steps(
     steps: Sequence[_Terms],
     labels: np.ndarray,
     weights: np.ndarray,
+    offsets: np.ndarray,
     penalties: Sequence[Penalty],
     starts: Sequence[Fit | None],
 ) -> list[Fit]:
     fits: list[Fit] = []
     for terms, penalty, start in zip(steps, penalties, starts, strict=True):
-        offsets = fits[0].margins(steps[0].design) if fits else None
+        if fits:
+            offsets = offsets + fits[0].margins(steps[0].design)
         fits.append(
             fit(terms.design, labels, l2=penalty.l2, l1=penalty.l1, offsets=offsets, row_weights=weights, start=start)
         )
     return fits
 
 
-def _assemble(inputs: ModelInputs, encoders: dict[str, Encoder], steps: Sequence[_Terms], fits: Sequence[Fit]) -> Model:
-    terms = tuple(
-        Term(names, step.step, weights, cross)
+def _assemble(
+    inputs: ModelInputs,
+    encoders: Mapping[str, Encoder],
+    steps: Sequence[_Terms],
+    fits: Sequence[Fit],
+    prior: Model | None,
+) -> Model:
+    terms = {
+        names: Term(names, step.step, weights, cross)
         for step, fitted in zip(steps, fits, strict=True)
         for names, cross, weights in zip(step.fields, step.crosses, fitted.weights, strict=True)
-    )
-    intercepts = (fits[0].intercept, fits[1].intercept if len(fits) > 1 else 0.0)
-    return Model(inputs.fields, inputs.lookups, encoders, intercepts, terms)
+    }
+    first, second = fits[0].intercept, fits[1].intercept if len(fits) > 1 else 0.0
+    if prior:
+        first, second = first + prior.intercepts[0], second + prior.intercepts[1]
+        for term in prior.terms:
+            own = terms.get(term.fields)
+            terms[term.fields] = replace(own, weights=own.weights + term.weights) if own else term
+    return Model(inputs.fields, inputs.lookups, encoders, (first, second), tuple(terms.values()))
