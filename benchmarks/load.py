@@ -65,7 +65,7 @@ class _Phase:
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--ads", type=int, default=1000, help="the catalogue's size")
-    parser.add_argument("--rows", type=int, default=300_000, help="training rows, which decide the number of weights")
+    parser.add_argument("--rows", type=int, default=1_200_000, help="training rows, which decide the number of weights")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--connections", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=5, help="of each of the three phases")

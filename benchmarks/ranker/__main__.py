@@ -33,7 +33,7 @@ _ROUNDS, _WARM_UP = 4, 5
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--ads", type=int, nargs="+", default=[1000, 10_000], help="catalogue sizes")
-    parser.add_argument("--rows", type=int, default=300_000, help="training rows, which decide the number of weights")
+    parser.add_argument("--rows", type=int, default=1_200_000, help="training rows, which decide the number of weights")
     parser.add_argument("--crosses", type=int, default=60, help="in each model")
     parser.add_argument("--requests", type=int, default=2000, help="the most that a contender is timed on")
     parser.add_argument("--seconds", type=float, default=4, help="the most time for a contender at one size")
@@ -76,12 +76,14 @@ def _at_size(problem: Problem, ads: int, seconds: float) -> dict[str, Any]:
     contenders["numpy_scipy"] = Vanilla(problem.models, catalogue, K)
     contenders["vowpal_wabbit"] = VowpalWabbit(problem.models, catalogue, K)
     times, answers = _race(contenders, problem.requests, seconds)
+    timed = answers["full"]
+    exact = [timed.get(number) or contenders["full"](request) for number, request in enumerate(problem.requests)]
     figures: dict[str, Any] = {
         name: {
             "requests": len(times[name]),
             "p50_ms": 1000 * np.median(times[name]),
             "p99_ms": 1000 * np.quantile(times[name], 0.99),
-            "top_k_agreement": None if name == "vowpal_wabbit" else _agreement(answers[name], answers["full"]),
+            "top_k_agreement": None if name == "vowpal_wabbit" else _agreement(answers[name], exact),
         }
         for name in contenders
     }
@@ -124,14 +126,14 @@ def _race(
     return times, answers
 
 
-def _agreement(answers: Mapping[int, Winners], exact: Mapping[int, Winners]) -> float:
+def _agreement(answers: Mapping[int, Winners], exact: list[Winners]) -> float:
     """The share of requests with the same winners, in order, at the same prices."""
 
     def same(given: Winners, wanted: Winners) -> bool:
         (ids, prices), (wanted_ids, wanted_prices) = zip(*given, strict=True), zip(*wanted, strict=True)
         return ids == wanted_ids and np.allclose(prices, wanted_prices, rtol=1e-5)
 
-    return float(np.mean([same(answers[number], exact[number]) for number in answers.keys() & exact.keys()]))
+    return float(np.mean([same(winners, exact[number]) for number, winners in answers.items()]))
 
 
 def _rows(problem: Problem, catalogue: pa.Table) -> pa.Table:

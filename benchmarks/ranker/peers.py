@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
+import pylibvw
 import vowpalwabbit
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
-from vowpalwabbit import pylibvw
 
 from benchmarks.ranker.problem import FIELDS
 from installcast.model import Model, Term
@@ -120,7 +120,6 @@ class VowpalWabbit:
             examples[0] = workspace.example(shared)
             pylibvw.vw.predict_multi(workspace, examples)  # past the wrapper, which checks every example
             margins.append(examples[0].get_action_scores() or examples[1].get_action_scores())
-            pylibvw.vw._finish_example(workspace, examples[0])
         return self._auction.winners(np.array(margins))
 
 

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy import uint64
+from numpy import float32, uint64
 from numpy.typing import NDArray
 
 from installcast.solver.kernels import Doubles, Singles, kernel
@@ -51,11 +51,19 @@ class Demand(NamedTuple):
 @kernel
 def term_weights(terms: Terms, codes: Integers) -> Doubles:
     """From rows x fields to rows x terms."""
-    weights = np.empty((len(codes), len(terms.layout)))
-    for term in range(len(terms.layout)):
+    layout, row_starts, seconds, weights = terms
+    found = np.empty((len(codes), len(layout)))
+    for term in range(len(layout)):
+        first, second, start = layout[term, 1], layout[term, 2], layout[term, 3]
         for row in range(len(codes)):
-            weights[row, term] = _term_weight(terms, term, codes[row])
-    return weights
+            entry = start + codes[row, first]
+            if second >= 0:
+                matrix_row, sought = layout[term, 4] + codes[row, first], codes[row, second]
+                low, end = row_starts[matrix_row], row_starts[matrix_row + 1]
+                entry = low + np.searchsorted(seconds[low:end], sought)
+                entry = entry if entry < end and seconds[entry] == sought else start
+            found[row, term] = weights[entry]
+    return found
 
 
 @kernel
@@ -94,33 +102,10 @@ def best_ads(terms: Terms, demand: Demand, codes: Integers, ads: Indices, n1: in
 
 
 @kernel
-def _term_weight(terms: Terms, term: int, codes: Integers) -> float:
-    layout = terms.layout
-    first, second, start = codes[layout[term, 1]], layout[term, 2], layout[term, 3]
-    if second < 0:
-        return float(terms.weights[start + first])
-    row = layout[term, 4] + first
-    low, length = terms.row_starts[row], terms.row_starts[row + 1] - terms.row_starts[row]
-    found = _last_at_most(terms.seconds, low, length, codes[second])
-    return float(terms.weights[found] if length and terms.seconds[found] == codes[second] else terms.weights[start])
-
-
-@kernel
-def _last_at_most(rising: Indices, start: int, length: int, wanted: int) -> np.uint64:
-    """Binary search with a fixed number of steps and no branch to mispredict."""
-    low, left = uint64(start), uint64(length)
-    while left > uint64(1):
-        half = left >> uint64(1)
-        low += half * uint64(rising[low + half] <= wanted)
-        left -= half
-    return low
-
-
-@kernel
 def _first_margins(terms: Terms, demand: Demand, codes: Integers, ads: Indices) -> Doubles:
-    shared = np.zeros(2)
+    shared, weights = np.zeros(2), term_weights(terms, codes.reshape(1, len(codes)))
     for term in range(len(terms.layout)):
-        shared[terms.layout[term, 0]] += _term_weight(terms, term, codes)
+        shared[terms.layout[term, 0]] += weights[0, term]
     margins = np.empty((2, len(ads)))
     for task in range(2):
         own, summed, common = margins[task], demand.margins[task], shared[task]
@@ -155,33 +140,48 @@ def _fold(demand: Demand, crosses: Integers, codes: Integers, ads: Indices, marg
 
 @kernel
 def _look_up(demand: Demand, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
-    slots, row_slots, row_weights = demand.slots, demand.row_slots, demand.row_weights
+    """A binary search of each row for each ad. The ads take each step together, so that none waits on a read."""
+    wanted, found = np.empty((demand.slots.shape[1], len(ads)), np.uint32), np.empty(len(ads), np.uint32)
+    for position in range(len(ads)):
+        for column in range(len(wanted)):
+            wanted[column, position] = demand.slots[ads[position], column]
     for cross in range(len(crosses)):
-        row, column = crosses[cross, 2] + codes[crosses[cross, 1]], uint64(crosses[cross, 3])
-        start, length = demand.row_starts[row], demand.row_starts[row + 1] - demand.row_starts[row]
-        own = margins[crosses[cross, 0]]
-        for position in range(len(ads) if length else 0):
-            slot = slots[ads[position], column]
-            found = _last_at_most(row_slots, start, length, slot)
-            own[position] += row_weights[found] * (row_slots[found] == slot)
+        row = crosses[cross, 2] + codes[crosses[cross, 1]]
+        start, end = demand.row_starts[row], demand.row_starts[row + 1]
+        if start == end:
+            continue
+        slots, weights = demand.row_slots[start:end], demand.row_weights[start:end]
+        own, sought, left = margins[crosses[cross, 0]], wanted[crosses[cross, 3]], end - start
+        found[:] = 0
+        while left > 1:
+            half = np.uint32(left >> 1)
+            for position in range(len(ads)):
+                found[position] += half * np.uint32(slots[found[position] + half] <= sought[position])
+            left -= int(half)
+        for position in range(len(ads)):
+            own[position] += weights[found[position]] * (slots[found[position]] == sought[position])
 
 
 @kernel
 def _ecpm_bounds(demand: Demand, margins: Doubles, ads: Indices) -> Singles:
-    bounds = np.empty(len(ads), np.float32)
-    ctr, cvr, values, optimized = margins[0], margins[1], demand.values, demand.optimized
+    bounds, optimized = np.empty(len(ads), float32), np.empty(len(ads), float32)
+    ctr, cvr, all_values, all_optimized = margins[0], margins[1], demand.values, demand.optimized
+    # Gathered first, which lets the second loop be vectorised.
     for position in range(len(ads)):
-        ad = ads[position]
-        odds = (1 + _exp_from_below(-ctr[position])) * (1 + optimized[ad] * _exp_from_below(-cvr[position]))
-        bounds[position] = 1000.001 * values[ad] / odds + 1e-37  # the excess covers rounding to single precision
+        bounds[position], optimized[position] = all_values[ads[position]], all_optimized[ads[position]]
+    one, excess, least = float32(1), float32(1000.1), float32(1e-37)  # both cover rounding in single precision
+    for position in range(len(ads)):
+        against_click, against_install = _exp_from_below(-ctr[position]), _exp_from_below(-cvr[position])
+        odds = (one + against_click) * (one + optimized[position] * against_install)
+        bounds[position] = excess * bounds[position] / odds + least
     return bounds
 
 
 @kernel
-def _exp_from_below(power: float) -> float:
+def _exp_from_below(power: float) -> float32:
     """Within 0.2% up to a power of 10. Unlike the library's exp, it can be vectorised."""
-    small = min(max(power, -CERTAIN), CERTAIN) / 64
-    result = 1 + small * (1 + small * (1 / 2 + small * (1 / 6)))
+    small, one = min(max(float32(power), float32(-40)), float32(40)) * float32(1 / 64), float32(1)
+    result = one + small * (one + small * (float32(1 / 2) + small * float32(1 / 6)))
     for _ in range(6):
         result *= result
     return result

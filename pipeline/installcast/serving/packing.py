@@ -150,5 +150,4 @@ def _row_starts(rising_codes: Integers, size: int) -> Integers:
 
 
 def _joined(parts: Iterable[NDArray[Any]], kind: DTypeLike) -> NDArray[Any]:
-    """With one spare element at the end, which a search in an empty last row may read."""
-    return np.concatenate([*parts, np.zeros(1, kind)]).astype(kind, copy=False)
+    return np.concatenate([*parts, np.zeros(0, kind)]).astype(kind, copy=False)

@@ -155,9 +155,7 @@ def _ad_rows(edition: Edition, row: Row, ads: Sequence[str | int | dict[str, Any
     """For each ad, the request's columns with the ad's own, and then the catalogue's for any still missing."""
     if not edition.knows_ad_ids and not all(isinstance(ad, dict) for ad in ads):
         raise InputError("ads: this project has no ads table and no `ad` column, so give each ad as an object")
-    rows = [
-        row | (edition.reader.columns(ad) if isinstance(ad, dict) else {edition.ad_column: str(ad)}) for ad in ads
-    ]
+    rows = [row | (edition.reader.columns(ad) if isinstance(ad, dict) else {edition.ad_column: str(ad)}) for ad in ads]
     if catalogue := edition.held.catalogue:
         for each in rows:
             catalogue.fill(each)
