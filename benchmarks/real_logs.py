@@ -41,7 +41,7 @@ LOGS = (
     RealLog(
         "talkingdata", "is_attributed", "pcvr", lambda rows: rows["click_time"] >= "2017-11-09", 0.96, 0.0077, 0.05
     ),
-    RealLog("avazu", "click", "pctr", lambda rows: np.arange(len(rows)) % 4 == 3, 0.70, 0.4257, 0.01),
+    RealLog("avazu", "click", "pctr", lambda rows: np.arange(len(rows)) % 4 == 0, 0.70, 0.4257, 0.01),
 )
 
 
