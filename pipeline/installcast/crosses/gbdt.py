@@ -13,7 +13,7 @@ from installcast.crosses.problem import Problem, Problems, Proposals
 from installcast.metrics.scores import Floats
 
 _MOST_ROWS = 400_000
-_ROUNDS, _ROWS_PER_ROUND = (45, 200), 200
+_ROUNDS, _ROWS_PER_ROUND = (75, 200), 200
 _MANY_VALUES, _MOST_VALUES = 50, 254
 _SHARE_OF_FIELDS, _LEAST_FIELDS = 0.3, 3
 _PARAMETERS = {

@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from installcast.crosses.vetting import vet
+from tests.crosses.planted import SIZES, problem
+
+PLAIN, XOR = ("age", "category"), ("colour", "theme")
+
+
+def vet_all_pairs(whole, verticals=("global",), top_k=60):
+    return vet(whole.by_vertical(verticals, 10**6), {"global": whole.pairs}, top_k)
+
+
+def pool_of(whole):
+    return {each.pair for each in vet_all_pairs(whole)["global"]}
+
+
+@pytest.mark.parametrize("field", ["advertiser", "campaign"])
+def test_of_two_nested_twins_only_the_true_one_enters(field):
+    assert pool_of(problem(40_000, {(field, "slot"): 0.6})) == {(field, "slot")}
+
+
+def test_with_nothing_planted_almost_nothing_enters():
+    assert sum(len(pool_of(problem(15_000, {}, seed=seed))) for seed in range(10)) <= 1
+
+
+def test_a_cross_that_only_recognises_users_stays_out():
+    whole = problem(30_000, {}, users=1500, user_spread=1.5)
+
+    assert pool_of(whole) == set()
+    by_row = replace(whole, users=np.arange(len(whole)), eighth=(np.arange(len(whole)) % 7).astype(np.uint8))
+    assert ("age", "city") in pool_of(by_row)
+
+
+def test_rare_positives_among_sampled_negatives():
+    whole = problem(300_000, {XOR: 0.6}, rate=0.002)
+    sample = whole.sample(20_000)
+
+    assert len(sample) == 20_000
+    assert sample.labels.sum() == whole.labels.sum()
+    assert sample.weights.sum() == pytest.approx(len(whole))
+    assert pool_of(sample) == {XOR}
+
+
+def test_a_sample_that_thins_both_outcomes_keeps_the_rate_from_its_first_rows_on():
+    whole = problem(40_000, {})
+    sample = whole.sample(4000)
+
+    for rows in (slice(None), slice(500)):
+        rate = np.average(sample.labels[rows], weights=sample.weights[rows])
+        assert rate == pytest.approx(whole.labels.mean(), rel=0.02)
+
+
+def test_labels_corrected_for_lag_do_not_make_a_cross_of_the_lag():
+    whole = problem(40_000, {XOR: 0.4})
+    exposure = np.where((whole.design.column("age") + whole.design.column("slot")) % 2, 0.3, 1.0)
+    seen = whole.labels * (np.random.default_rng(5).random(len(whole)) < exposure)
+
+    assert pool_of(replace(whole, labels=seen / exposure, weights=exposure)) == {XOR}
+    assert ("age", "slot") in pool_of(replace(whole, labels=seen))
+
+
+def test_the_gain_and_the_strongest_values_are_those_planted():
+    whole = problem(60_000, {XOR: 0.5}, rate=0.5, sizes={"colour": 2, "theme": 2})
+    chance = 1 / (1 + np.exp(-0.5))
+    true_gain = 1 + (chance * np.log(chance) + (1 - chance) * np.log(1 - chance)) / np.log(2)
+
+    (found,) = vet_all_pairs(whole)["global"]
+
+    assert found.gain.low < true_gain < found.gain.high < 1.25 * true_gain
+    weights = {cell.codes: cell.weight for cell in found.strongest}
+    assert abs(weights[0, 0] + weights[1, 1] - weights[0, 1] - weights[1, 0]) == pytest.approx(2, abs=0.1)
+
+
+def test_a_vertical_borrows_only_the_crosses_that_hold_for_its_users():
+    whole = problem(60_000, {PLAIN: 0.6, XOR: (0.5, 0, 0)}, verticals=(0.6, 0.37, 0.03))
+
+    vetted = vet_all_pairs(whole, ["global", "mail", "news", "sports"])
+
+    pools = {vertical: {each.pair for each in chosen} for vertical, chosen in vetted.items()}
+    assert pools == {"global": {PLAIN, XOR}, "mail": {PLAIN, XOR}, "news": {PLAIN}, "sports": {PLAIN}}
+    assert [each.borrowed for each in vetted["sports"]] == [True]
+
+
+def test_a_cross_whose_sign_differs_by_vertical_is_found_in_each():
+    whole = problem(30_000, {XOR: (0.5, -0.5)}, verticals=(0.5, 0.5))
+
+    vetted = vet_all_pairs(whole, ["global", "mail", "news"])
+
+    assert [[(each.pair, each.borrowed) for each in chosen] for chosen in vetted.values()] == [
+        [],
+        *[[(XOR, False)]] * 2,
+    ]
+
+
+def test_a_known_cross_keeps_its_twins_out_and_top_k_keeps_the_best():
+    whole = problem(30_000, {("advertiser", "slot"): 0.8, XOR: 0.3})
+
+    assert pool_of(replace(whole, known=(("advertiser", "slot"),))) == {XOR}
+    assert [each.pair for each in vet_all_pairs(whole, top_k=1)["global"]] == [("advertiser", "slot")]
+
+
+def test_nested_constant_and_banned_pairs_are_never_tried():
+    whole = problem(5000, {}, sizes={name: SIZES[name] for name in ("advertiser", "campaign", "slot")} | {"one": 1})
+
+    assert replace(whole, banned=(("campaign", "slot"),)).pairs == (("advertiser", "slot"),)
