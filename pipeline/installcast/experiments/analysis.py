@@ -7,7 +7,6 @@ from functools import partial
 
 import pandas as pd
 
-from installcast.datasets.building import MAX_VERTICALS
 from installcast.datasets.labels import Maturity
 from installcast.experiments.business import Logged, business_metrics, efficiency_histogram
 from installcast.experiments.comparisons import compare, trials
@@ -20,7 +19,7 @@ from installcast.lake.journal import read_document
 from installcast.registry import ReleaseEntry, ReleaseLog
 from installcast.schema.days import day_key
 from installcast.schema.errors import NotReadyError
-from installcast.schema.roles import GLOBAL
+from installcast.schema.roles import GLOBAL, MAX_VERTICALS
 
 MAX_BUCKETS = 20
 MAX_CAMPAIGNS_LISTED = 10_000

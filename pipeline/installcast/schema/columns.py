@@ -12,7 +12,7 @@ EVENT_COLUMNS = {
     "touch_time": "TIMESTAMP",  # the click that an attribution provider credits; empty on organic installs
     "user_id": "VARCHAR",  # empty for placeholders
     "user_key": "BIGINT",  # stable_hash of user_id
-    "row_key": "BIGINT",  # stable_hash of the row's identity
+    "row_key": "BIGINT",  # stable_hash of event_id; in logs of users' history, a hash of the position
     "spend": "DOUBLE",
 }
 
