@@ -1,0 +1,7 @@
+"""The libraries that take seconds to import, loaded once in the process that victims are forked from."""
+
+import installcast.cli
+import installcast.tasks.run  # noqa: F401
+from installcast.quality.suite import great_expectations
+
+great_expectations()
