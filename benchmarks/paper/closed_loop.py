@@ -42,6 +42,7 @@ def _figures(runs: Sequence[Results]) -> dict[str, Any]:
             ("vertical", "generic"),
             ("vertical", "generic_clicks_only"),
             ("vertical", "global"),
+            ("vertical_alone", "generic"),
             ("global", "generic"),
             ("mlp_crosses", "generic"),
         )

@@ -1,8 +1,9 @@
 """The sets of models that the closed loop compares. The same code trains and tunes them all on the same examples."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from uuid import uuid4
 
 from installcast import Ranker
 from installcast.config.crosses import Method
@@ -18,7 +19,7 @@ from installcast.schema.roles import GLOBAL, Task
 from installcast.simulator import VERTICALS
 from installcast.training import refit_model, train_model
 
-# Six policies of up to ten models each must train in minutes.
+# Seven policies of up to twelve models each must train in minutes.
 NEGATIVE_RATE = 0.25
 _ABOUT_APPS = ("app", "category", "rating")
 
@@ -26,6 +27,7 @@ _ABOUT_APPS = ("app", "category", "rating")
 @dataclass(frozen=True)
 class Policy:
     by_vertical: bool = True
+    from_global: bool = True  # a vertical's model corrects the global one; the paper's learn alone
     methods: Sequence[Method] = ()  # of finding crosses; with none, the model is a vanilla LR
     app_features: bool = True  # the app's own fields, and the synthesized features
     predicts_installs: bool = True  # if not, pCVR is the vertical's average
@@ -35,10 +37,17 @@ POLICIES = {
     "generic_clicks_only": Policy(by_vertical=False, app_features=False, predicts_installs=False),
     "generic": Policy(by_vertical=False, app_features=False),
     "global": Policy(by_vertical=False),
+    "vertical_alone": Policy(from_global=False),
     "vertical": Policy(),
     "gbdt_crosses": Policy(methods=["gbdt"]),
     "mlp_crosses": Policy(methods=["gbdt", "mlp"]),
 }
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    evaluated: Model  # from the training users
+    served: Model  # refitted on all rows
 
 
 @dataclass
@@ -47,7 +56,7 @@ class Workshop:
 
     project: Project
     day: date
-    _models: dict[object, Model] = field(default_factory=dict)
+    _models: dict[object, _Fitted] = field(default_factory=dict)
 
     def ranker(self, name: str) -> tuple[Ranker, int]:
         """Make the policy's models the champions. Returns a ranker for the next day, and its discovered crosses."""
@@ -59,38 +68,43 @@ class Workshop:
         project = replace(self.project, settings=overridden(self.project.settings, changes))
         pool = Pool.model_validate(project.lake.ensure(pool_step(project, self.day)).facts) if policy.methods else None
         verticals = [vertical.name for vertical in VERTICALS] if policy.by_vertical else [GLOBAL]
-        champions = {
-            vertical: self._store(name, Bundle(vertical, None, dict(self._train(project, policy, pool, vertical))))
-            for vertical in verticals
-        }
+        champions = {}
+        for vertical in verticals:
+            models = {
+                task: self._fitted(project, policy, pool, vertical, task).served for task in project.settings.tasks
+            }
+            champions[vertical] = self._store(name, Bundle(vertical, None, models))
         self._release(name, champions)
         crosses = sum(entry.vertical != GLOBAL for entry in pool.entries) if pool else 0
         return Ranker(project, day=shift(self.day, 1)), crosses
 
-    def _train(
-        self, project: Project, policy: Policy, pool: Pool | None, vertical: str
-    ) -> Iterator[tuple[Task, Model]]:
-        training = project.settings.training
-        for task in project.settings.tasks:
-            stored, inputs = project.lake.ensure(examples_step(project, task, self.day)), model_inputs(project)
-            if not policy.app_features:
-                raw = project.settings.features.sides.keys() - _ABOUT_APPS
-                kept = raw if policy.predicts_installs or task == "ctr" else {"vertical"}
-                inputs = replace(inputs, fields=tuple(each for each in inputs.fields if each.name in kept), crosses=())
-            source = vertical if vertical in trainable_verticals(project, stored) else GLOBAL
-            crosses = frozenset(pool_crosses(project, pool, source, task))
-            key = (task, source, inputs.fields, crosses, training.method)
-            if key not in self._models:
-                given = (load_examples(project, stored, source), inputs, sorted(crosses), training)
-                trained = train_model(*given)
-                self._models[key] = refit_model(*given, trained.penalties, trained.model)
-            yield task, self._models[key]
+    def _fitted(self, project: Project, policy: Policy, pool: Pool | None, vertical: str, task: Task) -> _Fitted:
+        training, inputs = project.settings.training, model_inputs(project)
+        stored = project.lake.ensure(examples_step(project, task, self.day))
+        if vertical != GLOBAL and vertical not in trainable_verticals(project, stored):
+            return self._fitted(project, policy, pool, GLOBAL, task)
+        if not policy.app_features:
+            raw = project.settings.features.sides.keys() - _ABOUT_APPS
+            kept = raw if policy.predicts_installs or task == "ctr" else {"vertical"}
+            inputs = replace(inputs, fields=tuple(each for each in inputs.fields if each.name in kept), crosses=())
+        corrects = vertical != GLOBAL and policy.from_global
+        prior = self._fitted(project, policy, pool, GLOBAL, task) if corrects else None
+        crosses = sorted(pool_crosses(project, pool, vertical, task))
+        key = (task, vertical, inputs.fields, tuple(crosses), training.method, id(prior))
+        if key not in self._models:
+            given = (load_examples(project, stored, vertical), inputs, crosses, training)
+            trained = train_model(*given, prior and prior.evaluated)
+            refitted = refit_model(*given, trained.penalties, trained.model, prior and prior.served)
+            self._models[key] = _Fitted(trained.model, refitted)
+        return self._models[key]
 
     def _store(self, name: str, bundle: Bundle) -> Release:
         def build(output: Output) -> None:
             output.facts["bundle"] = save_bundle(bundle, output)
 
-        folder = self.project.lake.ensure(Step(f"closed_loop/{name}", bundle.vertical, build)).facts["bundle"]
+        # The models are made outside the step, so an earlier run's must not pass for fresh.
+        step = Step(f"closed_loop/{name}", bundle.vertical, build, settings={"run": uuid4().hex})
+        folder = self.project.lake.ensure(step).facts["bundle"]
         return Release(vertical=bundle.vertical, version=name, day=self.day, bundle=folder, evaluated=folder)
 
     def _release(self, name: str, champions: Mapping[str, Release]) -> None:
