@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from installcast.config import Settings
-from installcast.datasets.labels import Maturity
+from installcast.datasets.labels import STREAMS, Maturity
 from installcast.experiments.business import Logged
 from installcast.experiments.results import METRIC_NAMES, Comparison
 from installcast.experiments.traffic import Window
@@ -48,9 +48,9 @@ def traffic_notes(
     verticals = set(cells["vertical"])
     for vertical in sorted(rules.vertical_payouts.keys() - verticals):
         yield f"experiments.vertical_payouts names {vertical!r}, which has no traffic; {suggest(vertical, verticals)}."
-    for task, consequence in (("ctr", "its impressions are left out"), ("cvr", "projections make up for them")):
-        for day in window.sources[task].gaps if task in window.sources else ():
-            yield f"The {'clicks' if task == 'ctr' else 'conversions'} of {day_key(day)} are missing; {consequence}."
+    for task, sources in window.sources.items():
+        consequence = "its impressions are left out" if task == "ctr" else "projections make up for them"
+        yield from (f"The {STREAMS[task][1]} of {day_key(day)} are missing; {consequence}." for day in sources.gaps)
     days = (window.day - window.served[0].day).days + 1
     if maturity and not maturity.final and maturity.lag.shares[0] < 1 and days < maturity.window_days:
         yield "The logs are shorter than the conversion window, so projections miss the slowest installs."
