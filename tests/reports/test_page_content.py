@@ -118,7 +118,7 @@ def test_an_experiment_shows_its_verdict_and_a_campaign_by_its_name(project):
     assert f"Too early to judge test {MARKUP}" in page.text
     assert f"campaign 5 {MARKUP} {largest.impressions:,} {largest.clicks:,} {largest.installs:,}" in page.text
     assert f"Happy spend {analysis.overall.happy_spend:.2f}" in page.text
-    assert len(page.all("svg")) == 3  # the lifts, the histogram and the lag curve
+    assert len(page.all("svg")) == 4  # the lifts, two histograms and the lag curve
 
 
 @pytest.mark.parametrize(

@@ -54,25 +54,28 @@ def _traffic_charts(analysis: Analysis) -> dict[str, Markup]:
     drawn = {}
     bins = [each for each in analysis.histogram if each.bucket is None]
     if any(each.campaigns for each in bins):
-        drawn["Campaigns by efficiency"] = _histogram(bins, analysis.tolerance)
+        for figure in ("campaigns", "spend"):
+            drawn[f"{figure.capitalize()} by efficiency"] = _histogram(bins, figure, analysis.tolerance)
     if analysis.lag and analysis.lag.seconds[-1] > min(_DURATIONS):
         drawn["Share of installs reported"] = _lag(analysis.lag)
     return drawn
 
 
-def _histogram(bins: Sequence[EfficiencyBin], tolerance: float) -> Markup:
-    axes, places = charts.new_chart("CPI over its target", size=(5.6, 2.5)), np.arange(len(bins))
-    axes.bar(places + 0.3, [each.campaigns for each in bins], 0.4, color=charts.BLUE, label="observed")
-    axes.bar(places + 0.7, [each.projected_campaigns for each in bins], 0.4, color=charts.ORANGE, label="projected")
+def _histogram(bins: Sequence[EfficiencyBin], figure: str, tolerance: float) -> Markup:
+    axes, places = charts.new_chart("CPI over its target", size=(4.2, 2.6)), np.arange(len(bins))
+    observed, projected = ([getattr(each, name) for each in bins] for name in (figure, f"projected_{figure}"))
+    axes.bar(places + 0.3, observed, 0.4, color=charts.BLUE, label="observed")
+    axes.bar(places + 0.7, projected, 0.4, color=charts.ORANGE, label="projected")
     limit = min(places, key=lambda place: abs(bins[place].low - 1 - tolerance))
     axes.axvspan(0, limit, color=charts.GREEN, alpha=0.12, linewidth=0, zorder=0, label="happy")
     axes.set_xticks([*places, len(bins)], [*(number(each.low, 3) for each in bins), "∞"])
-    axes.locator_params("y", integer=True)
+    axes.set_xlim(0, len(bins))
+    axes.locator_params("y", integer=figure == "campaigns")
     return charts.to_svg(axes, legend=True)
 
 
 def _lag(lag: LagCurve) -> Markup:
-    axes = charts.new_chart("time since the click", percent, size=(5.6, 2.5))
+    axes = charts.new_chart("time since the click", percent, size=(4.2, 2.6))
     seconds = np.geomspace(min(_DURATIONS), lag.seconds[-1], 120)
     axes.plot(seconds, lag.reported_by(seconds), color=charts.BLUE)
     axes.set_xscale("log")

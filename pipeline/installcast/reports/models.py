@@ -75,7 +75,7 @@ def _calibration(bins: Sequence[Facts]) -> Markup:
     predicted, observed = ([each[name] for each in bins] for name in ("predicted", "observed"))
     top = 1.05 * max(*predicted, *observed)
     axes.plot([0, top], [0, top], "--", color=charts.GREY, linewidth=1, label="perfect")
-    axes.plot(predicted, observed, "--", color=charts.BLUE, label="a tenth of the rows")
+    axes.plot(predicted, observed, "o-", color=charts.BLUE, label="a tenth of the rows")
     axes.locator_params("x", nbins=4)
     axes.xaxis.set_major_formatter(charts.ticks(percent))
     return charts.to_svg(axes, legend=True)
