@@ -10,6 +10,7 @@ from installcast.lake import Project
 
 FIRST_DAY = date(2019, 5, 1)
 ROWS_A_DAY = 600
+MARKUP = "<script>alert(1)</script><b id=injected>"
 SETTINGS = {
     "logs": {
         "impressions": {
@@ -20,7 +21,9 @@ SETTINGS = {
     "features": {"demand": ["ad"], "supply": ["site"]},
     "synthesized": {"click_feedback": {"by": ["ad"]}},
     "training": {"min_examples": 300},
-    "crosses": {"methods": ["gbdt"]},
+    # The tests on real logs pay for discovery and for MLflow.
+    "crosses": {"methods": []},
+    "release": {"mlflow": False},
 }
 
 
@@ -38,6 +41,13 @@ def write_day(folder, when, rows=ROWS_A_DAY):
     ]
     (folder / "logs").mkdir(parents=True, exist_ok=True)
     (folder / "logs" / f"{when}.csv").write_text("id,at,who,ad,site,hit\n" + "".join(lines))
+
+
+def break_day(folder, when):
+    """Put markup where half of the day's times belong, which quarantines enough rows to block it."""
+    write_day(folder, when)
+    file = folder / "logs" / f"{when}.csv"
+    file.write_text(file.read_text().replace(f",{when} 1", f",{MARKUP} 1"))
 
 
 def write_project(folder, days, **changes):
