@@ -48,7 +48,7 @@ def _rank(problem: Problem, top_k: int) -> list[Pair]:
         if len(names) < 2:
             continue
         booster = _boost(problem, names, training, count)
-        leaves = np.asarray(booster.predict(_matrix(problem, names, tuning), pred_leaf=True))
+        leaves = np.asarray(booster.predict(_matrix(problem, names, tuning), pred_leaf=True)).reshape(len(tuning), -1)
         for tree, leaf_of_row in zip(booster.dump_model()["tree_info"], leaves.T, strict=True):
             _credit(tree["tree_structure"], (), np.bincount(leaf_of_row, residuals, tree["num_leaves"]), names, credit)
     gaining = [pair for pair in problem.pairs if credit[pair] > 0]
@@ -90,7 +90,11 @@ class _Node:
 
 
 def _credit(
-    node: dict[str, Any], path: tuple[str, ...], residuals: Floats, names: tuple[str, ...], credit: dict[Pair, float]
+    node: dict[str, Any],
+    path: tuple[str, ...],
+    residuals: NDArray[Any],
+    names: tuple[str, ...],
+    credit: dict[Pair, float],
 ) -> _Node:
     """Share each split's first-order gain on held-out rows among its pairs with the fields above it."""
     if "split_feature" not in node:

@@ -1,8 +1,12 @@
 """Proposals from a network that learns on all verticals, is fine-tuned on each, and is then reverse engineered."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 
 from installcast.crosses.network import Network, Schedule
 from installcast.crosses.problem import Problems, Proposals
@@ -14,6 +18,19 @@ SCHEDULE = Schedule()
 _ROWS_EXPLAINED = 15_000
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums across threads depend on their number, and a pool should not. Layers this small gain little from more."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def propose(problems: Problems, top_k: int) -> Proposals:
     """The network adds to the plain model's margins, so that its hidden units are spent on interactions."""
     whole = problems[GLOBAL]

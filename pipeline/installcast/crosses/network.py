@@ -47,7 +47,8 @@ class Features:
     def __init__(self, problem: Problem) -> None:
         self._crosses = {pair: cross_codes(problem.design, pair)[0] for pair in problem.known}
         sizes = (*problem.design.sizes, *(encoder.size for encoder in self._crosses.values()))
-        self._numbers, counts = [], [np.zeros(1)]
+        self._numbers: list[Codes] = []
+        counts: list[Codes] = [np.zeros(1, np.intp)]
         for codes, size in zip(self._columns(problem.design), sizes, strict=True):
             seen = np.bincount(codes[problem.is_training], minlength=size)
             kept = np.argsort(-seen, kind="stable")[:_MOST_VALUES]
@@ -153,7 +154,8 @@ class _Adam:
     """PyTorch's Adam by its function. Its class imports the compiler, which takes longer than a small fit."""
 
     def __init__(self, weights: list[Tensor], learning_rate: float, l2: float) -> None:
-        self._weights, self._options = weights, _ADAM | {"lr": learning_rate, "weight_decay": l2}
+        self._weights = weights
+        self._options: dict[str, Any] = _ADAM | {"lr": learning_rate, "weight_decay": l2}
         self._means, self._squares = ([torch.zeros_like(each) for each in weights] for _ in range(2))
         self._steps = [torch.zeros((), device=DEVICE) for _ in weights]
 

@@ -63,7 +63,7 @@ def _screen(problem: Problem, design: Design, margins: Floats) -> list[Pair]:
 
 def _without_own_effects(design: Design, values: Floats) -> Floats:
     """What least squares on the fields alone leaves. Fitted first, these terms spare the lasso most of its sweeps."""
-    remainder = values - values.mean()
+    remainder: Floats = values - values.mean()
     for codes in design.columns * _BACKFITS:
         remainder -= (np.bincount(codes, remainder) / (np.bincount(codes) + 1))[codes]
     return remainder

@@ -37,7 +37,7 @@ class Screen:
     def evidence(self, pairs: Sequence[Pair], residuals: Floats, curvatures: Floats) -> dict[Pair, tuple[float, float]]:
         """Each pair's log Bayes factor at its best penalty, and that penalty."""
         design, found = self._design, {}
-        firmness = {
+        firmness: dict[str, NDArray[Any]] = {
             name: np.bincount(design.column(name), curvatures, design.size(name)) + self._own_l2[name]
             for name in {name for pair in pairs for name in pair}
         }

@@ -1,0 +1,61 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from installcast.config.crosses import Crosses
+from installcast.config.modelling import Training
+from installcast.crosses.discovery import Search
+from installcast.datasets import Examples, ModelInputs
+from installcast.datasets.split import GATE, eighths
+from installcast.model import Field
+
+ROWS = 1200
+_random = np.random.default_rng(0)
+COIN, OTHER, NOISE = _random.integers(2, size=(3, ROWS))
+ROW = np.arange(ROWS)
+XOR = np.where(_random.random(ROWS) < 0.9, COIN ^ OTHER, NOISE)
+
+
+def examples_of(columns, labels, users=ROW):
+    rows = pa.table({name: np.asarray(values).astype(str) for name, values in columns.items()})
+    count = len(labels)
+    rows = rows.append_column("vertical", pa.array(["global"] * count))
+    days, mature = np.zeros(count, "datetime64[D]"), np.ones(count, bool)
+    return Examples(rows, labels.astype(float), np.ones(count), users[:count], eighths(users[:count], 0), days, mature)
+
+
+def discover(examples):
+    names = [name for name in examples.rows.column_names if name != "vertical"]
+    inputs = ModelInputs(tuple(Field(name=name, column=name, side="other") for name in names), ())
+    search = Search.prepare("ctr", examples, inputs, ["global"], Training(), Crosses())
+    return search.entries({method: search.propose(method) for method in Crosses().methods})
+
+
+@pytest.mark.parametrize(
+    ("columns", "labels", "users"),
+    [
+        pytest.param({"a": COIN}, NOISE, ROW, id="one field"),
+        pytest.param({"a": 0 * ROW, "b": ROW, "c": COIN}, NOISE, ROW, id="a constant and an id"),
+        pytest.param({"a": ROW < 3, "b": ROW > ROWS - 4}, NOISE, ROW, id="nearly constant"),
+        pytest.param({"a": ROW // 3, "b": ROW % 400}, NOISE, ROW, id="no pair of values recurs"),
+        pytest.param({"a": COIN, "b": OTHER}, COIN, ROW, id="one field decides the outcome"),
+        pytest.param({"a": COIN, "b": OTHER}, ROW == 5, ROW, id="one positive"),
+        pytest.param({"a": COIN, "b": OTHER}, NOISE, 0 * ROW, id="one user"),
+        pytest.param({"a": COIN[:40], "b": OTHER[:40]}, NOISE[:40], ROW, id="forty rows"),
+    ],
+)
+def test_a_log_with_nothing_to_find_gives_an_empty_pool(columns, labels, users):
+    assert discover(examples_of(columns, labels, users)) == []
+
+
+def test_every_method_finds_the_only_pair_of_a_tiny_log():
+    (entry,) = discover(examples_of({"a": COIN, "b": OTHER}, XOR))
+
+    assert (entry.fields, entry.proposed_by) == (("a", "b"), ("gbdt", "mlp", "residual"))
+
+
+def test_the_gate_users_outcomes_are_never_read():
+    columns = {"a": COIN, "b": OTHER, "c": ROW % 5}
+    examples = examples_of(columns, XOR)
+
+    assert discover(examples_of(columns, np.where(examples.part == GATE, 1 - XOR, XOR))) == discover(examples) != []
