@@ -110,3 +110,20 @@ def test_days_go_by_arrival_and_an_install_in_the_row_has_its_own(make_project):
 def test_a_log_with_no_time_is_undated_or_dated_by_its_path(make_project, path, day):
     project = make_project(settings(path, columns={"clicked": "clicked"}), {"20260309.csv": log(row(), row())})
     assert {key: each.facts["rows"] for key, each in ingest(project)["impressions"].items()} == {day: 2}
+
+
+def installs(make_project, install_times):
+    roles = {"time": "time", "conversion_time": "installed"}
+    given = {"logs": {"clicks": {"path": "log.csv", "columns": roles}}, "features": {"demand": ["ad"]}}
+    rows = "".join(f"2026-03-14 10:00,{time},1\n" for time in install_times)
+    return ingest(make_project(given, {"log.csv": "time,installed,ad\n" + rows}))
+
+
+def test_a_zero_time_is_no_install(make_project):
+    days = installs(make_project, ["0", "1970-01-01 00:00:00", "0000-00-00 00:00:00", "NULL", "", MOMENT])
+    assert [days[name]["2026-03-14"].facts["rows"] for name in ("clicks", "conversions")] == [6, 1]
+
+
+def test_unreadable_install_times_stop_the_file_however_rare_installs_are(make_project):
+    with pytest.raises(InputError, match=r"installed '2026031415' is not a time"):
+        installs(make_project, [""] * 1000 + ["2026031415"] * 3)

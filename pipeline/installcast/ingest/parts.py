@@ -62,7 +62,7 @@ class PartWriter:
         for found in days:
             day = found["day"]
             # Counted from the day's first row, so that a row added to one day leaves the ids of later days alone.
-            columns = self.staging.events(f"'{self.id_prefix}{day:%y%m%d}-' || (rowid - {found['start']})")
+            columns = self.staging.events(f"{self.id_prefix}{day:%y%m%d}-", f"(rowid - {found['start']})")
             rows = f"staged WHERE day = DATE '{day}' AND {USABLE}"
             self._write(name, day, columns, rows)["other_kinds"] = found["other_kinds"]
             self._collect_outcomes(columns, rows)

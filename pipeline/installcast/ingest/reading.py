@@ -70,6 +70,7 @@ class TextFile:
     def rows(self, *, keep_rejects: bool = False, limit: int | None = None) -> str:
         """SQL for the rows that are not blank. Lines with the wrong cells are left out, or go to `reject_errors`."""
         options = ", store_rejects = true" if keep_rejects and self.separator else ""
+        options += _START_ONLY if limit and self.separator else ""
         cells = "".join(f"nullif(trim({cell}), '') AS {column}, " for column, cell in self.cells.items())
         filled = f"coalesce({', '.join(self.cells)}) IS NOT NULL" if self.separator else "TRUE"
         return (

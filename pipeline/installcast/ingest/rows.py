@@ -41,7 +41,7 @@ def read_rows(project: Project, engine: DuckDB, file: Path, view: str) -> None:
         staging.load(engine)
         if bad := quarantine.bad_rows(engine, text, limit=1):
             raise InputError(f"{file}: {bad[0]}")
-    columns = {name: f"CAST(NULL AS {kind})" for name, kind in EVENT_COLUMNS.items()} | staging.events("rowid::VARCHAR")
+    columns = {name: f"CAST(NULL AS {kind})" for name, kind in EVENT_COLUMNS.items()} | staging.events()
     engine.connection.execute(f"DROP TABLE IF EXISTS {view}_staged; ALTER TABLE staged RENAME TO {view}_staged")
     engine.define(view, f"SELECT {select_list(columns)}, rowid + 1 AS row_number FROM {view}_staged")
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from installcast.ingest import values
 from installcast.ingest.layout import Layout
-from installcast.ingest.reading import TextFile
+from installcast.ingest.reading import FileFault, TextFile
 from installcast.ingest.times import TimeReader, plausible
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import sql_text, stored_name
@@ -29,6 +29,7 @@ MAX_OUTCOME_DELAY_DAYS = 366
 USABLE = "wanted AND reason IS NULL"
 
 _OUTCOME_TIMES = ("click_time", "conversion_time")
+_AD_EVENTS = ("impressions", "clicks", "conversions")
 _MAIN_LABEL = {"impressions": "clicked", "clicks": "converted"}
 
 
@@ -61,16 +62,18 @@ class Staging:
             f"CREATE OR REPLACE TEMP TABLE staged AS SELECT {select_list(self._columns())} FROM ({rows})"
         )
         self._refuse_other_decimal_mark(engine)
+        self._refuse_unread_outcome_times(engine)
 
-    def events(self, made_up_id: str) -> dict[str, str]:
-        """SQL over `staged` for each canonical column. A row with no id of its own gets `made_up_id`."""
+    def events(self, id_prefix: str = "", position: str = "rowid") -> dict[str, str]:
+        """SQL over `staged` for each canonical column. A row with no id of its own gets one from its position."""
         columns = {column: column for column in sorted(self.user_columns)}
         if self.layout.log is None:
             return columns
-        event_id = f"coalesce(own_id, {made_up_id})"
+        event_id = f"coalesce(own_id, '{id_prefix}' || {position})"
         canonical = {
             "event_id": event_id,
-            "row_key": values.stable_hash(event_id),
+            # The other logs' rows are only ever sampled, and MD5 is a fifth of the cost of reading them.
+            "row_key": values.stable_hash(event_id) if self.layout.name in _AD_EVENTS else values.scatter(position),
             "event_time": "time",
             "arrival_time": self._time_or_default("arrival_time"),
             "serve_time": self._time_or_default("serve_time"),
@@ -143,8 +146,8 @@ class Staging:
                 (values.is_rounded(column), self._says(column, "has lost digits, as ids do in a spreadsheet"))
             )
         for role, column in self._times.items():
-            cause = f"is not a time from 2000 to 2099; if it is meant as one, set {self.layout.key}.time_format"
-            faults.append(self._unread(role, column, cause))
+            absent = "FALSE" if role == "time" else values.is_no_time(column)
+            faults.append((f"{role} IS NULL AND NOT {absent}", self._says(column, self._time_advice)))
             if role in _OUTCOME_TIMES and "time" in self._times:
                 too_late = f"{role} > time + INTERVAL {MAX_OUTCOME_DELAY_DAYS} DAY"
                 faults.append((too_late, self._says(column, "is over a year after the row's own time")))
@@ -170,6 +173,22 @@ class Staging:
     def _says(self, column: str, cause: str) -> str:
         value = rf"' ''' || left(regexp_replace({column}, '\s+', ' ', 'g'), 60) || ''''"
         return f"concat({sql_text(self.file.headers[column])}, {value}, {sql_text(' ' + cause)})"
+
+    @property
+    def _time_advice(self) -> str:
+        return f"is not a time from 2000 to 2099; if it is meant as one, set {self.layout.key}.time_format"
+
+    def _refuse_unread_outcome_times(self, engine: DuckDB) -> None:
+        """Few rows have an outcome, so losing many of those would bias the model long before it blocked the day."""
+        for role in (role for role in _OUTCOME_TIMES if role in self._times):
+            header = sql_text(self.file.headers[self._times[role]] + " '")
+            unread = f"starts_with(reason, {header}) AND ends_with(reason, {sql_text(self._time_advice)})"
+            found = engine.rows(
+                f"SELECT count({role}) AS sound, count(*) FILTER ({unread}) AS unread,"
+                f" arg_min(reason, rowid) FILTER ({unread}) AS first FROM staged WHERE wanted"
+            )[0]
+            if found["unread"] > max(1, found["sound"] / 20):
+                raise FileFault(self.file.shown, found["first"])
 
     @property
     def _decimal_advice(self) -> str:

@@ -18,6 +18,11 @@ def is_empty(text: str) -> str:
     return f"({text} IS NULL OR {one_of(f'lower({text})', _NOTHING)})"
 
 
+def is_no_time(text: str) -> str:
+    """Besides an empty cell, the zeros that databases write for a time that never came."""
+    return rf"({is_empty(text)} OR regexp_full_match({text}, '0(\.0+)?|(1970-01-01|0000-00-00)[T 0:.Z+]*'))"
+
+
 def is_rounded(text: str) -> str:
     """Whether a long id was taken for a number and written as 1.23457E+19, which many ids then share."""
     return rf"CASE WHEN contains({text}, '+') THEN regexp_full_match({text}, '\d([.,]\d+)?[eE]\+\d\d') END"
@@ -49,3 +54,8 @@ def user(text: str, placeholders: Iterable[str]) -> str:
 def stable_hash(text: str) -> str:
     """As `schema.hashing.stable_hash`."""
     return f"CAST(md5_number_upper({text}) >> 1 AS BIGINT)"
+
+
+def scatter(position: str) -> str:
+    """Spread consecutive numbers evenly, by a multiplicative hash modulo the prime 2^31 - 1."""
+    return f"({position} * 1327217885 % 2147483647)"

@@ -1,6 +1,6 @@
 """The checks that need only one source's rows on one day."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date
 from functools import partial
 
@@ -9,7 +9,7 @@ from installcast.config import Settings
 from installcast.config.quality import Quality
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import DuckDB
-from installcast.quality.expectations import expectations_of, judge_expectations
+from installcast.quality.expectations import EXPECTATION_ROWS, expectations_of, judge_expectations
 from installcast.quality.noise import count_ceiling
 from installcast.quality.profiling import count_segments, draw_sample, profile_columns
 from installcast.quality.results import Profile, SampleRow, store_report
@@ -44,7 +44,7 @@ def check_step(project: Project, name: str, day: date) -> Step:
     events = project.lake.manifest(f"events/{name}", day)
     segments = _segment_columns(settings, name)
     in_tables = not set(segments.values()) <= stored_headers(settings, name, events).keys()
-    tables = joined_tables(project, name, day) if in_tables else {}
+    tables = _up_to_last_holder(joined_tables(project, name, day), segments.values()) if in_tables else {}
     return Step(
         kind=kind,
         key=day_key(day),
@@ -65,6 +65,13 @@ def _segment_columns(settings: Settings, name: str) -> dict[str, str]:
     return {role: column for role in roles if (column := settings.role_column(role))}
 
 
+def _up_to_last_holder(tables: dict[str, Manifest], columns: Collection[str]) -> dict[str, Manifest]:
+    """Leave out the later tables that add none of the columns, such as a large one of users."""
+    while tables and not any(column in [*tables.values()][-1].facts["columns"] for column in columns):
+        tables.popitem()
+    return tables
+
+
 def _build(
     project: Project, name: str, events: Manifest | None, tables: Mapping[str, Manifest], output: Output
 ) -> None:
@@ -79,7 +86,9 @@ def _build(
             measurements.append(_measure_time_order(settings.quality, engine, headers, profile.rows, out_of_order))
             measurements += _measure_placeholder(settings, engine, name, profile)
         results = judge(measurements, settings.quality)
-        results += judge_expectations(settings, engine, name, headers) if profile.rows else []
+        if profile.rows and expectations_of(settings, name):
+            draw_sample(engine, "events", profile.rows, _row_key(settings, name), size=EXPECTATION_ROWS)
+            results += judge_expectations(settings, engine, name, headers)
     store_report(output, name, results, profile)
     output.facts |= {count: events.facts[count] if events else 0 for count in ("rows", "duplicates", "quarantined")}
 
@@ -88,11 +97,12 @@ def _profile(
     project: Project, engine: DuckDB, name: str, events: Manifest | None, tables: Mapping[str, Manifest]
 ) -> Profile:
     settings = project.settings
-    headers, table = stored_headers(settings, name, events), settings.tables.named.get(name)
+    headers = stored_headers(settings, name, events)
     define_rows(project, engine, "events", events, headers)
-    key = f"md5_number_lower({stored_name(table.key)})" if table else "row_key"
-    draw_sample(engine, "events", events.facts["rows"] if events else 0, key)
-    watched = used_columns(settings, name) - {settings.sources[name].column("user")}
+    watched = (used_columns(settings, name) - {settings.sources[name].column("user")}) & headers.keys()
+    draw_sample(
+        engine, "events", events.facts["rows"] if events else 0, _row_key(settings, name), ["user_id", *watched]
+    )
     profile = profile_columns(engine, "events", headers, watched, numeric_columns(settings, name))
     joined = join_tables(project, engine, "events", tables)
     segments = {
@@ -101,6 +111,11 @@ def _profile(
         if column in engine.columns(joined)
     }
     return profile.model_copy(update={"segments": segments})
+
+
+def _row_key(settings: Settings, name: str) -> str:
+    table = settings.tables.named.get(name)
+    return f"md5_number_lower({stored_name(table.key)})" if table else "row_key"
 
 
 def _add_event_counts(engine: DuckDB, profile: Profile, has_users: bool) -> tuple[Profile, int]:

@@ -13,6 +13,7 @@ from installcast.quality.suite import SAMPLE_ROWS, great_expectations, validate
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import suggest
 
+EXPECTATION_ROWS = 500_000
 # Cells are text, and are read as numbers for these expectations.
 _ON_NUMBERS = re.compile(r"_(values|min|max|mean|median|stdev|sum)_to_be_between|greater_than|z_scores|sum_to|creasing")
 

@@ -7,16 +7,20 @@ from collections.abc import Collection, Mapping
 from installcast.lake.engine import DuckDB
 from installcast.quality.results import ColumnProfile, Profile
 
-SAMPLE_SIZE = 100_000
+SAMPLE_SIZE = 25_000
 COMMON_VALUES = 50
 LARGEST_SEGMENTS = 500
 
 
-def draw_sample(engine: DuckDB, view: str, rows: int, key: str) -> None:
-    """Fill the table `sampled` with about SAMPLE_SIZE rows at most, chosen by `key`, a stable hash of the row."""
-    step = max(1, math.ceil(rows / SAMPLE_SIZE))
+def draw_sample(
+    engine: DuckDB, view: str, rows: int, key: str, columns: Collection[str] = "*", size: int | None = None
+) -> None:
+    """Fill the table `sampled` with about `size` rows at most, chosen by `key`, a stable hash of the row."""
+    step = max(1, math.ceil(rows / (size or SAMPLE_SIZE)))
     where = f"WHERE {key} % {step} = 0" if step > 1 else ""
-    engine.connection.execute(f"CREATE OR REPLACE TEMP TABLE sampled AS SELECT * FROM {view} {where}")
+    engine.connection.execute(
+        f"CREATE OR REPLACE TEMP TABLE sampled AS SELECT {', '.join(columns)} FROM {view} {where}"
+    )
 
 
 def profile_columns(

@@ -37,7 +37,9 @@ class Column:
 
     @property
     def is_label(self) -> bool:
-        return self.filled > 0 and self.share_of(*values.YES, *values.NO) >= 0.99
+        strays = round(self.filled * (1 - self.share_of(*values.YES, *values.NO)))
+        # One stray cell may be a row of totals or units.
+        return self.filled > 0 and strays <= max(0.01 * self.filled, self.filled > 10)
 
     def share_of(self, *texts: str) -> float:
         return sum(rows for value, rows in self.commonest.items() if value.casefold() in texts) / max(self.filled, 1)
@@ -96,8 +98,8 @@ def profile(
             f" max_by([value, total::VARCHAR], (total, value), {_COMMONEST}) AS commonest,"
             f" coalesce(sum(total) FILTER ({values.number('value', '.')} IS NOT NULL"
             f" OR {values.is_empty('value')}), 0)::BIGINT AS numbers,"
-            r" coalesce(sum(total) FILTER (regexp_full_match(value, '-?\d*\.\d*[1-9].*')), 0)::BIGINT AS fractions,"
-            r" coalesce(sum(total) FILTER (regexp_full_match(value, '-?[\d.]+,\d+')), 0)::BIGINT AS comma_fractions"
+            r" coalesce(sum(total) FILTER (regexp_full_match(value, '[^,]*\.\d*[1-9]\d*')), 0)::BIGINT AS fractions,"
+            r" coalesce(sum(total) FILTER (regexp_full_match(value, '-?[\d. ]+,\d+')), 0)::BIGINT AS comma_fractions"
             f" FROM (SELECT {stored_name(header)} AS value, count(*) AS total FROM {table} GROUP BY 1)"
             " WHERE value IS NOT NULL"
         )[0]

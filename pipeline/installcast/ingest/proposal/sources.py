@@ -126,8 +126,8 @@ def _assign_times(log: Proposed, name: str, clocks: dict[str, Clock]) -> None:
     columns, rows = log.sample.columns, log.sample.rows
     special = {header for patterns in names.TIMES.values() for header in names.named(patterns, clocks)}
     always = [header for header in clocks if columns[header].filled >= 0.9 * rows]
-    always.sort(key=lambda header: -columns[header].distinct)  # a time of day says more than its date
     plain = [header for header in always if header not in special]
+    plain = [header for header in plain if not _is_date(columns[header])] or plain
     own = names.named(names.OWN_TIME.get(name, ()), always)
     if name == "conversions" and names.named(names.ROLES["event"], columns):
         own = [*names.named(names.ANY_TIME[:1], plain), *own]  # a later event's row repeats the install's time
@@ -142,10 +142,16 @@ def _assign_times(log: Proposed, name: str, clocks: dict[str, Clock]) -> None:
         log.options["time_format"] = None
         log.notes["time_format"] = 'the day or the month may come first: set "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"'
     for role, patterns in names.TIMES.items():
+        if role == "touch_time" and name == "conversions":
+            patterns += names.TIMES["click_time"]
         found = names.named(patterns, (header for header in columns if header not in log.roles.values()))
         usable = [header for header in found if header in clocks or not columns[header].filled]
         if usable and role in LOG_ROLES[name]:
             log.roles[role] = usable[0]
+
+
+def _is_date(column: Column) -> bool:
+    return all(re.fullmatch(r"\d+[-/.]\w+[-/.]\d+", value) for value in column.commonest)
 
 
 def _assign_by_name(source: Proposed, roles: Sequence[str]) -> None:
