@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,6 +64,21 @@ def test_a_bad_file_is_refused_and_nothing_is_overwritten(project, tmp_path, con
     code, _, errors = command("predict", project.settings.file, tmp_path / "rows.csv", "-o", tmp_path / output)
     assert code == 2 and message in errors
     assert [(tmp_path / name).read_text() for name in ("rows.csv", "scores.csv")] == [content, "earlier scores"]
+
+
+def test_a_pipe_or_a_link_is_written_through_and_not_replaced(project, tmp_path):
+    expected = predicted(project, logged(tmp_path, 3)[:5])
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("linked.csv")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for name in ("pipe", "link"):
+            assert command("predict", project.settings.file, tmp_path / "rows.csv", "-o", tmp_path / name)[0] == 0
+        assert pd.read_csv(pipe).equals(expected)
+    assert pd.read_csv(tmp_path / "linked.csv").equals(expected)
+
+
+def test_a_file_with_no_rows_gets_only_the_header(project, tmp_path):
+    assert predicted(project, logged(tmp_path, 3)[:0]).to_dict("list") == {"pctr": [], "pcvr": []}
 
 
 def test_without_a_champion_predict_says_what_to_do(tmp_path):

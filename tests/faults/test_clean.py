@@ -33,7 +33,7 @@ LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC).timestamp()
 
 @pytest.fixture(scope="module")
 def nine_days(tmp_path_factory):
-    """Days 4 to 9 are retained. Day 1 made a champion, day 2 a model that was never approved, and day 3 a challenger."""
+    """Days 4 to 9 are retained. Day 1 made a champion, day 2 a model never approved, and day 3 a challenger."""
     folder = tmp_path_factory.mktemp("nine_days")
     for days, promotion in (([1], "automatic"), ([2], "approval"), ([3], "challenger")):
         run(configure(folder, days, release={"promotion": promotion}))

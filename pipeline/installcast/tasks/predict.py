@@ -30,11 +30,18 @@ def predict(project: Project, file: Path, output: Path) -> dict[str, int]:
     if not output.parent.is_dir() or output.is_dir() or (output.exists() and output.samefile(file)):
         raise InputError(f"{output}: --output must name a file, other than the input, in a folder that exists")
     scores = pa.table(score_file(project, file))
-    with tempfile.TemporaryDirectory(dir=output.parent) as folder:
-        written = Path(folder) / output.name
-        pyarrow.csv.write_csv(scores, written, pyarrow.csv.WriteOptions(quoting_header="none"))
-        written.replace(output)
+    if output.exists() and not output.is_file():  # a pipe or a device, which must be written to and not replaced
+        _write_csv(scores, output)
+    else:
+        with tempfile.TemporaryDirectory(dir=output.resolve().parent) as folder:
+            _write_csv(scores, Path(folder, "scores"))
+            Path(folder, "scores").replace(output.resolve())
     return {"rows": scores.num_rows}
+
+
+def _write_csv(scores: pa.Table, path: Path) -> None:
+    with path.open("wb") as file:
+        pyarrow.csv.write_csv(scores, file, pyarrow.csv.WriteOptions(quoting_header="none"))
 
 
 def score_file(project: Project, file: Path) -> dict[str, NDArray[np.float64]]:
