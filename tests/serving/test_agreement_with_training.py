@@ -10,17 +10,19 @@ import pyarrow.compute as pc
 import pytest
 import yaml
 
+from benchmarks.ranker.workspace import set_slot
 from examples import scorer
 from installcast import Ranker
 from installcast.datasets import load_examples
 from installcast.lake import Project
 from installcast.model import load_bundle
-from installcast.registry import ReleaseLog
+from installcast.registry import Release, ReleaseLog, Slot
 from installcast.schema.hashing import stable_hash
 from installcast.serving.export import export
 from installcast.simulator import Scenario, write_logs
 from installcast.tasks.predict import score_file
 from installcast.tasks.run import run
+from installcast.tasks.train import candidate
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +42,11 @@ def project(tmp_path_factory):
     file.write_text(yaml.safe_dump(settings))
     project = Project.open(file)
     assert run(project)["served"]
+    # Whatever the gates made of so few rows, these two serve: mail with both models, news with CTR alone.
+    for vertical in ("mail", "news"):
+        bundle = candidate(project, vertical, LAST_DAY).facts["bundle"]
+        release = Release(vertical=vertical, version=vertical, day=LAST_DAY, bundle=bundle, evaluated=bundle)
+        set_slot(project, vertical, Slot(champion=release))
     return project
 
 

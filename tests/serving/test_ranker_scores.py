@@ -121,6 +121,14 @@ def test_the_hour_is_taken_in_utc_from_any_spelling(market, time):
     assert pctr_of(ranker, time=datetime.fromisoformat("2026-03-03 21:00")) == pctr_of(ranker)
 
 
+def test_numbers_may_have_the_logs_decimal_and_grouping_marks(market):
+    ranker = market.ranker()
+    assert pctr_of(ranker, {"depth": "1,200.5"}) == pctr_of(ranker, {"depth": 1200.5})
+    assert pctr_of(ranker, {"depth": "2,6"}) == pctr_of(ranker, {"depth": None})
+    market.configure(SETTINGS | {"logs": {"impressions": SETTINGS["logs"]["impressions"] | {"decimal": ","}}})
+    assert pctr_of(market.ranker(), {"depth": "2,6"}) == pctr_of(ranker, {"depth": 2.6}) != pctr_of(ranker)
+
+
 def test_a_day_reads_the_snapshots_that_training_would_have(market):
     before = pctr_of(market.ranker())
     newer = {kind: rows for kind, rows in random_tables(5).items() if kind.startswith("snapshots")}

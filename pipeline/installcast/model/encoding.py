@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +15,11 @@ from numpy.typing import NDArray
 from installcast.solver import narrow
 
 Codes = NDArray[Any]
+
+
+class _CodeOf(dict[str | None, int]):
+    def __missing__(self, _unknown: str | None) -> int:
+        return 0
 
 
 @dataclass(frozen=True)
@@ -43,8 +49,12 @@ class Vocabulary:
         codes: Codes = narrow(np.append(self.codes, 0)[positions.to_numpy()], self.size)[indices]
         return codes
 
-    def encode_one(self, value: str | None) -> int:
-        return self._code_of.get(value or "", 0)
+    @cached_property
+    def encode_one(self) -> Callable[[str | None], int]:
+        """A dictionary's own lookup, since the ranker calls it for every field of every request."""
+        code_of = _CodeOf(zip(self.values, self.codes.tolist(), strict=True))
+        code_of[None] = code_of[""]
+        return code_of.__getitem__
 
     def label(self, code: int) -> str:
         """The code's commonest value."""
@@ -53,10 +63,6 @@ class Vocabulary:
     @cached_property
     def _value_set(self) -> pa.Array:
         return pa.array(self.values, pa.string())
-
-    @cached_property
-    def _code_of(self) -> dict[str, int]:
-        return dict(zip(self.values, self.codes.tolist(), strict=True))
 
 
 @dataclass(frozen=True)

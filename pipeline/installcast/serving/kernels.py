@@ -122,11 +122,18 @@ def _first_margins(terms: Terms, demand: Demand, codes: Integers, ads: Indices) 
 @kernel
 def _fold(demand: Demand, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
     table = np.zeros(demand.slot_count)
-    slots, row_slots, row_weights = demand.slots, demand.row_slots, demand.row_weights
+    slots, row_starts, row_slots, row_weights = demand.slots, demand.row_starts, demand.row_slots, demand.row_weights
     for cross in range(len(crosses)):
         row = crosses[cross, 2] + codes[crosses[cross, 1]]
-        for entry in range(uint64(demand.row_starts[row]), uint64(demand.row_starts[row + 1])):
-            table[row_slots[entry]] += row_weights[entry]
+        start, length = uint64(row_starts[row]), uint64(row_starts[row + 1] - row_starts[row])
+        last = start + length - uint64(1)
+        if length and row_slots[last] - row_slots[start] == last - start:
+            first = uint64(row_slots[start])
+            for offset in range(length):  # a row with no gaps, which is added as vectors
+                table[first + offset] += row_weights[start + offset]
+        else:
+            for entry in range(start, start + length):
+                table[row_slots[entry]] += row_weights[entry]
     middle, end = uint64(demand.ctr_fields), uint64(demand.ctr_fields + demand.cvr_fields)
     for position in range(len(ads)):
         ad, ctr, cvr = ads[position], 0.0, 0.0

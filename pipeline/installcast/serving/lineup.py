@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from operator import call, not_
 from typing import Any
 
 import numpy as np
@@ -33,25 +35,25 @@ class _RowEncoder:
     """Fills a row from the tables, and encodes some of the models' fields."""
 
     def __init__(self, served: Mapping[Task, Served], fields: Sequence[TaskField]) -> None:
-        self._parts: list[tuple[Joins, list[tuple[Callable[[Any], int], str]]]] = []
+        self._parts: list[tuple[Joins, list[Callable[[Any], int]], list[str]]] = []
         self._watched: list[str | None] = []
         for task, each in served.items():
             own = [field for field in each.model.fields if (task, field.name) in fields]
             # The two tasks nearly always read the same tables, and then the row is filled once.
             if not self._parts or self._parts[-1][0] != each.joins:
-                self._parts.append((each.joins, []))
-            self._parts[-1][1].extend((each.model.encoders[field.name].encode_one, field.column) for field in own)
+                self._parts.append((each.joins, [], []))
+            self._parts[-1][1].extend(each.model.encoders[field.name].encode_one for field in own)
+            self._parts[-1][2].extend(field.column for field in own)
             # A synthesized field is rightly empty for a key with no history.
             self._watched += [None if field.column.startswith("s_") else field.name for field in own]
 
     def encode(self, row: Row, unknown: set[str]) -> list[int]:
         """Adds to `unknown` the fields whose value a model has no weight for."""
-        codes = []
-        for joins, encoders in self._parts:
-            value_of = (joins.filled(row) if joins.tables else row).get
-            codes += [encode(value_of(column)) for encode, column in encoders]
+        codes: list[int] = []
+        for joins, encoders, columns in self._parts:
+            codes += map(call, encoders, map((joins.filled(row) if joins.tables else row).get, columns))
         if 0 in codes:
-            unknown.update([name for code, name in zip(codes, self._watched, strict=True) if not code and name])
+            unknown.update(filter(None, compress(self._watched, map(not_, codes))))
         return codes
 
 

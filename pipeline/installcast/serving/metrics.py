@@ -41,7 +41,8 @@ def health_of(ranker: Ranker) -> Health:
         ServedModel(vertical, bucket, release.version, day_key(release.day))
         for (vertical, bucket), release in sorted(held.releases.items())
     ]
-    return Health("degraded" if problems else "ok", models, held.catalogue and len(held.catalogue.keys), problems)
+    ads = len(held.catalogue.keys) if held.catalogue else None
+    return Health("degraded" if problems else "ok", models, ads, problems)
 
 
 class Metrics(Collector):

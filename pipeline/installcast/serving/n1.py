@@ -37,7 +37,8 @@ def measure_n1(models: Models, rows: pa.Table, settings: Settings) -> N1Curve:
     demand = sorted({field.column for model in models.values() for field in model.fields if field.side == "demand"})
     if not demand or not rows.num_rows:
         return N1Curve(k=k)
-    ads = _distinct(rows[:_ROWS_SEARCHED], [ad] if (ad := settings.role_column("ad")) in rows.column_names else demand)
+    ad = settings.role_column("ad")
+    ads = _distinct(rows[:_ROWS_SEARCHED], [ad] if ad and ad in rows.column_names else demand)
     terms = ads.select([column for column in reader.columns if column in ads.column_names] or demand[:1])
     bids = reader.read(terms.to_pylist(), "cvr" in models)
     whole, served, step_1 = (

@@ -13,6 +13,7 @@ from installcast.serving.kernels import CERTAIN, Demand, Integers, Terms
 from installcast.solver.kernels import Doubles
 
 TASKS: tuple[Task, ...] = ("ctr", "cvr")
+_WELL_FILLED = 0.25  # beyond which adding a whole row as vectors is quicker than adding its entries one by one
 
 Models = Mapping[Task, Model]
 # The two models encode a field differently, so a field is named together with its task.
@@ -94,19 +95,15 @@ def pack_demand(
 
     crosses, row_starts, row_slots, row_weights = [], [], [], []
     start = first_row = 0
-    for cross in (*folded, *deferred):
-        column = columns.index((cross.task, cross.ad_field))
-        met = slot_of_code[column][cross.ad_codes]
-        kept = np.flatnonzero((met >= 0) & (cross.gains != 0))
-        kept = kept[np.argsort(cross.request_codes[kept], kind="stable")]
+    for number, cross in enumerate((*folded, *deferred)):
+        column, source = columns.index((cross.task, cross.ad_field)), (cross.task, cross.request_field)
+        rows, met, gains = _entries(cross, slot_of_code[column], padded=number < len(folded))
         height = models[cross.task].encoders[cross.request_field].size
-        crosses.append(
-            (TASKS.index(cross.task), request_fields.index((cross.task, cross.request_field)), first_row, column)
-        )
-        row_starts.append(_row_starts(cross.request_codes[kept], height) + start)
-        row_slots.append(met[kept])
-        row_weights.append(cross.gains[kept])
-        start, first_row = start + len(kept), first_row + height + 1
+        crosses.append((TASKS.index(cross.task), request_fields.index(source), first_row, column))
+        row_starts.append(_row_starts(rows, height) + start)
+        row_slots.append(met)
+        row_weights.append(gains)
+        start, first_row = start + len(rows), first_row + height + 1
     ctr_fields = sum(task == "ctr" for task, _ in folded_fields)
     return Demand(
         margins=margins,
@@ -122,6 +119,19 @@ def pack_demand(
         ctr_fields=ctr_fields,
         cvr_fields=len(folded_fields) - ctr_fields,
     )
+
+
+def _entries(cross: _MixedCross, slot_of_code: Integers, padded: bool) -> tuple[Integers, Integers, Doubles]:
+    """Request codes, slots and gains, in rising order. Padding fills the gaps of well-filled rows with zeros."""
+    kept = (slot_of_code[cross.ad_codes] >= 0) & (cross.gains != 0)
+    rows, slots = cross.request_codes[kept], slot_of_code[slot_of_code >= 0]
+    given = cells = rows << 32 | slot_of_code[cross.ad_codes[kept]]
+    if padded:
+        filled = np.flatnonzero(np.bincount(rows) > len(slots) * _WELL_FILLED)
+        cells = np.append(given[~np.isin(rows, filled)], filled[:, None] << 32 | slots)
+    cells, gains = np.sort(cells), np.zeros(len(cells))
+    gains[np.searchsorted(cells, given)] = cross.gains[kept]
+    return cells >> 32, cells & 0xFFFFFFFF, gains
 
 
 def _split_terms(

@@ -126,7 +126,7 @@ class Ranker:
 
     def _checked(self, given: Request | Mapping[str, Any], kind: type[Request], most: int | None = None) -> Request:
         try:
-            request = given if isinstance(given, kind) else kind.model_validate(given)
+            request = kind.model_validate(given)  # which returns an instance as it is
         except ValidationError as error:
             raise refusal(error) from None
         if request.ads and len(request.ads) > (limit := most or self._settings.max_ads):

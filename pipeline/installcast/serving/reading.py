@@ -39,12 +39,12 @@ class RowReader:
             for field in model.fields:
                 if isinstance(encoder := model.encoders[field.name], Vocabulary):
                     self._knows.setdefault(field.column, []).append(encoder.encode_one)
-                else:
+                elif field.column.startswith("c_"):
                     self._numeric.add(field.column)
         for table in tables:
             on = self._user if table.lookup.on == "user_id" else table.lookup.on
             self._knows.setdefault(on, []).append(table.position_of.__contains__)
-        self._built_in = [
+        self._built_in: list[tuple[str, str, Callable[[datetime], int]]] = [
             (name, stored_name(name), of_time) for name, (_, of_time) in BUILT_IN_FIELDS.items() if name in self._knows
         ]
         self._stored = lru_cache(maxsize=4096)(_checked_name)
@@ -67,11 +67,15 @@ class RowReader:
             else self._value(column, name, value)
             for name, value in given.items()
         }
-        if self._decimal_comma:
-            for column in self._numeric:
-                if isinstance(text := row.get(column), str) and "," in text:
-                    row[column] = text.replace(".", "").replace(",", ".")
+        for column in self._numeric:
+            if isinstance(text := row.get(column), str) and "," in text:
+                row[column] = self._with_point(text)
         return row
+
+    def _with_point(self, number: str) -> str:
+        if number.rfind(".") > number.rfind(","):
+            return number.replace(",", "")
+        return number.replace(".", "").replace(",", ".") if self._decimal_comma else number
 
     def _value(self, column: str, name: str, value: object) -> Value:
         """JSON does not say how the log spelt a number, so take the first spelling that a model or table knows."""
