@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from installcast.crosses.vetting import vet
+from installcast.solver import Design
 from tests.crosses.planted import SIZES, problem
 
 PLAIN, XOR = ("age", "category"), ("colour", "theme")
@@ -106,3 +107,11 @@ def test_nested_constant_and_banned_pairs_are_never_tried():
     whole = problem(5000, {}, sizes={name: SIZES[name] for name in ("advertiser", "campaign", "slot")} | {"one": 1})
 
     assert replace(whole, banned=(("campaign", "slot"),)).pairs == (("advertiser", "slot"),)
+
+
+@pytest.mark.parametrize(("derived", "chosen"), [("topic", "category"), ("category", "topic")])
+def test_a_logged_field_beats_a_learnt_copy_of_it(derived, chosen):
+    whole = problem(20_000, {PLAIN: 0.6})
+    copy = Design(("topic",), (whole.design.column("category"),), (SIZES["category"],))
+
+    assert pool_of(replace(whole, design=whole.design + copy, derived=frozenset([derived]))) == {("age", chosen)}

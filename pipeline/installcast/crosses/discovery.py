@@ -1,6 +1,6 @@
 """Discovery on examples in memory: code them, let a method propose pairs, and vet those into the pool's entries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
@@ -33,6 +33,7 @@ class Search:
         verticals: Sequence[str],
         training: Training,
         crosses: Crosses,
+        derived: Iterable[str] = (),
     ) -> "Search":
         examples = examples.take(examples.part != GATE)
         encoders = learn_encoders(inputs.fields, examples.rows.filter(examples.part == TRAIN), training)
@@ -47,6 +48,7 @@ class Search:
             vertical_names=tuple(vertical_names.drop_null().to_pylist()),
             known=sorted_pairs((*inputs.crosses, *crosses.pinned)),
             banned=sorted_pairs(crosses.banned),
+            derived=frozenset(derived),
         )
         problems = whole.by_vertical(verticals, crosses.max_rows)
         learnable = {vertical: problem for vertical, problem in problems.items() if problem.learnable}

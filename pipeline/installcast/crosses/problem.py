@@ -48,6 +48,7 @@ class Problem:
     vertical_names: tuple[str, ...] = (GLOBAL,)
     known: tuple[Pair, ...] = ()  # crosses that the model has already
     banned: tuple[Pair, ...] = ()
+    derived: frozenset[str] = frozenset()  # fields that are learnt, such as topics and clusters, and not logged
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,6 +1,6 @@
 """Proposals from testing every pair of fields against the plain model's residuals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -37,13 +37,8 @@ def _rank(problem: Problem, top_k: int) -> list[Pair]:
     test, margins = ResidualTest(problem), problem.baseline.margins
     scores = test.evidence(problem.pairs, margins)
     taken: list[Pair] = []
-    fresh = set(scores)
-    while len(taken) < top_k:
-        waiting = sorted(
-            (pair for pair in scores if scores[pair][0] > WORTH_VETTING), key=lambda pair: -scores[pair][0]
-        )
-        if not waiting:
-            break
+    fresh, at_first = set(scores), _worth_vetting(scores)
+    while len(taken) < top_k and (waiting := _worth_vetting(scores)):
         if waiting[0] not in fresh:
             stale = [pair for pair in waiting if pair not in fresh][:_RESCORED_TOGETHER]
             scores |= test.evidence(stale, margins)
@@ -55,4 +50,9 @@ def _rank(problem: Problem, top_k: int) -> list[Pair]:
             cross, weights = problem.crossed(waiting[:1]), problem.weights * problem.is_training
             fitted = fit(cross, problem.labels, l2=l2, offsets=margins, row_weights=weights, tolerance=TOLERANCE)
             margins, fresh = margins + fitted.margins(cross), set()
-    return taken
+    # Twins fill the places that are left, so that vetting has the last word on which is best.
+    return list(dict.fromkeys(taken + at_first))[:top_k]
+
+
+def _worth_vetting(scores: Mapping[Pair, tuple[float, float]]) -> list[Pair]:
+    return sorted((pair for pair in scores if scores[pair][0] > WORTH_VETTING), key=lambda pair: -scores[pair][0])

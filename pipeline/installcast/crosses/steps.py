@@ -63,11 +63,12 @@ def _settings_read(project: Project) -> dict[str, Any]:
 
 def _searches(project: Project, examples: Mapping[Task, Manifest], doing: str) -> Iterator[Search]:
     settings, inputs = project.settings, model_inputs(project)
+    derived = {field.name for field in inputs.fields} - {*settings.features.sides, "vertical"}
     for task, manifest in examples.items():
         if verticals := trainable_verticals(project, manifest):
             logger.info("%s for %s", doing, task.upper())
             yield Search.prepare(
-                task, load_examples(project, manifest), inputs, verticals, settings.training, settings.crosses
+                task, load_examples(project, manifest), inputs, verticals, settings.training, settings.crosses, derived
             )
 
 

@@ -15,6 +15,8 @@ from installcast.metrics.scores import Floats
 from installcast.schema.roles import GLOBAL
 
 _CHANCE = 0.05
+# A learnt field shifts when it is learnt again, so it must clearly beat a logged twin, as a topic must a category.
+_DERIVED_DISCOUNT = 0.8
 _MOST_REVISITED = 10
 _VALUE_PAIRS_KEPT = 5
 
@@ -104,13 +106,13 @@ class _Selection:
         # The methods chose among all pairs on these same users, so all pairs count as tried (Benjamini and Hochberg).
         chance, best = _CHANCE * (len(self.passed) + 1) / len(self._problem.pairs), None
         for pair in sorted(bounds, key=lambda pair: (-bounds[pair], pair)):
-            if bounds[pair] <= (best.total_gain if best else 0):
+            if bounds[pair] <= (bounds[best.pair] if best else 0):
                 break
             trial = folds.trial(pair)
-            bounds[pair] = trial.total_gain
+            bounds[pair] = trial.total_gain * _DERIVED_DISCOUNT ** len(self._problem.derived.intersection(pair))
             if _passes(trial, chance):
                 self._contenders[pair] = None
-                best = trial if best is None or trial.total_gain > best.total_gain else best
+                best = trial if best is None or bounds[pair] > bounds[best.pair] else best
         return best
 
     def _record(self, trial: Trial) -> None:
