@@ -70,7 +70,7 @@ def pool_entries(project: Project, pool: Pool | None) -> list[Entry]:
     stored = pool.entries if pool and settings.crosses.methods else ()
     found = [entry for entry in stored if entry.task in settings.tasks and entry.fields not in (*pinned, *banned)]
     usable = (entry for entry in pins + found if all(name in names for name in entry.fields))
-    return sorted(usable, key=lambda entry: (entry.task, entry.vertical != GLOBAL, entry.vertical))
+    return sorted(usable, key=lambda entry: (entry.task, entry.vertical != GLOBAL, entry.vertical, -(entry.gain or 1)))
 
 
 def field_names(project: Project) -> list[str]:
