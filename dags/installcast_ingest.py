@@ -12,8 +12,8 @@ the day that has just ended.
 | `wait_for_logs` fails | The day's files did not come | When they have, trigger that day |
 | Everything is skipped | There are no files for the day, and none are expected | Nothing |
 
-For a blocked day, either correct its file and trigger that day, or accept it or exclude rows with
-`installcast quality`.
+For a blocked day, either correct its file and trigger that day, or use `installcast accept` or
+`installcast exclude`.
 """
 
 from datetime import timedelta

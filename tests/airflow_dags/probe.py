@@ -1,5 +1,6 @@
 """Looks at the DAGs from inside a process of its own, since importing Airflow takes over a process's logging."""
 
+import asyncio
 import importlib
 import os
 import sys
@@ -18,7 +19,7 @@ def within(home, function, *arguments, **options):
     """Call one of the functions below with the DAGs that were deployed to `home`."""
     for name in [name for name in sys.modules if name.startswith("installcast_")]:
         del sys.modules[name]
-    with patch.object(sys, "path", [f"{home}/dags", *sys.path]):
+    with patch.object(sys, "path", [f"{home}/dags", f"{home}/plugins", *sys.path]):
         return globals()[function](*arguments, **options)
 
 
@@ -88,6 +89,17 @@ def look_for_logs(**run):
 
 def call(name, **arguments):
     return _ending(lambda: importlib.import_module("installcast_wiring.calls").call(name, **arguments))
+
+
+def render(*routes):
+    """What the plugin's renderer answers to requests that all come at once."""
+
+    async def ask():
+        renderer = importlib.import_module("installcast_reports").Renderer()
+        pages = await asyncio.gather(*(renderer.render(route, False) for route in routes), return_exceptions=True)
+        return [page if isinstance(page, dict) else "no page" for page in pages]
+
+    return asyncio.run(ask())
 
 
 def _ending(action):

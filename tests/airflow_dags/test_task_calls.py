@@ -58,8 +58,20 @@ def test_a_figure_that_is_not_a_number_becomes_null(deployed, tmp_path):
     assert ask("call", "train") == {"auc": None}
 
 
+def test_a_crash_of_the_renderer_costs_one_page_and_mixes_up_no_others(deployed, tmp_path):
+    echo = 'while read -r request; do case $request in *crash*) exit 1;; esac; echo "$request"; done'
+    pages = deployed(SETTINGS, python=stand_in(tmp_path, echo))("render", "first", "crash", "third", "crash")
+    assert pages == [
+        {"route": "first", "standalone": False},
+        "no page",
+        {"route": "third", "standalone": False},
+        "no page",
+    ]
+
+
 def test_dags_from_older_settings_are_refused(make_project):
-    config = make_project(SETTINGS | {"synthesized": {"click_feedback": {"by": ["ad"]}}}).settings.file
+    changes = {"synthesized": {"click_feedback": {"by": ["ad"]}}, "crosses": {"methods": ["gbdt", "mlp"]}}
+    config = make_project(SETTINGS | changes).settings.file
     deployed = {"sources": ["clicks"], "features": ["click_feedback"], "methods": ["mlp", "gbdt"]}
     assert answer(config, "require_shape", deployed) == {"result": None}
     refusal = answer(config, "require_shape", deployed | {"features": []})

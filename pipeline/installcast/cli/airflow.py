@@ -1,4 +1,4 @@
-"""`up`, `deploy` and `backfill`."""
+"""`up` and `deploy`."""
 
 import json
 import shlex

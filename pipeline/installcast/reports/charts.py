@@ -4,10 +4,11 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
+from typing import Any
 
-import matplotlib
 import numpy as np
 from markupsafe import Markup
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -21,7 +22,7 @@ Figures = Sequence[float | None]
 Format = Callable[[float], str]
 
 _WILD = 4
-_STYLE = {
+_STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "installcast",  # the same results give the same file
     "text.parse_math": False,  # a dollar in a user's value is a dollar
@@ -40,8 +41,7 @@ _STYLE = {
     "legend.frameon": False,
     "lines.markersize": 4,
 }
-for _name, _value in _STYLE.items():
-    matplotlib.rc(_name.partition(".")[0], **{_name.partition(".")[2]: _value})
+style.use(["default", _STYLE])  # whatever this machine's matplotlibrc says
 
 
 def new_chart(x_label: str = "", y_format: Format = number, size: tuple[float, float] = (3.6, 2.4)) -> Axes:

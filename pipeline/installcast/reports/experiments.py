@@ -66,7 +66,7 @@ def _histogram(bins: Sequence[EfficiencyBin], figure: str, tolerance: float) -> 
     observed, projected = ([getattr(each, name) for each in bins] for name in (figure, f"projected_{figure}"))
     axes.bar(places + 0.3, observed, 0.4, color=charts.BLUE, label="observed")
     axes.bar(places + 0.7, projected, 0.4, color=charts.ORANGE, label="projected")
-    limit = min(places, key=lambda place: abs(bins[place].low - 1 - tolerance))
+    limit = min(range(len(bins)), key=lambda place: abs(bins[place].low - 1 - tolerance))
     axes.axvspan(0, limit, color=charts.GREEN, alpha=0.12, linewidth=0, zorder=0, label="happy")
     axes.set_xticks([*places, len(bins)], [*(number(each.low, 3) for each in bins), "∞"])
     axes.set_xlim(0, len(bins))
