@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,6 +50,7 @@ class Bucket:
                 self._name,
                 prefix=parts[2] or None,
                 client_options={"allow_http": (endpoint or "").startswith("http://"), "timeout": "10 min"},
+                retry_config={"backoff": {"init_backoff": timedelta(seconds=0.5)}},  # by default all ten take 2 s
             )
         except BaseError as error:
             raise InputError(f"{url}: the AWS_* variables are incomplete or wrong: {_cause(error)}") from None
