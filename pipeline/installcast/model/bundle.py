@@ -72,8 +72,7 @@ def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
 def load_bundle(lake: Lake, folder: str) -> Bundle:
     """Raises DamagedError unless every file is as it was written."""
     stored = read_document(lake.storage, f"{folder}/bundle.json", _StoredBundle)
-    checksum = _models_checksum(lake.storage.get(f"{folder}/bundle.json"))
-    if checksum != stored.sha256.get("models", checksum):
+    if _models_checksum(lake.storage.get(f"{folder}/bundle.json")) != stored.sha256.get("models"):
         raise DamagedError(f"{folder}/bundle.json is damaged: its models differ from their checksum")
 
     def verified(file: str) -> bytes:
