@@ -37,10 +37,10 @@ class Arm:
         self.sums = {name: cells[name].to_numpy(float) for name in SUMS}
         self.group_of_cell = users.index.get_indexer(pd.Index(cells["user_group"]))
         self.campaign_of_cell = pd.factorize(cells["campaign"])[0] + 1  # 0 is no campaign
-        self.groups: dict[str, NDArray[np.float64]] = {
-            name: np.asarray(np.bincount(self.group_of_cell, sums, len(users))) for name, sums in self.sums.items()
+        self.groups = {"users": users.to_numpy(np.float64)} | {
+            name: np.bincount(self.group_of_cell, sums, len(users)).astype(np.float64)
+            for name, sums in self.sums.items()
         }
-        self.groups["users"] = users.to_numpy(float)
         eventual = projection(self.total("clicks"), self.total("exposure"))
         self.groups["projected_installs"] = self.groups["installs"] * eventual
 
