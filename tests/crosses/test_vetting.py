@@ -115,3 +115,10 @@ def test_a_logged_field_beats_a_learnt_copy_of_it(derived, chosen):
     copy = Design(("topic",), (whole.design.column("category"),), (SIZES["category"],))
 
     assert pool_of(replace(whole, design=whole.design + copy, derived=frozenset([derived]))) == {("age", chosen)}
+
+
+def test_no_cross_enters_by_mending_a_fields_own_effect(monkeypatch):
+    monkeypatch.setattr("installcast.crosses.problem._FIRST_L2", 5000.0)
+    monkeypatch.setattr("installcast.crosses.problem._EVIDENCE_ROUNDS", 0)
+
+    assert pool_of(problem(30_000, {XOR: 0.4})) == {XOR}

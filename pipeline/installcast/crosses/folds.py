@@ -22,7 +22,7 @@ from installcast.solver import Design, Fit, fit
 _ENOUGH_OUTCOMES = 10_000
 _MOST_ROWS_IN_ALL_FOLDS = 3_000_000
 _LARGEST_WEIGHT = 2.0  # one Newton step overshoots where an outcome is rare
-_Z_95 = 1.96
+_Z_95, _Z_UNDERFITTED = 1.96, 2.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,7 @@ class Folds:
         self._users = np.unique(problem.users[self._rows], return_inverse=True)[1]
         self._design, self._l2, self._fits = baseline.design, tuple(baseline.l2), [baseline.fit] * folds
         self._refit()
+        self._loosen()
 
     @property
     def margins(self) -> Floats:
@@ -122,6 +123,17 @@ class Folds:
 
     def weights(self, pair: Pair) -> Floats:
         return self._fits[0].weights[self._design.names.index(cross_name(pair))]
+
+    def _loosen(self) -> None:
+        """Weaken the penalty of each field that would gain from being fitted again. Any cross with it would, too."""
+        l2 = dict(zip(self._design.names, self._l2, strict=True))
+        for name in self._problem.varying:
+            again = self.trial((name, name))
+            if again.total_gain > 0 and again.z > _Z_UNDERFITTED:
+                l2[name] = 1 / (1 / l2[name] + 1 / again.l2)  # the variances of two priors add
+        if tuple(l2.values()) != self._l2:
+            self._l2 = tuple(l2.values())
+            self._refit()
 
     def _changed(self, design: Design, l2: tuple[float, ...], starts: list[Fit]) -> Self:
         changed = copy(self)

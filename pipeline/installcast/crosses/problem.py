@@ -19,8 +19,9 @@ from installcast.solver import Design, Fit, fit
 
 # Looser than training's: a search needs residuals, not the last digit of each weight.
 TOLERANCE = 5e-5
-_FIRST_L2 = 30.0
-_EVIDENCE_ROUNDS = 4
+_FIRST_L2 = 8.0
+_EVIDENCE_ROUNDS = 3
+# The update overstates the penalty of fields that overlap, so this many weights' worth of evidence holds it back.
 _PRIOR_WEIGHTS = 2
 _FIRST_ROWS, _MOST_LOOSE_SHARE = 2000, 0.1
 
@@ -165,4 +166,4 @@ def _is_nested(design: Design, pair: Pair) -> bool:
 def _by_evidence(codes: NDArray[Any], weights: Floats, l2: float, row_curvatures: Floats) -> float:
     curvatures = np.bincount(codes, row_curvatures)
     determined = np.sum(curvatures / (curvatures + l2))
-    return float((determined + _PRIOR_WEIGHTS) / (np.square(weights).sum() + _PRIOR_WEIGHTS / _FIRST_L2 / 10))
+    return float((determined + _PRIOR_WEIGHTS) / (np.square(weights).sum() + _PRIOR_WEIGHTS / _FIRST_L2))
