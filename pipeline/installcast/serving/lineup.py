@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from operator import call, not_
 from typing import Any
 
@@ -135,5 +135,6 @@ class StockedLineup:
         ]
 
     def _positions(self, ids: Sequence[str]) -> Indices:
-        found = set(map(self.position_of.get, ids)) - {None}
-        return np.sort(np.fromiter(found, np.uint32, len(found)))
+        eligible = np.zeros(len(self._ids) + 1, np.bool_)  # the last stands for ids that are not here
+        eligible[np.fromiter(map(self.position_of.get, ids, repeat(-1)), np.intp, len(ids))] = True
+        return np.flatnonzero(eligible[:-1]).astype(np.uint32)

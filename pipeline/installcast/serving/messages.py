@@ -15,6 +15,7 @@ Columns = Annotated[
     dict[str, Any],
     Field(json_schema_extra={"additionalProperties": {"type": ["string", "number", "boolean", "null"]}}),
 ]
+Ad = Annotated[StrictStr | StrictInt | Columns, Field(union_mode="left_to_right")]
 Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -31,9 +32,7 @@ class OutsideCandidate(_Message):
 
 class ScoreRequest(_Message):
     features: Columns = Field(description="The user, supply and context, under the column names of the logs.")
-    ads: list[StrictStr | StrictInt | Columns] | None = Field(
-        None, description="Ids from the ads table, or objects with the ads' columns."
-    )
+    ads: list[Ad] | None = Field(None, description="Ids from the ads table, or objects with the ads' columns.")
     time: datetime | None = Field(None, description="By default the log's time column among the features, or now.")
 
 

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import date
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -147,7 +148,7 @@ class Ranker:
         for stock in edition.stocks(row, bucket):
             # One more than k, since the runner-up sets the last price. N1 was measured for top_k and no more.
             offers += stock.offers(row, eligible, k + 1, k <= self._settings.top_k, unknown)
-            skipped = [ad for ad in skipped if ad not in stock.position_of]
+            skipped = list(filterfalse(stock.position_of.__contains__, skipped))
         return offers, skipped
 
 
