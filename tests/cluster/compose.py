@@ -78,6 +78,7 @@ class Stack(ExitStack):
             "NO_PROXY": HOST,
             "INSTALLCAST_CACHE": str(home / "cache"),
             "MLFLOW_DISABLE_TELEMETRY": "true",
+            "MLFLOW_HTTP_REQUEST_TIMEOUT": "120",
             "AIRFLOW_HOME": str(home),
             **{f"AIRFLOW__{key.upper()}": str(value) for key, value in self._airflow_options().items()},
         }

@@ -30,27 +30,32 @@ def on_s3(folder, s3, logs, tracking_uri):
         Bucket(f"{s3}/logs").put(file.name, file)
     log = tiny.SETTINGS["logs"]["impressions"] | {"path": f"{s3}/logs/{{day}}.csv"}
     moved = {"workspace": f"{s3}/workspace", "logs": {"impressions": log}, "tracking_uri": tracking_uri}
+    moved["release"] = {"mlflow": True}
     folder.mkdir()
     (folder / "installcast.yaml").write_text(yaml.safe_dump(tiny.SETTINGS | CROSSES | moved))
     return Project.open(folder / "installcast.yaml")
 
 
+def is_training(worker):
+    with suppress(psutil.NoSuchProcess):
+        return any(process.cmdline()[-1:] == ["train"] for process in worker.family())
+    return False
+
+
 def kill_while_training(stack, workers, airflow):
     """Kill the worker that has begun to build a model, and take its disk away. Returns its name."""
-    deadline, next_look = time.monotonic() + 1200, 0
-    while time.monotonic() < deadline:
-        for name, worker in workers.items():
-            with suppress(psutil.NoSuchProcess, FileNotFoundError):
-                building = any((stack.folder / name).glob("cache/*/scratch/*"))
-                if building and any(process.cmdline()[-1:] == ["train"] for process in worker.family()):
-                    worker.kill()
-                    shutil.rmtree(stack.folder / name)
-                    return name
-        if time.monotonic() > next_look:
-            assert airflow.failures() == []
-            next_look = time.monotonic() + 20
-        time.sleep(0.02)
-    return pytest.fail("no worker began to train")
+    deadline = time.monotonic() + 1200
+    # Importing takes the task long enough to be seen, but its build is brief, and so is watched for closely.
+    while not (name := next((name for name, worker in workers.items() if is_training(worker)), None)):
+        assert time.monotonic() < deadline and airflow.failures() == []
+        time.sleep(0.5)
+    while not any((stack.folder / name).glob("cache/*/scratch/*")):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    assert is_training(workers[name])
+    workers[name].kill()
+    shutil.rmtree(stack.folder / name)
+    return name
 
 
 def test_a_worker_dies_and_the_champion_is_that_of_a_local_run(s3, s3_server, tmp_path, monkeypatch):
