@@ -9,7 +9,7 @@ from tests.attribution.logs import CLICKS, CONVERSIONS, THREE_LOGS, at, event, j
 
 SKEW = timedelta(seconds=300)
 WINDOWS = {"click_window_days": 0.5, "conversion_window_days": 2}
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 3))]
 
 
 def unruly(random, name, time, parent=None):

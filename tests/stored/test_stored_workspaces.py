@@ -1,0 +1,57 @@
+"""Workspaces that earlier releases wrote. If one of these tests fails, mend the code and not the archive."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from installcast import Ranker
+from installcast.crosses import pool_as_of, pool_crosses
+from installcast.lake import Project
+from installcast.lake.manifest import FORMAT_VERSION
+from installcast.quality import overrides
+from installcast.registry import ReleaseLog
+from tests.commands.network import champion, command, day
+from tests.stored.make import write_crossed_day
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def project(request, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / f"format-{request.param}.tar.xz", tmp_path, filter="data")
+    return Project.open(tmp_path / "installcast.yaml")
+
+
+def test_the_champion_gives_the_scores_that_it_gave_when_stored(project, tmp_path):
+    assert command("predict", project.settings.file, tmp_path / "rows.csv", "-o", tmp_path / "now.csv")[0] == 0
+    expected = pd.read_csv(tmp_path / "scores.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "now.csv"), expected, rtol=1e-9)
+
+    ranker = Ranker(project.settings.file, day=day(3))
+    for row, scores in zip(
+        pd.read_csv(tmp_path / "rows.csv", dtype=str).itertuples(), expected.itertuples(), strict=True
+    ):
+        features = {"user": row.user, "site": row.site, "time": row.time}
+        (scored,) = ranker.score({"features": features, "ads": [row.ad]}).ads
+        assert (scored.pctr, scored.pcvr) == pytest.approx((scores.pctr, scores.pcvr), rel=1e-5)
+
+
+def test_its_records_are_read_and_it_can_be_rolled_back(project):
+    assert [(entry.condition, entry.first) for entry in overrides(project)] == [("ad = '3'", day(2))]
+    assert ("rating", "site") in pool_crosses(project, pool_as_of(project), "global", "ctr")
+    assert [entry.version[:10] for entry in ReleaseLog(project.lake).history()] == ["2024-03-01", "2024-03-02"]
+    assert command("rollback", project.settings.file, "--vertical", "global", "--reason", "a test")[0] == 0
+    assert champion(project)[0].startswith("2024-03-01")
+
+
+def test_a_new_day_is_trained_together_with_the_stored_events(project, tmp_path):
+    write_crossed_day(tmp_path, 3)
+    code, output, errors = command("run", project.settings.file, "--json")
+    assert code == 0, errors
+    assert json.loads(output)["blocked"] == []
+    examples = project.lake.manifest("examples/default/ctr", day(3))
+    assert (
+        examples.facts["verticals"]["global"]["rows"]
+        == 3 * 1200 - project.lake.manifest("admitted/impressions", day(2)).facts["excluded"]
+    )
