@@ -1,12 +1,12 @@
 """Cross discovery against the simulator's planted crosses, and the paper's Tables 2, 3 and 4.
 
 AUCs are those of the next day's gate users, averaged over all outcomes that the true probabilities could give.
-As in the paper, each vertical's LR is trained on its own rows alone.
+For `gap_closed` a vertical's LR corrects the global one, as by default. In the tables it stands alone, as in the paper.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from installcast.config.modelling import Training
 from installcast.crosses.discovery import Search
 from installcast.crosses.pool import Pair
 from installcast.crosses.problem import Proposals
+from installcast.model import Model
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training import train_model
 
@@ -135,26 +136,36 @@ def _aucs(search: Search, drawn: Drawn, found: dict[str, set[Found]]) -> dict[st
     def crosses(pool: str, vertical: str) -> tuple[Pair, ...]:
         return tuple(sorted(pair for *model, pair in found[pool] if model == [search.task, vertical]))
 
-    aucs = {}
-    for vertical in ALL_VERTICALS:
-        auc_with = cache(partial(_lr_auc, drawn.within(vertical)))
-        aucs[vertical] = {
-            "plain": auc_with(()),
-            **{pool: auc_with(crosses(pool, vertical)) for pool in ("planted", "pool", "gbdt", "gbdt_and_mlp")},
-            "gbdt_vanilla": auc_with(crosses("gbdt", vertical), "vanilla"),
+    @cache
+    def alone(vertical: str, pairs: tuple[Pair, ...], method: Literal["two_step", "vanilla"]) -> Model:
+        return train_model(parts[vertical].examples, INPUTS, pairs, Training(method=method)).model
+
+    @cache
+    def served(vertical: str, pairs: tuple[Pair, ...], global_pairs: tuple[Pair, ...]) -> Model:
+        shared = alone(GLOBAL, global_pairs, "two_step")
+        return (
+            shared
+            if vertical == GLOBAL
+            else train_model(parts[vertical].examples, INPUTS, pairs, Training(), shared).model
+        )
+
+    parts, aucs = {vertical: drawn.within(vertical) for vertical in ALL_VERTICALS}, {}
+    for vertical, part in parts.items():
+        models = {
+            "plain": served(vertical, (), ()),
+            **{pool: served(vertical, crosses(pool, vertical), crosses(pool, GLOBAL)) for pool in ("planted", "pool")},
+            **{pool: alone(vertical, crosses(pool, vertical), "two_step") for pool in ("gbdt", "gbdt_and_mlp")},
+            "gbdt_vanilla": alone(vertical, crosses("gbdt", vertical), "vanilla"),
         }
-    scores = rival_scores(search, INPUTS, drawn.next_day.rows) | {"true_probabilities": drawn.next_day.probabilities}
+        aucs[vertical] = {name: part.auc(model.predict(part.next_day.rows)) for name, model in models.items()}
+    scores = rival_scores(search, drawn.examples, served(GLOBAL, (), ()), drawn.next_day.rows)
+    scores["true_probabilities"] = drawn.next_day.probabilities
     aucs[GLOBAL] |= {name: drawn.auc(each) for name, each in scores.items()}
     if search.task == "cvr":
         by_trees = {vertical: crosses("gbdt", vertical) for vertical in ALL_VERTICALS}
         for vertical, figures in transfer_aucs(search, drawn, by_trees).items():
             aucs[vertical] |= figures
     return aucs
-
-
-def _lr_auc(part: Drawn, crosses: Iterable[Pair], method: Literal["two_step", "vanilla"] = "two_step") -> float:
-    model = train_model(part.examples, INPUTS, crosses, Training(method=method)).model
-    return part.auc(model.predict(part.next_day.rows))
 
 
 def _recovery(run: _Run, pool: str, figure: str, kind: str | None = None) -> float:

@@ -72,11 +72,10 @@ def _compare(project: Project) -> tuple[list[tuple[str, str]], dict[str, dict[st
     search = Search.prepare(task, examples, inputs, [GLOBAL], settings.training, settings.crosses)
     entries = search.entries({method: search.propose(method) for method in settings.crosses.methods})
     pool, gate = [entry.fields for entry in entries], examples.gate
-    scores = {"plain": train_model(examples, inputs, (), settings.training).model.predict(gate.rows)}
-    scores["pool"] = (
-        train_model(examples, inputs, pool, settings.training).model.predict(gate.rows) if pool else scores["plain"]
-    )
-    scores |= rival_scores(search, inputs, gate.rows)
+    plain = train_model(examples, inputs, (), settings.training).model
+    crossed = train_model(examples, inputs, pool, settings.training).model if pool else plain
+    scores = {"plain": plain.predict(gate.rows), "pool": crossed.predict(gate.rows)}
+    scores |= rival_scores(search, examples, plain, gate.rows)
     figures = {
         model: {"auc": auc(gate.labels, each, gate.weights), "log_loss": log_loss(gate.labels, each, gate.weights)}
         for model, each in scores.items()

@@ -1,6 +1,6 @@
 """LightGBM and an MLP as predictors in their own right, each tuned on the users who tune the logistic regression.
 
-Both are tried from scratch and from the plain model's margins, and the better start is kept.
+Both are tried from scratch and from the tuned plain LR's margins, and the better start is kept.
 """
 
 from dataclasses import replace
@@ -14,9 +14,10 @@ from installcast.crosses.discovery import Search
 from installcast.crosses.mlp import SCHEDULE
 from installcast.crosses.network import Network, Schedule
 from installcast.crosses.problem import Problem
-from installcast.datasets import ModelInputs, encode_design
+from installcast.datasets import GATE, Examples, encode_design
 from installcast.metrics import sigmoid
 from installcast.metrics.scores import Floats
+from installcast.model import Model
 from installcast.schema.roles import GLOBAL
 from installcast.solver import Design
 
@@ -31,14 +32,14 @@ _MOST_ROUNDS, _PATIENCE = 500, 20
 SCHEDULES = (SCHEDULE, replace(SCHEDULE, l2=SCHEDULE.l2 / 5, damping=SCHEDULE.damping / 5))
 
 
-def rival_scores(search: Search, inputs: ModelInputs, rows: pa.Table) -> dict[str, Floats]:
-    """Each rival's probabilities for `rows`, from the global model's examples."""
-    problem, design = search.problems[GLOBAL], encode_design(inputs.fields, search.encoders, rows)
+def rival_scores(search: Search, examples: Examples, plain: Model, rows: pa.Table) -> dict[str, Floats]:
+    """Each rival's probabilities for `rows`, from the examples that `search` and `plain` were made of, unsampled."""
+    problem, design = search.problems[GLOBAL], encode_design(plain.fields, search.encoders, rows)
     starts = [
         (constant_margins(problem, len(problem)), constant_margins(problem, design.rows)),
-        (problem.baseline.margins, problem.baseline.fit.margins(design)),
+        (plain.margins(examples.rows)[examples.part != GATE], plain.margins(rows)),
     ]
-    numeric = {field.name for field in inputs.fields if field.numeric}
+    numeric = {field.name for field in plain.fields if field.numeric}
     tried = {
         "lightgbm": [_trees(problem, design, numeric, *choice) for choice in product(starts, _TREES)],
         "mlp": [_network(problem, design, *choice) for choice in product(starts, SCHEDULES)],
