@@ -49,9 +49,9 @@ def _try(project: Project, layout: Layout) -> Trial | None:
         usable, first, last, *counts = engine.rows(query)[0].values()
         _limit_verticals(engine, layout)
         bad_rows = [str(row) for row in quarantine.bad_rows(engine, text)]
-    times = (first, last) if layout.log and layout.log.dated else (None, None)
+    first, last = (first, last) if layout.log and layout.log.dated else (None, None)
     outcomes = dict(zip(staging.outcomes(), counts, strict=True))
-    return Trial(layout.name, len(files), files[-1].name, usable, bad_rows, *times, outcomes)
+    return Trial(layout.name, len(files), files[-1].name, usable, bad_rows, first, last, outcomes)
 
 
 def _limit_verticals(engine: DuckDB, layout: Layout) -> None:

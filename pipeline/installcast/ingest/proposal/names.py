@@ -10,7 +10,7 @@ _IMPRESSION = "(impression|imp)"
 _CLICK_TIME = f"click(ed)?_{_AT}"
 _CONVERSION_TIME = f"(conversion|converted|install|installed|attributed)_{_AT}"
 
-TIMES = {
+TIMES: dict[str, tuple[str, ...]] = {
     "touch_time": (f"(attributed_)?touch_{_AT}",),
     "arrival_time": (f"(arrival|arrived|received|ingested|reported)(_{_AT})?",),
     "serve_time": (f"served?_{_AT}",),
