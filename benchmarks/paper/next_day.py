@@ -23,7 +23,7 @@ from installcast.tasks.ingest import ingest
 from installcast.tasks.run import prepare
 
 TRAINING_DAYS = 14
-IMPRESSIONS_PER_DAY = 40_000
+IMPRESSIONS_PER_DAY = 20_000
 
 
 @dataclass(frozen=True)
