@@ -124,8 +124,8 @@ def test_a_better_production_score_warns_or_blocks(project, folder):
 
 
 def test_a_model_that_needs_too_long_a_shortlist_is_refused(project, folder):
-    features = {"demand": ["ad", "noise"], "context": ["depth"], "crosses": [["ad", "site"]]}
-    slow = {"features": features, "serving": {"folded_crosses": 0}}
+    features = {"demand": ["ad", "noise"], "context": ["depth"], "crosses": [["noise", "site"]]}
+    slow = {"features": features, "training": {"l2": [3]}, "serving": {"folded_crosses": 0}}
     record, _ = retrain(configure(folder, **slow, release={"gates": {"max_n1_share": 0.01}}), 1)
     assert verdict(record, "sequential", None).outcome == "failed"
     record, _ = retrain(configure(folder, **slow), 1)

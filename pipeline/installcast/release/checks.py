@@ -33,8 +33,9 @@ class Checks:
         increase = self._loss_increase(self.scored, self.scored.constant)
         gain, least = Interval(-increase.estimate, -increase.high, -increase.low), self.limits.min_gain
         outcome: Outcome = "insufficient"
+        surely_gains = gain.low > least and not self._thin(self.scored)
         # With a few dozen positives, the order of the rows is much stronger evidence than their loss.
-        if gain.estimate > least and self._orders_better_than_chance():
+        if surely_gains or (gain.estimate > least and self._orders_better_than_chance()):
             outcome = "passed"
         elif gain.high < least and not self._thin(self.scored):
             outcome = "failed"
@@ -138,5 +139,5 @@ def _times(bias: Interval) -> str:
 
 def _change(increase: Interval) -> str:
     if increase.estimate > 0:
-        return f"{increase.estimate:.1%} ({increase.low:.1%} to {increase.high:.1%}) above"
-    return f"{-increase.estimate:.1%} ({-increase.high:.1%} to {-increase.low:.1%}) below"
+        return f"{increase.estimate:z.1%} ({increase.low:z.1%} to {increase.high:z.1%}) above"
+    return f"{-increase.estimate:z.1%} ({-increase.high:z.1%} to {-increase.low:z.1%}) below"
