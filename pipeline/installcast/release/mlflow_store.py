@@ -8,7 +8,7 @@ import json
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -139,7 +139,7 @@ def _metrics(record: ModelRecord) -> Iterator[tuple[str, float | None]]:
         yield _gate_name(verdict.task, verdict.gate), verdict.figure
 
 
-def _gate_tags(record: ModelRecord) -> Mapping[str, str]:
+def _gate_tags(record: ModelRecord) -> dict[str, str]:
     return {_gate_name(verdict.task, verdict.gate): verdict.outcome for verdict in record.verdicts}
 
 

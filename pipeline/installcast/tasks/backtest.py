@@ -24,7 +24,8 @@ def backtest(project: Project, first: date, last: date, vertical: str | None = N
         raise InputError(
             f"no day from {first} to {last} passed its checks along with the next; the workspace holds {held}"
         )
-    results, known = [], set()
+    results: list[dict[str, Any]] = []
+    known: set[str] = set()
     for day in days:
         examples = (project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks)
         verticals = dict.fromkeys(name for manifest in examples for name in trainable_verticals(project, manifest))
