@@ -63,7 +63,7 @@ def _expected_shares(project: Project) -> dict[str, float]:
         bucket: round(share / (share + plan[rules.control]), 9)
         for plan in (*plans, rules.shares)
         for bucket, share in plan.items()
-        if share > 0 and plan[rules.control] > 0
+        if bucket != rules.control and share > 0 and plan[rules.control] > 0
     }
 
 
