@@ -1,5 +1,6 @@
 """Which proposed crosses enter the pool: those that lower held-out log loss by more than chance, best first."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -17,6 +18,8 @@ from installcast.schema.roles import GLOBAL
 _CHANCE = 0.05
 # A learnt field shifts when it is learnt again, so it must clearly beat a logged twin, as a topic must a category.
 _DERIVED_DISCOUNT = 0.8
+# Of nested twins that nearly tie, the coarser is the better bet: it also covers the finer field's new values.
+_DOUBLING_DISCOUNT = 0.95
 _MOST_REVISITED = 10
 _VALUE_PAIRS_KEPT = 5
 
@@ -109,11 +112,16 @@ class _Selection:
             if bounds[pair] <= (bounds[best.pair] if best else 0):
                 break
             trial = folds.trial(pair)
-            bounds[pair] = trial.total_gain * _DERIVED_DISCOUNT ** len(self._problem.derived.intersection(pair))
+            bounds[pair] = trial.total_gain * self._discount(pair)
             if _passes(trial, chance):
                 self._contenders[pair] = None
                 best = trial if best is None or bounds[pair] > bounds[best.pair] else best
         return best
+
+    def _discount(self, pair: Pair) -> float:
+        cells = math.prod(map(self._problem.design.size, pair))
+        learnt = len(self._problem.derived.intersection(pair))
+        return float(_DERIVED_DISCOUNT**learnt * _DOUBLING_DISCOUNT ** math.log2(cells))
 
     def _record(self, trial: Trial) -> None:
         parts = {vertical: trial.among(self._problem.rows_of(vertical)) for vertical in self._borrowers}
