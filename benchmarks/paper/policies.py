@@ -94,7 +94,8 @@ class Workshop:
         if key not in self._models:
             given = (load_examples(project, stored, vertical), inputs, crosses, training)
             trained = train_model(*given, prior and prior.evaluated)
-            refitted = refit_model(*given, trained.penalties, trained.model, prior and prior.served)
+            start = None if prior else trained.model  # a corrected model's weights already hold the prior's
+            refitted = refit_model(*given, trained.penalties, start, prior and prior.served)
             self._models[key] = _Fitted(trained.model, refitted)
         return self._models[key]
 
