@@ -124,7 +124,8 @@ def _build_conversions(project: Project, join: _Join, output: Output) -> None:
 
 def _define_sides(project: Project, engine: Engine, join: _Join, parent_tables: Sequence[str]) -> None:
     conversions = project.settings.logs.conversions
-    event_view(project, engine, "children", join.children, filter(None, [conversions and conversions.column("app")]))
+    app = conversions.column("app") if conversions else None
+    event_view(project, engine, "children", join.children, [app] if app else [])
     in_log = [join.parent_column] if join.parent_column and not join.lookups else []
     event_view(project, engine, "parent_events", join.parents, in_log, parent_tables)
     join_lookups(project, engine, "parent_events", join.lookups, "parents", join.day)
