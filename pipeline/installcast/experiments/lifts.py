@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ class Arm:
         self.sums = {name: cells[name].to_numpy(float) for name in SUMS}
         self.group_of_cell = users.index.get_indexer(pd.Index(cells["user_group"]))
         self.campaign_of_cell = pd.factorize(cells["campaign"])[0] + 1  # 0 is no campaign
-        self.groups = {"users": users.to_numpy(np.float64)} | {
+        self.groups: dict[str, NDArray[Any]] = {"users": users.to_numpy(np.float64)} | {
             name: np.bincount(self.group_of_cell, sums, len(users)).astype(np.float64)
             for name, sums in self.sums.items()
         }

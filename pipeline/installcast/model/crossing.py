@@ -62,4 +62,4 @@ def _cells(first: Codes, second: Codes, width: int) -> NDArray[np.intp]:
 
 
 def _keys(first: Codes, second: Codes) -> NDArray[np.int64]:
-    return first.astype(np.int64) << 32 | second.astype(np.int64)
+    return np.asarray(first.astype(np.int64) << 32 | second.astype(np.int64), np.int64)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -62,9 +63,10 @@ class Objective:
         self._passes: list[tuple[Field, list[Callable[[], None]], Doubles]] = []
         for index, (field, bounds, shape) in enumerate(zip(fields, chunks, shapes, strict=True)):
             sums = np.ndarray(shape, buffer=scratch)
-            arguments = (state, *fields[index - 1].column, self._steps, *field.column)
+            arguments: tuple[Any, ...] = (state, *fields[index - 1].column, self._steps, *field.column)
             jobs: list[Callable[[], None]] = [
-                partial(kernels.move_and_sum, *rows, *arguments, part) for rows, part in zip(bounds, sums, strict=True)
+                partial(kernels.move_and_sum, start, stop, *arguments, part)
+                for (start, stop), part in zip(bounds, sums, strict=True)
             ]
             self._passes.append((field, jobs, sums.reshape(-1, len(field.weights), 2)))
 

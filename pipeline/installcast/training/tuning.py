@@ -57,7 +57,7 @@ class Tuner:
     ) -> None:
         self._examples = examples
         self._training = training
-        positives = np.count_nonzero(examples.labels[examples.eighth == TUNE_EIGHTH])
+        positives = int(np.count_nonzero(examples.labels[examples.eighth == TUNE_EIGHTH]))
         folds = min(math.ceil(_ENOUGH_POSITIVES / max(positives, 1)), TUNE_EIGHTH + 1)
         folds = folds if prior_margins is None else 1  # a prior has seen the training users
         self._path = _L2_PATH if prior_margins is None else _CORRECTION_L2_PATH
