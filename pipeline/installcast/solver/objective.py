@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -63,9 +62,9 @@ class Objective:
         self._passes: list[tuple[Field, list[Callable[[], None]], Doubles]] = []
         for index, (field, bounds, shape) in enumerate(zip(fields, chunks, shapes, strict=True)):
             sums = np.ndarray(shape, buffer=scratch)
-            arguments: tuple[Any, ...] = (state, *fields[index - 1].column, self._steps, *field.column)
+            moved, summed = fields[index - 1].column, field.column
             jobs: list[Callable[[], None]] = [
-                partial(kernels.move_and_sum, start, stop, *arguments, part)
+                partial(kernels.move_and_sum, start, stop, state, *moved, self._steps, *summed, part)
                 for (start, stop), part in zip(bounds, sums, strict=True)
             ]
             self._passes.append((field, jobs, sums.reshape(-1, len(field.weights), 2)))
