@@ -1,13 +1,16 @@
 """Each fault strikes the second day's run, and a run after it must end as an undisturbed one does."""
 
+import re
 import shutil
 import signal
 
 import pytest
 
 from installcast.lake import Project
-from installcast.tasks.run import run
+from installcast.schema.errors import DamagedError
+from installcast.tasks.run import prepare, read_files, run
 from installcast.tasks.status import status
+from installcast.tasks.train import plan_training
 from tests.commands.network import (
     champion,
     command,
@@ -128,3 +131,17 @@ def test_a_moved_workspace_serves_and_is_still_fresh(undisturbed, tmp_path):
         assert run(third)["models"][0]["day"] == "2024-03-03"
     finally:
         shutil.move(away, home)
+
+
+@pytest.mark.parametrize(("kind", "table"), [("events/impressions", "events"), ("examples/default/ctr", "examples")])
+def test_a_table_that_was_cut_short_is_named_and_made_anew_once_deleted(project, undisturbed, kind, table):
+    read_files(project)
+    prepare(project)
+    if table == "examples":
+        plan_training(project)
+    (path, *_) = project.lake.paths([project.lake.as_of(kind)], table)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(DamagedError, match=re.escape(f"{path} is damaged; delete it")):
+        run(project)
+    path.unlink()
+    assert_ends_alike(project, undisturbed)

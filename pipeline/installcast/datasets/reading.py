@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from installcast.lake.footers import read_footer
+
 _COLUMNS_AT_ONCE = 4
 _ONE_READER = threading.Lock()
 
@@ -24,7 +26,7 @@ def read_examples(paths: Sequence[Path]) -> pa.Table:
 @lru_cache(maxsize=2)  # a run trains and gates every vertical on the same two tables, whose files never change
 def _read(paths: tuple[Path, ...]) -> pa.Table:
     """Columns are read a few at a time, so the wide form is never in memory whole."""
-    footers = {path: pq.read_metadata(path) for path in paths}
+    footers = {path: read_footer(path) for path in paths}
 
     def read(name: str) -> pa.Array:
         pieces = []

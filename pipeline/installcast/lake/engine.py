@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from installcast.lake.footers import read_footer
 from installcast.schema.columns import sql_text
 
 
@@ -84,7 +85,12 @@ class DuckDB(Engine):
 
     def _read_parquet(self, name: str, paths: Sequence[Path]) -> None:
         files = ", ".join(sql_text(literal_path(path)) for path in paths)
-        self.define(name, f"SELECT * FROM read_parquet([{files}], union_by_name = true, hive_partitioning = false)")
+        try:
+            self.define(name, f"SELECT * FROM read_parquet([{files}], union_by_name = true, hive_partitioning = false)")
+        except duckdb.Error:
+            for path in paths:
+                read_footer(path)  # names the file at fault, if one is
+            raise
 
 
 def literal_path(path: Path) -> str:
