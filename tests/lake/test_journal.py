@@ -62,3 +62,16 @@ def test_verticals_promoted_at_once_all_get_their_champion(tmp_path):
         list(pool.map(promote, "aabbccdd"))
     assert {name: release.version for name, release in log.champions().items()} == {v: f"{v}-1" for v in "abcd"}
     assert [entry.number for entry in log.history()] == [1, 2, 3, 4]
+
+
+def test_storage_lists_whole_folder_names_and_reads_nothing_outside_the_workspace(tmp_path):
+    (tmp_path / "secret").write_text("outside")
+    storage = Storage(tmp_path / "workspace")
+    for key in ("days/1/a", "days/10/b", "days/1/deeper/c"):
+        storage.create(key, key.encode())
+    assert storage.keys("days/1") == ["days/1/a", "days/1/deeper/c"]
+    assert storage.keys("days/2") == storage.keys("days/1/a") == []
+    assert not storage.exists("days/1")
+    for key in ("../secret", "days/../../secret", str(tmp_path / "secret")):
+        with pytest.raises(ValueError, match="not a key within the workspace"):
+            storage.get(key)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from installcast.config.modelling import Training
-from installcast.features import cluster_vocabulary
 from installcast.model import Bins, Encoder, Field, Vocabulary
 from installcast.solver import Design
 
@@ -17,6 +16,8 @@ def learn_encoders(fields: Sequence[Field], rows: pa.Table, training: Training) 
             return Bins.learn(column, training.bins)
         if field.clusters is None:
             return Vocabulary.learn(column, training.min_count)
+        from installcast.features import cluster_vocabulary  # scikit-learn takes a second to import
+
         companions = sorted({other.column for other in fields if not other.numeric} - {field.column})
         return cluster_vocabulary(column, [rows[name] for name in companions], field.clusters, training.min_count)
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from scipy.stats import binomtest
-
 from installcast.experiments.results import METRIC_NAMES, Lift, Outcome, SampleRatio
 
 # Strict, because the check is repeated every day and a mismatch withholds the verdict.
@@ -14,6 +12,8 @@ _NEED_NO_INSTALLS = ("cpm", "ctr")
 
 
 def check_sample_ratio(control_users: int, treatment_users: int, in_both: int, expected_share: float) -> SampleRatio:
+    from scipy.stats import binomtest  # half a second to import, which a run with no experiment can spare
+
     users = control_users + treatment_users
     p_value = float(binomtest(treatment_users, users, expected_share).pvalue)
     return SampleRatio(

@@ -23,7 +23,7 @@ class Storage:
 
     def get(self, key: str) -> bytes:
         """Raises FileNotFoundError where there is no such object."""
-        return bytes(obstore.get(self._store, key).bytes())
+        return self._path(key).read_bytes()
 
     def create(self, key: str, content: bytes) -> bool:
         """Write an object unless it exists, and say whether it was written. Of racing writers, one wins."""
@@ -44,7 +44,10 @@ class Storage:
         obstore.put(self._store, key, content)
 
     def keys(self, prefix: str) -> list[str]:
-        return sorted(entry["path"] for entry in obstore.list(self._store, prefix).collect())
+        # The planner lists thousands of journals, which through obstore takes several times as long.
+        top = str(self._path(prefix))
+        found = os.walk(top, onerror=_raise_unless_absent, followlinks=True)
+        return sorted(f"{prefix}{folder.removeprefix(top)}/{name}" for folder, _, names in found for name in names)
 
     def listing(self, prefix: str) -> dict[str, tuple[int, float]]:
         """Each object's size in bytes, and when it was written in seconds since the epoch."""
@@ -52,11 +55,7 @@ class Storage:
         return {entry["path"]: (entry["size"], entry["last_modified"].timestamp()) for entry in entries}
 
     def exists(self, key: str) -> bool:
-        try:
-            obstore.head(self._store, key)
-        except FileNotFoundError:
-            return False
-        return True
+        return self._path(key).is_file()
 
     def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
@@ -77,6 +76,11 @@ class Storage:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def _path(self, key: str) -> Path:
+        if key.startswith("/") or ".." in key.split("/"):
+            raise ValueError(f"{key!r} is not a key within the workspace")
+        return self.folder / key
+
     def _link(self, file: Path, key: str) -> None:
         target = self.folder / key
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -84,6 +88,11 @@ class Storage:
         _flush(file)
         os.link(file, target)
         _flush(target.parent)
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
 
 
 def _flush(path: Path) -> None:

@@ -1,6 +1,6 @@
 """The model as it is stored and scored: fields, encoders, weights."""
 
-from installcast.model.bundle import Bundle, load_bundle, save_bundle
+from installcast.model.bundle import Bundle, is_intact, load_bundle, save_bundle
 from installcast.model.crossing import CrossEncoder
 from installcast.model.encoding import Bins, Codes, Encoder, Vocabulary
 from installcast.model.fields import Field, Lookup
@@ -17,6 +17,7 @@ __all__ = [
     "Model",
     "Term",
     "Vocabulary",
+    "is_intact",
     "load_bundle",
     "save_bundle",
 ]

@@ -71,24 +71,36 @@ def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
 
 def load_bundle(lake: Lake, folder: str) -> Bundle:
     """Raises DamagedError unless every file is as it was written."""
-    stored = read_document(lake.storage, f"{folder}/bundle.json", _StoredBundle)
-    if _models_checksum(lake.storage.get(f"{folder}/bundle.json")) != stored.sha256.get("models"):
-        raise DamagedError(f"{folder}/bundle.json is damaged: its models differ from their checksum")
-
-    def verified(file: str) -> bytes:
-        try:
-            content = lake.storage.get(f"{folder}/{file}")
-        except FileNotFoundError:
-            raise DamagedError(f"{folder}/{file} is missing") from None
-        if hashlib.sha256(content).hexdigest() != stored.sha256.get(file):
-            raise DamagedError(f"{folder}/{file} is damaged: its checksum differs from the one in bundle.json")
-        return content
-
+    stored, contents = _read_verified(lake, folder)
     models = {
-        task: _unpack(model, verified(f"{task}.values.json"), verified(f"{task}.npz"))
+        task: _unpack(model, contents[f"{task}.values.json"], contents[f"{task}.npz"])
         for task, model in stored.models.items()
     }
     return Bundle(stored.vertical, stored.pool_version, models)
+
+
+def is_intact(lake: Lake, folder: str) -> bool:
+    """Whether `load_bundle` would succeed, without the cost of unpacking."""
+    try:
+        _read_verified(lake, folder)
+    except DamagedError:
+        return False
+    return True
+
+
+def _read_verified(lake: Lake, folder: str) -> tuple[_StoredBundle, dict[str, bytes]]:
+    stored = read_document(lake.storage, f"{folder}/bundle.json", _StoredBundle)
+    if _models_checksum(lake.storage.get(f"{folder}/bundle.json")) != stored.sha256.get("models"):
+        raise DamagedError(f"{folder}/bundle.json is damaged: its models differ from their checksum")
+    contents = {}
+    for file in (f"{task}.{suffix}" for task in stored.models for suffix in ("values.json", "npz")):
+        try:
+            contents[file] = lake.storage.get(f"{folder}/{file}")
+        except FileNotFoundError:
+            raise DamagedError(f"{folder}/{file} is missing") from None
+        if hashlib.sha256(contents[file]).hexdigest() != stored.sha256.get(file):
+            raise DamagedError(f"{folder}/{file} is damaged: its checksum differs from the one in bundle.json")
+    return stored, contents
 
 
 def _models_checksum(bundle_json: bytes) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 
 from installcast.datasets import Examples, load_examples
 from installcast.lake import Manifest, Output, Project, Step
-from installcast.model import Bundle, Model, load_bundle, save_bundle
+from installcast.model import Bundle, Model, is_intact, load_bundle, save_bundle
 from installcast.registry import Origin, Release, ReleaseLog
 from installcast.release.judging import Incumbent, Judgement, excuse_unlearnt, explain, judge, worst
 from installcast.release.records import GATES_KIND, Lineage, ModelRecord, model_record, version_of
@@ -41,7 +41,7 @@ def gates_step(project: Project, candidate: Manifest) -> Step:
             "serving": project.settings.serving.model_dump(include={"top_k", "folded_crosses"}),
             "champion": champion.model_dump(mode="json") if champion else None,
             # So that a verdict on a damaged file ends once the file is restored.
-            "intact": _load(project, candidate.facts["bundle"]) is not None,
+            "intact": is_intact(project.lake, candidate.facts["bundle"]),
         },
     )
 
