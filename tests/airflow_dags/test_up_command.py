@@ -2,9 +2,15 @@
 
 import fcntl
 import json
+import runpy
 import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+
+import pytest
+from sqlalchemy import Engine, create_engine, event, text
 
 from tests.airflow_dags import tiny
 from tests.airflow_dags.running import DAGS, free_port
@@ -56,3 +62,24 @@ def test_deploy_adds_its_files_and_leaves_the_others(tmp_path):
         "installcast_data",
         "installcast_training",
     }
+
+
+@pytest.fixture
+def local_settings():
+    hook = runpy.run_module("installcast.deployment.airflow_local_settings")["_wait_for_the_write_lock"]
+    yield
+    event.remove(Engine, "savepoint", hook)
+
+
+@pytest.mark.usefixtures("local_settings")
+def test_a_savepoint_that_reads_and_then_writes_keeps_other_writers_waiting(tmp_path):
+    """As when Airflow makes a backfill's runs while its scheduler writes."""
+    file = tmp_path / "airflow.db"
+    with closing(sqlite3.connect(file, timeout=0, isolation_level=None)) as scheduler:
+        scheduler.executescript("PRAGMA journal_mode=WAL; CREATE TABLE runs (made_by TEXT)")
+        with create_engine(f"sqlite:///{file}").begin() as api, api.begin_nested():
+            api.execute(text("SELECT * FROM runs")).all()
+            with pytest.raises(sqlite3.OperationalError, match="locked"):
+                scheduler.execute("INSERT INTO runs VALUES ('scheduler')")
+            api.execute(text("INSERT INTO runs VALUES ('backfill')"))
+        assert scheduler.execute("SELECT * FROM runs").fetchall() == [("backfill",)]

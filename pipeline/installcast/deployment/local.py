@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import secrets
+import shutil
 import socket
 import sys
 import time
@@ -51,6 +52,8 @@ class LocalAirflow(ExitStack):
         if not (self._home / "passwords.json").exists():
             (self._home / "passwords.json").write_text(json.dumps({USER: secrets.token_hex(8)}))
         deploy(self._settings, self._home, Path(sys.executable))
+        (self._home / "config").mkdir(exist_ok=True)
+        shutil.copy(Path(__file__).with_name("airflow_local_settings.py"), self._home / "config")
         self._migrate()
         self._services = [self._launch(["api-server"]), self._launch(["dag-processor"])]
         self._prepare()
