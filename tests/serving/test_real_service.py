@@ -22,10 +22,11 @@ def test_two_workers_drop_no_request_across_a_promotion_and_a_rollback(market):
     market.configure(refresh_seconds=0.1)
     newer = store_release(market.project, {"ctr": random_model(5), "cvr": random_model(6)}, "newer", DAY)
     requests = [request | {"slot": "front"} for request in random_requests(50)]
+    of_other_tests = set(psutil.Process().children(recursive=True))
     with running_service(market.project, workers=2) as port:
         figures = load(market.project, port, requests, newer, connections=4, seconds=0.5)
         metrics = httpx.get(f"http://{HOST}:{port}/metrics", trust_env=False).text
-        processes = psutil.Process().children(recursive=True)
+        processes = set(psutil.Process().children(recursive=True)) - of_other_tests
         assert {each.laddr.ip for process in processes for each in process.net_connections()} == {HOST}
     assert figures["failed_requests"] == 0
     assert figures["phases"]["promotion"]["answered_by"]["newer"] >= 200
