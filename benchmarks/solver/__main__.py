@@ -3,6 +3,7 @@
 import logging
 import math
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from installcast.solver import fit
 ALLOWED_EXCESS = 0.0002
 PENALTIES = (100.0, 30.0, 10.0)
 MOST_EFFORT = 512
+TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Outcome:
     reached: bool
     attempt: Attempt
     attempts: list[Attempt]
+    again: Callable[[], Attempt]
 
     @property
     def seconds(self) -> float:
@@ -62,7 +65,14 @@ def race(contender: Contender, target: float, best_peer_seconds: float = math.in
             effort = (missed + reached.effort) // 2
         else:
             effort = math.ceil(effort * min(2, 1.2 * best_peer_seconds / attempt.seconds))
-    return Outcome(contender.name, reached is not None, reached or attempts[-1], attempts)
+    final = reached or attempts[-1]
+    return Outcome(contender.name, reached is not None, final, attempts, partial(contender.attempt, final.effort))
+
+
+def medians_in_turns(finalists: Sequence[Callable[[], Attempt]]) -> list[Attempt]:
+    """Each one's median run. They take turns, so that a busy spell of the machine falls on all alike."""
+    turns = [[finalist() for finalist in finalists] for _ in range(TURNS)]
+    return [sorted(runs, key=lambda run: run.seconds)[TURNS // 2] for runs in zip(*turns, strict=True)]
 
 
 def converged_loss(problem: Problem) -> tuple[float, float]:
@@ -82,22 +92,23 @@ def measure(rows: int) -> dict[str, Any]:
     progress("%d weights; at l2 = %g the converged held-out log loss is %.6f", sum(problem.train.sizes), l2, optimum)
 
     ours = race(Contender("installcast", partial(contenders.installcast, problem, l2), 2), target)
-    converged = contenders.installcast(problem, l2)
     sklearn: list[Outcome] = []
     for contender in contenders.scikit_learn(problem, l2):
         sklearn.append(race(contender, target, min((peer.seconds for peer in sklearn), default=math.inf)))
     best = min(sklearn, key=lambda peer: peer.seconds)
+    finalists = [ours.again, best.again, partial(contenders.installcast, problem, l2)]
+    to_target, best_peer, converged = medians_in_turns(finalists)
     with tempfile.TemporaryDirectory() as folder:
         vowpal = [race(peer, target, best.seconds) for peer in contenders.vowpal_wabbit(problem, l2, Path(folder))]
     one_pass_seconds = min(peer.attempts[0].seconds for peer in vowpal)
 
     return {
-        "speedup_vs_best_sklearn": best.seconds / ours.seconds,
-        "cpu_speedup_vs_best_sklearn": best.attempt.cpu_seconds / ours.attempt.cpu_seconds,
+        "speedup_vs_best_sklearn": best_peer.seconds / to_target.seconds if ours.reached and best.reached else None,
+        "cpu_speedup_vs_best_sklearn": best_peer.cpu_seconds / to_target.cpu_seconds,
         "converged_speedup_vs_vw_pass": one_pass_seconds / converged.seconds,
-        "seconds": ours.seconds,
+        "seconds": to_target.seconds,
         "converged_seconds": converged.seconds,
-        "best_sklearn_seconds": best.seconds,
+        "best_sklearn_seconds": best_peer.seconds,
         "vw_pass_seconds": one_pass_seconds,
         "best_sklearn": best.name,
         "data": "simulated",
