@@ -8,7 +8,8 @@ import typer
 from installcast.cli import airflow, crosses, experiments, init, pipeline, quality, release, report, serving, simulate
 from installcast.schema.errors import InputError, InstallcastError, disk_is_full
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Plain help, since loading and drawing rich's takes longer than all the rest.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init.init)
 app.command()(init.check)
 app.command()(pipeline.run)
@@ -33,6 +34,9 @@ app.command()(report.report)
 app.command()(serving.serve)
 app.command()(serving.export)
 app.command()(simulate.simulate)
+for command in app.registered_commands:
+    # The whole first sentence, which would otherwise be cut at the terminal's edge.
+    command.short_help = (command.callback.__doc__ or "").partition(". ")[0].removesuffix(".") + "."
 
 
 @app.callback()
