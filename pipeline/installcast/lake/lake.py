@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -139,6 +140,16 @@ class Lake:
 
     def _journal(self, kind: str, key: str) -> Journal[Manifest]:
         return Journal(self.storage, f"manifests/{kind}/{key}", Manifest)
+
+
+class RememberingLake(Lake):
+    """Reads each manifest once. It is for making one batch of steps whose windows overlap, and never for building."""
+
+    def __init__(self, lake: Lake) -> None:
+        self.storage, self._remembered = lake.storage, cache(lake.manifest)
+
+    def manifest(self, kind: str, key: str | date) -> Manifest | None:
+        return self._remembered(kind, key)
 
 
 def _describe(step: Step, output: Output) -> Manifest:

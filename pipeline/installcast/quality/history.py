@@ -10,7 +10,7 @@ from datetime import date
 from functools import partial
 
 from installcast.config.quality import DEFAULT_RULES
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake import Lake, Manifest, Output, Project, Step
 from installcast.quality.comparisons import measure_columns, measure_schema, measure_volume
 from installcast.quality.outcomes import (
     Hours,
@@ -36,9 +36,9 @@ class _Inputs:
     outcomes: Mapping[str, Sequence[Manifest]]  # by stream, for the main log
 
 
-def history_step(project: Project, name: str, day: date) -> Step:
+def history_step(project: Project, name: str, day: date, lake: Lake | None = None) -> Step:
     """Make this once every log's events, and this log's own checks, are stored for the day and those before it."""
-    settings, lake, kind = project.settings, project.lake, f"history/{name}"
+    settings, lake, kind = project.settings, lake or project.lake, f"history/{name}"
     if name not in settings.sources:
         return Step(kind, day_key(day), partial(store_report, name=name, results=[]))
     first, parent = shift(day, -settings.quality.history_days), parent_log(settings, name)

@@ -16,6 +16,7 @@ from installcast.attribution import attributed_streams, attribution_days, attrib
 from installcast.features import feature_names, feature_steps
 from installcast.ingest import event_names, event_steps
 from installcast.lake import Manifest, Project, Step
+from installcast.lake.lake import RememberingLake
 from installcast.quality import admission_step, check_step, history_step
 from installcast.schema.roles import DEFAULT_RECIPE
 
@@ -65,8 +66,9 @@ def check_steps(project: Project, names: Sequence[str], only: date | None = None
 def review_steps(project: Project) -> Batches:
     names = event_names(project.settings)
     yield from check_steps(project, names)
-    for make in (history_step, admission_step):
-        yield [make(project, name, day) for name, day in _stored_days(project, names)]
+    lake = RememberingLake(project.lake)
+    yield [history_step(project, name, day, lake) for name, day in _stored_days(project, names)]
+    yield [admission_step(project, name, day) for name, day in _stored_days(project, names)]
 
 
 def attribution_steps(project: Project) -> Batches:
