@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import date
 
-from installcast.lake import Manifest, Project
+from installcast.lake import Manifest, Project, RememberingLake
 from installcast.lake.engine import Engine
 from installcast.model import Lookup
 from installcast.schema.columns import stored_name
@@ -42,7 +42,8 @@ def table_lookups(project: Project, columns: Iterable[str] | None = None) -> lis
 def lookup_inputs(project: Project, lookups: Iterable[Lookup], first: date, last: date) -> list[Manifest]:
     """Every manifest that rows served from `first` to `last` read."""
     distinct = {(lookup.kind, lookup.table, lookup.lag_days): lookup for lookup in lookups}.values()
-    found = (lookup.manifest(project.lake, day) for lookup in distinct for day in days_between(first, last))
+    lake = RememberingLake(project.lake)
+    found = (lookup.manifest(lake, day) for lookup in distinct for day in days_between(first, last))
     return list({manifest.name: manifest for manifest in found if manifest}.values())
 
 

@@ -1,12 +1,12 @@
 """From the settings to a model's fields, and from events to rows that have those fields."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from installcast.attribution import column_holder, join_lookups, table_lookups
 from installcast.config import Settings
 from installcast.features import synthesis
-from installcast.lake import Project
+from installcast.lake import Project, RememberingLake
 from installcast.lake.engine import Engine
 from installcast.model import Field, Lookup
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
@@ -25,6 +25,7 @@ class ModelInputs:
 
 
 def model_inputs(project: Project) -> ModelInputs:
+    project = replace(project, lake=RememberingLake(project.lake))
     settings, synthesized = project.settings, synthesis(project)
     fields = (*_configured_fields(project), *synthesized.fields)
     names = [field.name for field in fields]

@@ -143,13 +143,16 @@ class Lake:
 
 
 class RememberingLake(Lake):
-    """Reads each manifest once. It is for making one batch of steps whose windows overlap, and never for building."""
+    """Reads each manifest and listing once. It is for working out steps' inputs, and never for building."""
 
     def __init__(self, lake: Lake) -> None:
-        self.storage, self._remembered = lake.storage, cache(lake.manifest)
+        self.storage, self._manifest, self._days = lake.storage, cache(lake.manifest), cache(lake.days)
 
     def manifest(self, kind: str, key: str | date) -> Manifest | None:
-        return self._remembered(kind, key)
+        return self._manifest(kind, key)
+
+    def days(self, kind: str) -> list[date]:
+        return list(self._days(kind))
 
 
 def _describe(step: Step, output: Output) -> Manifest:

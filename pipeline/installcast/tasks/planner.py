@@ -15,8 +15,7 @@ from typing import TypeVar
 from installcast.attribution import attributed_streams, attribution_days, attribution_step
 from installcast.features import feature_names, feature_steps
 from installcast.ingest import event_names, event_steps
-from installcast.lake import Manifest, Project, Step
-from installcast.lake.lake import RememberingLake
+from installcast.lake import Manifest, Project, RememberingLake, Step
 from installcast.quality import admission_step, check_step, history_step
 from installcast.schema.roles import DEFAULT_RECIPE
 

@@ -64,11 +64,15 @@ def shortfalls(project: Project, day: date) -> list[str]:
 
 def candidate(project: Project, vertical: str, day: date) -> Manifest:
     """The vertical's candidate of that day, trained now unless it is fresh."""
+    return _candidate(project, vertical, day, _examples(project, day))
+
+
+def _candidate(project: Project, vertical: str, day: date, examples: dict[Task, Manifest]) -> Manifest:
     pool = pool_as_of(project, day)
     crosses = {task: pool_crosses(project, pool, vertical, task) for task in project.settings.tasks}
     corrects_global = vertical != GLOBAL and project.settings.training.verticals == "from_global"
-    shared = candidate(project, GLOBAL, day) if corrects_global else None
-    step = candidate_step(project, vertical, day, crosses, pool.version if pool else None, shared)
+    shared = _candidate(project, GLOBAL, day, examples) if corrects_global else None
+    step = candidate_step(project, vertical, day, examples, crosses, pool.version if pool else None, shared)
     return project.lake.ensure_once(step) if vertical == GLOBAL else project.lake.ensure(step)
 
 

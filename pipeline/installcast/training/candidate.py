@@ -9,15 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from installcast.datasets import (
-    TRAIN,
-    Examples,
-    ModelInputs,
-    examples_step,
-    load_examples,
-    model_inputs,
-    trainable_verticals,
-)
+from installcast.datasets import TRAIN, Examples, ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.metrics import calibration
 from installcast.model import Bundle, Model, load_bundle, save_bundle
@@ -40,16 +32,16 @@ def candidate_step(
     project: Project,
     vertical: str,
     day: date,
+    stored: Mapping[Task, Manifest],
     crosses: Mapping[Task, Sequence[Pair]],
     pool_version: str | None,
     shared: Manifest | None = None,
 ) -> Step:
-    """A bundle with a model for each task for which the vertical has enough examples. Builds those examples.
+    """A bundle with a model for each task for which the vertical has enough of the `stored` examples.
 
     Given the global candidate as `shared`, each model is a correction of that one's.
     """
     inputs = model_inputs(project)
-    stored = {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
     examples = {task: found for task, found in stored.items() if vertical in trainable_verticals(project, found)}
     chosen = {task: list(crosses.get(task, ())) for task in examples}
     return Step(
