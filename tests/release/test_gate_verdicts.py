@@ -10,6 +10,7 @@ from installcast.release.refit import examples_of
 from installcast.tasks.run import prepare, read_files
 from installcast.tasks.train import candidate
 from installcast.training import Penalty, refit_model, train_model
+from tests.commands.network import command
 from tests.release.shop import DAYS, SETTINGS, configure, retrain, slot, stored_files, verdict
 
 
@@ -85,6 +86,14 @@ def test_a_thin_task_keeps_its_model_while_the_other_moves_on(project):
         old, new = (load_bundle(project.lake, getattr(each.release, folder)).models for each in (first, second))
         assert old["cvr"].intercepts == new["cvr"].intercepts
         assert old["ctr"].intercepts != new["ctr"].intercepts
+
+
+def test_a_run_says_which_task_was_left_out(project):
+    retrain(project, 2, "games")
+    code, output, _ = command("run", project.settings.file)
+    fates = {words[1]: words[7:] for line in output.splitlines() if (words := line.split())[:1] == ["games"]}
+    assert (code, fates) == (0, {"CTR": ["passed", "promoted"], "CVR": ["insufficient", "left", "out"]})
+    assert "games: CTR passed; CVR " in output
 
 
 def test_thin_evidence_gives_a_provisional_champion_and_never_replaces_one(project, folder):

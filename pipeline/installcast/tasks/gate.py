@@ -1,12 +1,18 @@
 """Putting a vertical's candidate through the gates."""
 
 from datetime import date
+from typing import Any
 
 from installcast.lake import Project
 from installcast.release.gates import pass_gates
 from installcast.tasks.train import candidate
 
 
-def gate(project: Project, vertical: str, day: date) -> dict[str, str]:
+def gate(project: Project, vertical: str, day: date) -> dict[str, Any]:
     record = pass_gates(project, candidate(project, vertical, day))
-    return {"version": record.version, "outcome": record.outcome, "reason": record.reason}
+    own = [task for task, origin in record.release.origins.items() if origin.version == record.version]
+    tasks = {
+        task: {"outcome": judged.outcome, "accepted": record.accepted and task in own}
+        for task, judged in record.judged.items()
+    }
+    return {"version": record.version, "outcome": record.outcome, "reason": record.reason, "tasks": tasks}
