@@ -27,6 +27,7 @@ _PARAMETERS = {
     "cat_smooth": 20,
     "deterministic": True,
     "force_col_wise": True,
+    "num_threads": 1,  # its threads spin while they wait, which beside another task is many times slower than one
     "seed": 0,
     "feature_pre_filter": False,
     "verbose": -1,
@@ -48,7 +49,8 @@ def _rank(problem: Problem, top_k: int) -> list[Pair]:
         if len(names) < 2:
             continue
         booster = _boost(problem, names, training, count)
-        leaves = np.asarray(booster.predict(_matrix(problem, names, tuning), pred_leaf=True)).reshape(len(tuning), -1)
+        found = booster.predict(_matrix(problem, names, tuning), pred_leaf=True, num_threads=1)
+        leaves = np.asarray(found).reshape(len(tuning), -1)
         for tree, leaf_of_row in zip(booster.dump_model()["tree_info"], leaves.T, strict=True):
             _credit(tree["tree_structure"], (), np.bincount(leaf_of_row, residuals, tree["num_leaves"]), names, credit)
     gaining = [pair for pair in problem.pairs if credit[pair] > 0]
