@@ -76,7 +76,6 @@ def _bad_candidates(project: Project, day: date) -> Iterator[dict[str, Any]]:
         for task in sound.facts["tasks"]:
             record = pass_gates(project, spoiled(project, sound, spoil, [task]))
             failed = [verdict.gate for verdict in record.verdicts if verdict.binding and verdict.outcome == "failed"]
-            origin = record.release.origins.get(task)
             meant = next(each for each in record.verdicts if each.gate == gate and each.task in (task, None))
             yield {
                 "candidate": spoil.__name__,
@@ -84,7 +83,7 @@ def _bad_candidates(project: Project, day: date) -> Iterator[dict[str, Any]]:
                 "failed_gates": failed,
                 "by_its_gate": gate in failed,
                 "its_gate_said": f"{meant.outcome}: {meant.reason}",
-                "released": record.accepted and origin is not None and origin.version == record.version,
+                "released": record.accepts(task),
             }
 
 

@@ -10,7 +10,7 @@ from installcast.config.crosses import Method
 from installcast.crosses.discovery import Search
 from installcast.crosses.pool import POOL_KIND, Pool, field_names, sorted_pairs
 from installcast.crosses.problem import Proposals
-from installcast.datasets import examples_step, load_examples, model_inputs, trainable_verticals
+from installcast.datasets import ensure_examples, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.schema.days import day_key
 from installcast.schema.hashing import fingerprint
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 def proposals_step(project: Project, method: Method, day: date) -> Step:
     """Builds the day's examples, and the trees' proposals where the network is to read them."""
-    examples, settings = _examples(project, day), project.settings.crosses
+    examples, settings = ensure_examples(project, day), project.settings.crosses
     reads_gbdt = method == "mlp" and settings.mlp_reads_gbdt and "gbdt" in settings.methods
     given = project.lake.ensure(proposals_step(project, "gbdt", day)) if reads_gbdt else None
     return Step(
@@ -35,7 +35,7 @@ def proposals_step(project: Project, method: Method, day: date) -> Step:
 
 def pool_step(project: Project, day: date) -> Step:
     """Builds whichever proposals are missing or stale."""
-    examples, methods = _examples(project, day), project.settings.crosses.methods
+    examples, methods = ensure_examples(project, day), project.settings.crosses.methods
     proposals = {method: project.lake.ensure(proposals_step(project, method, day)) for method in methods}
     return Step(
         kind=POOL_KIND,
@@ -44,10 +44,6 @@ def pool_step(project: Project, day: date) -> Step:
         inputs=[*examples.values(), *proposals.values()],
         settings=_settings_read(project) | {"methods": methods},
     )
-
-
-def _examples(project: Project, day: date) -> dict[Task, Manifest]:
-    return {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
 
 
 def _settings_read(project: Project) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Labelled examples: their fields, split, sampling and weights."""
 
-from installcast.datasets.building import examples_step, trainable_verticals, training_day
+from installcast.datasets.building import ensure_examples, examples_step, trainable_verticals, training_day
 from installcast.datasets.encoding import encode_design, learn_encoders
 from installcast.datasets.examples import Examples, load_examples
 from installcast.datasets.inputs import ModelInputs, define_model_rows, model_inputs
@@ -14,6 +14,7 @@ __all__ = [
     "ModelInputs",
     "define_model_rows",
     "encode_design",
+    "ensure_examples",
     "examples_step",
     "learn_encoders",
     "load_examples",

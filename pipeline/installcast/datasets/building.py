@@ -59,6 +59,11 @@ def examples_step(project: Project, task: Task, day: date) -> Step:
     )
 
 
+def ensure_examples(project: Project, day: date) -> dict[Task, Manifest]:
+    """Each task's examples as of the day, built now unless they are fresh."""
+    return {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
+
+
 def trainable_verticals(project: Project, examples: Manifest) -> list[str]:
     """The verticals with enough examples for a model, `global` first."""
     limits = project.settings.training

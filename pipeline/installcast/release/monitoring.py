@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from installcast.datasets import examples_step, load_examples
+from installcast.datasets import ensure_examples, load_examples
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import Model, load_bundle
 from installcast.registry import Release, ReleaseLog
@@ -60,7 +60,7 @@ def _damage(project: Project, release: Release) -> str | None:
 
 
 def _step(project: Project, day: date, releases: list[Release]) -> Step:
-    examples = {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
+    examples = ensure_examples(project, day)
     return Step(
         kind=MONITORING_KIND,
         key=day_key(day),

@@ -51,6 +51,11 @@ class ModelRecord(BaseModel, frozen=True):
     accepted: bool  # it passed, or may serve provisionally; only then was it refitted
     release: Release
 
+    def accepts(self, task: Task) -> bool:
+        """Whether its release holds its own model of the task, and not the champion's or none."""
+        origin = self.release.origins.get(task)
+        return self.accepted and origin is not None and origin.version == self.version
+
 
 class Monitored(BaseModel, frozen=True):
     """How one task's model of a champion did on one day that it was not trained on."""

@@ -4,7 +4,7 @@ import logging
 from datetime import date
 from typing import Any
 
-from installcast.datasets import examples_step, trainable_verticals, training_day
+from installcast.datasets import ensure_examples, trainable_verticals, training_day
 from installcast.lake import Project
 from installcast.release.backtest import backtest_step
 from installcast.schema.days import day_key, shift
@@ -27,7 +27,7 @@ def backtest(project: Project, first: date, last: date, vertical: str | None = N
     results: list[dict[str, Any]] = []
     known: set[str] = set()
     for day in days:
-        examples = (project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks)
+        examples = ensure_examples(project, day).values()
         verticals = dict.fromkeys(name for manifest in examples for name in trainable_verticals(project, manifest))
         known |= verticals.keys()
         for name in (name for name in verticals if vertical in (None, name)):

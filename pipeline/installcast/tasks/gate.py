@@ -10,9 +10,5 @@ from installcast.tasks.train import candidate
 
 def gate(project: Project, vertical: str, day: date) -> dict[str, Any]:
     record = pass_gates(project, candidate(project, vertical, day))
-    own = [task for task, origin in record.release.origins.items() if origin.version == record.version]
-    tasks = {
-        task: {"outcome": judged.outcome, "accepted": record.accepted and task in own}
-        for task, judged in record.judged.items()
-    }
+    tasks = {task: {"outcome": each.outcome, "accepted": record.accepts(task)} for task, each in record.judged.items()}
     return {"version": record.version, "outcome": record.outcome, "reason": record.reason, "tasks": tasks}

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any
 
 from installcast.crosses import pool_as_of, pool_crosses
-from installcast.datasets import examples_step, trainable_verticals, training_day
+from installcast.datasets import ensure_examples, trainable_verticals, training_day
 from installcast.lake import Manifest, Project
 from installcast.schema.days import day_key
 from installcast.schema.errors import NotReadyError
@@ -33,14 +33,14 @@ def needs_pool(project: Project, day: date | None = None) -> bool:
     day = ready_day(project, day)
     if not project.settings.crosses.methods or pool_as_of(project) is not None:
         return False
-    return any(trainable_verticals(project, manifest) for manifest in _examples(project, day).values())
+    return any(trainable_verticals(project, manifest) for manifest in ensure_examples(project, day).values())
 
 
 def plan_training(project: Project, day: date | None = None) -> list[dict[str, str]]:
     """Build the examples, and list a job for each recipe and each vertical that has enough of them."""
     day, jobs = ready_day(project, day), []
     for recipe in recipes(project):
-        examples = _examples(recipe, day).values()
+        examples = ensure_examples(recipe, day).values()
         verticals = dict.fromkeys(name for manifest in examples for name in trainable_verticals(recipe, manifest))
         jobs += [{"recipe": recipe.recipe, "vertical": name, "day": day_key(day)} for name in verticals]
     for shortfall in shortfalls(project, day):
@@ -56,7 +56,7 @@ def shortfalls(project: Project, day: date) -> list[str]:
         f" positives, where training.min_examples is {limits.min_examples:,} and training.min_positives"
         f" {limits.min_positives:,}"
         + ("; the global model serves it" if GLOBAL in trainable_verticals(project, manifest) else "")
-        for task, manifest in _examples(project, day).items()
+        for task, manifest in ensure_examples(project, day).items()
         for vertical, counts in manifest.facts["verticals"].items()
         if vertical not in trainable_verticals(project, manifest)
     ]
@@ -64,7 +64,7 @@ def shortfalls(project: Project, day: date) -> list[str]:
 
 def candidate(project: Project, vertical: str, day: date) -> Manifest:
     """The vertical's candidate of that day, trained now unless it is fresh."""
-    return _candidate(project, vertical, day, _examples(project, day))
+    return _candidate(project, vertical, day, ensure_examples(project, day))
 
 
 def _candidate(project: Project, vertical: str, day: date, examples: dict[Task, Manifest]) -> Manifest:
@@ -79,7 +79,3 @@ def _candidate(project: Project, vertical: str, day: date, examples: dict[Task, 
 def train(project: Project, vertical: str, day: date) -> dict[str, Any]:
     """Returns each task's figures on the gate users."""
     return {task: facts["test"] for task, facts in candidate(project, vertical, day).facts["tasks"].items()}
-
-
-def _examples(project: Project, day: date) -> dict[Task, Manifest]:
-    return {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
