@@ -17,12 +17,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def wait_until(condition, what, seconds=900):
+def wait_until(condition, what, seconds=900, pause=2):
     """Return the condition's first true value. The limit only keeps a broken run from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(2)
+        time.sleep(pause)
     return value
 
 

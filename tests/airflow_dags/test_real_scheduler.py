@@ -1,5 +1,6 @@
 """The DAGs under `installcast up`."""
 
+import os
 import signal
 from datetime import UTC, datetime, timedelta
 
@@ -28,6 +29,7 @@ def test_live_logs_a_stop_a_late_day_and_approval(tmp_path):
     late = yesterday - timedelta(days=1)
     project = tiny.write_project(tmp_path, days=0, release={"promotion": "approval", "mlflow": False})
     tiny.write_day(tmp_path, yesterday, rows=4000)
+    obstacle = hold_up_the_checks(project, yesterday)
 
     with running_airflow(project.settings.file) as airflow:
         wait_until(lambda: states(airflow, "features").get("check_against_history") == "running", "the checks")
@@ -36,6 +38,7 @@ def test_live_logs_a_stop_a_late_day_and_approval(tmp_path):
         first_password = airflow.password
     assert airflow.process.returncode == 0
     assert processes_of(project) == []
+    obstacle.unlink()
 
     with running_airflow(project.settings.file) as airflow:
         assert airflow.password == first_password
@@ -62,6 +65,14 @@ def test_live_logs_a_stop_a_late_day_and_approval(tmp_path):
         airflow.process.send_signal(signal.SIGTERM)
         assert airflow.process.wait() == 0
     assert processes_of(project) == []
+
+
+def hold_up_the_checks(project, day):
+    """Put a pipe where the checks against history look for their last result, so that they run until stopped."""
+    pipe = project.folder / f"manifests/history/impressions/{day}/00000001.json"
+    pipe.parent.mkdir(parents=True)
+    os.mkfifo(pipe)
+    return pipe
 
 
 def states(airflow, dag):

@@ -1,7 +1,6 @@
 """The services of docker-compose.yml as plain processes: two Celery workers, of which one dies while it trains."""
 
 import shutil
-import time
 from contextlib import suppress
 
 import httpx
@@ -17,7 +16,7 @@ from installcast.registry import ReleaseLog
 from installcast.tasks.predict import score_file
 from installcast.tasks.run import run
 from tests.airflow_dags import tiny
-from tests.airflow_dags.running import Airflow
+from tests.airflow_dags.running import Airflow, wait_until
 from tests.cluster.compose import Stack
 from tests.cluster.services import HOST
 
@@ -42,16 +41,11 @@ def is_training(worker):
     return False
 
 
-def kill_while_training(stack, workers, airflow):
+def kill_while_training(stack, workers):
     """Kill the worker that has begun to build a model, and take its disk away. Returns its name."""
-    deadline = time.monotonic() + 1200
-    # Importing takes the task long enough to be seen, but its build is brief, and so is watched for closely.
-    while not (name := next((name for name, worker in workers.items() if is_training(worker)), None)):
-        assert time.monotonic() < deadline and airflow.failures() == []
-        time.sleep(0.5)
-    while not any((stack.folder / name).glob("cache/*/scratch/*")):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
+    # On a fast machine the task lasts a second and its build far less, so nothing slow may come between two looks.
+    (name,) = wait_until(lambda: [name for name in workers if is_training(workers[name])], "training", pause=0.1)
+    wait_until(lambda: any((stack.folder / name).glob("cache/*/scratch/*")), "the model's build", pause=0.005)
     assert is_training(workers[name])
     workers[name].kill()
     shutil.rmtree(stack.folder / name)
@@ -77,7 +71,7 @@ def test_a_worker_dies_and_the_champion_is_that_of_a_local_run(s3, s3_server, tm
         services["dag-processor"].wait_for(lambda: airflow.api("GET", "dags")["total_entries"] == 6)
 
         airflow.trigger("ingest")
-        killed = kill_while_training(stack, workers, airflow)
+        killed = kill_while_training(stack, workers)
         assert ReleaseLog(shared.lake).history() == []
         airflow.settle()
 
