@@ -1,6 +1,7 @@
 """The step that gathers one day of one stream from the parts that files hold of it, and drops repeated ids."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -8,10 +9,10 @@ from installcast.config import Settings
 from installcast.ingest.headers import check_sources, missing_column
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.stored import Part, main_days, parts_by_day, stored_columns
-from installcast.lake import Output, Project, Step
+from installcast.lake import Output, Project, RememberingLake, Step
 from installcast.lake.engine import DuckDB, literal_path
 from installcast.schema.columns import sql_text
-from installcast.schema.days import day_key, parse_day
+from installcast.schema.days import day_key, days_between, parse_day, shift
 from installcast.schema.hashing import fingerprint
 
 
@@ -33,14 +34,15 @@ def event_steps(project: Project, name: str, days: Iterable[date] | None = None)
     if source is None:
         return []
     layout = Layout(project.settings, source)
-    parts = parts_by_day(project, source, name)
-    needs = _needs_of(project, source) if name == source else []
+    planning = replace(project, lake=RememberingLake(project.lake))
+    parts = parts_by_day(planning, source, name)
+    needs = _needs_of(planning, source) if name == source else []
     memory = project.settings.attribution.max_delay_days if layout.log and layout.own_id else 0
     steps = []
     known = {*parts, *project.lake.days(f"events/{name}")}
     for day in sorted(known if days is None else known.intersection(days)):
         own = parts.get(day, [])
-        earlier = [part for other in sorted(parts) if 0 < (day - other).days <= memory for part in parts[other]]
+        earlier = [part for other in days_between(shift(day, -memory), shift(day, -1)) for part in parts.get(other, ())]
         faults = [fault for part in own for fault in _faults(part, needs)]
         steps.append(
             Step(

@@ -23,7 +23,8 @@ class Storage:
 
     def get(self, key: str) -> bytes:
         """Raises FileNotFoundError where there is no such object."""
-        return self._path(key).read_bytes()
+        with open(self._path(key), "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read()
 
     def create(self, key: str, content: bytes) -> bool:
         """Write an object unless it exists, and say whether it was written. Of racing writers, one wins."""
@@ -45,9 +46,14 @@ class Storage:
 
     def keys(self, prefix: str) -> list[str]:
         # The planner lists thousands of journals, which through obstore takes several times as long.
-        top = str(self._path(prefix))
-        found = os.walk(top, onerror=_raise_unless_absent, followlinks=True)
-        return sorted(f"{prefix}{folder.removeprefix(top)}/{name}" for folder, _, names in found for name in names)
+        try:
+            entries = list(os.scandir(self._path(prefix)))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        found = []
+        for entry in entries:
+            found += self.keys(f"{prefix}/{entry.name}") if entry.is_dir() else [f"{prefix}/{entry.name}"]
+        return sorted(found)
 
     def listing(self, prefix: str) -> dict[str, tuple[int, float]]:
         """Each object's size in bytes, and when it was written in seconds since the epoch."""
@@ -55,7 +61,7 @@ class Storage:
         return {entry["path"]: (entry["size"], entry["last_modified"].timestamp()) for entry in entries}
 
     def exists(self, key: str) -> bool:
-        return self._path(key).is_file()
+        return os.path.isfile(self._path(key))  # noqa: PTH113
 
     def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
@@ -76,10 +82,11 @@ class Storage:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _path(self, key: str) -> Path:
+    def _path(self, key: str) -> str:
+        """As text, since making a Path takes longer than reading a manifest's file."""
         if key.startswith("/") or ".." in key.split("/"):
             raise ValueError(f"{key!r} is not a key within the workspace")
-        return self.folder / key
+        return f"{self.folder}/{key}"
 
     def _link(self, file: Path, key: str) -> None:
         target = self.folder / key
@@ -88,11 +95,6 @@ class Storage:
         _flush(file)
         os.link(file, target)
         _flush(target.parent)
-
-
-def _raise_unless_absent(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError | NotADirectoryError):
-        raise error
 
 
 def _flush(path: Path) -> None:

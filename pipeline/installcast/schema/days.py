@@ -28,7 +28,7 @@ def shift(day: date, days: float) -> date:
 
 def days_between(first: date, last: date) -> list[date]:
     """Every day from `first` to `last`, both included."""
-    return [shift(first, offset) for offset in range((last - first).days + 1)]
+    return list(map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1)))
 
 
 def start_of(day: date) -> datetime:

@@ -58,7 +58,7 @@ def recipes(project: Project) -> list[Project]:
 def check_steps(project: Project, names: Sequence[str], only: date | None = None) -> Batches:
     """Day partitions of the named streams, and the checks that need no other day."""
     for name in names:
-        yield [step for step in event_steps(project, name) if only is None or step.day == only]
+        yield event_steps(project, name, [only] if only else None)
     yield [check_step(project, name, day) for name, day in _stored_days(project, names) if only in (None, day)]
 
 
