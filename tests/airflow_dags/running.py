@@ -67,6 +67,8 @@ class Airflow:
         return links["extra_links"]["Report"]
 
     def answer(self, run, task_id, option, map_index=0, **form):
+        # An answer that comes before the scheduler has seen the task pause fails the try, and is dropped.
+        self._let_the_scheduler_loop()
         path = f"{self._path(run)}/taskInstances/{task_id}/{map_index}/hitlDetails"
         return self.api("PATCH", path, {"chosen_options": [option], "params_input": form})
 
@@ -86,6 +88,16 @@ class Airflow:
     def failures(self):
         failed = self.api("GET", "dags/~/dagRuns/~/taskInstances", state="failed")["task_instances"]
         return sorted((task["dag_id"].removeprefix("installcast_"), task["task_id"]) for task in failed)
+
+    def _let_the_scheduler_loop(self):
+        """Wait for two new heartbeats, since a whole loop lies between them."""
+        seen = set()
+
+        def third_heartbeat():
+            seen.add(self.api("GET", "monitor/health")["scheduler"]["latest_scheduler_heartbeat"])
+            return len(seen) == 3
+
+        wait_until(third_heartbeat, "the scheduler's heartbeats")
 
     def _has_queued_events(self, dag):
         return self.http.get(f"/api/v2/dags/installcast_{dag}/assets/queuedEvents").json().get("total_entries")
