@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -61,7 +62,11 @@ class Storage:
         return {entry["path"]: (entry["size"], entry["last_modified"].timestamp()) for entry in entries}
 
     def exists(self, key: str) -> bool:
-        return os.path.isfile(self._path(key))  # noqa: PTH113
+        # Not os.path.isfile, which takes a disk's error or a refusal for absence.
+        try:
+            return stat.S_ISREG(os.stat(self._path(key)).st_mode)  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
