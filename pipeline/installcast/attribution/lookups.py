@@ -34,7 +34,7 @@ def table_lookups(project: Project, columns: Iterable[str] | None = None) -> lis
         brought = source_columns(project, name).keys() - taken
         taken |= brought
         if chosen := sorted(brought if wanted is None else brought & wanted):
-            on = "user_id" if on == settings.main_log.column("user") else on
+            on = "user_id" if on in settings.main_log.stored_columns("user") else on
             lookups.append(Lookup(kind=f"admitted/{name}", table="events", key=key, on=on, columns=tuple(chosen)))
     return lookups
 

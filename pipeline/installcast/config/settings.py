@@ -103,7 +103,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _features_are_known_at_request_time(self) -> Self:
-        roles = {stored_name(column): role for role, column in self.main_log.columns.items()}
+        roles = {column: role for role in self.main_log.columns for column in self.main_log.stored_columns(role)}
         for name, side in self.features.sides.items():
             role = roles.get(stored_name(name))
             if role in OUTCOME_ROLES:

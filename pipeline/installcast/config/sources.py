@@ -14,7 +14,7 @@ from installcast.schema.roles import ATTRIBUTE_ROLES, COMPLETED_VIEW, LOG_ROLES,
 
 class Source(Section):
     path: str = Field(min_length=1)
-    columns: dict[str, str] = {}
+    columns: dict[str, str | list[str]] = {}  # by role; only `user` takes a list
     format: Literal["csv", "tsv", "jsonl", "parquet"] | None = None
     header: list[str] | None = None
     separator: str | None = Field(None, min_length=1, max_length=1)
@@ -37,9 +37,29 @@ class Source(Section):
             raise ValueError(f"unknown encoding {encoding!r}; common ones are utf-8, utf-16 and cp1252") from None
         return codecs.lookup(encoding).name.removesuffix("-sig")
 
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _one_column_a_role(cls, columns: object) -> object:
+        for role, given in columns.items() if isinstance(columns, dict) else ():
+            if isinstance(given, list) and role != "user":
+                raise SettingError(role, "name one column; only `user` takes a list")
+            if given is None or given == []:
+                raise SettingError(role, "has no value")
+            if not all(isinstance(header, str) for header in (given if isinstance(given, list) else [given])):
+                raise SettingError(role, "expected text; put text that starts with {, * or % in quotes")
+        return columns
+
+    def headers(self, *roles: str) -> list[str]:
+        """The columns that play any of `roles`, as the settings spell them."""
+        given = (self.columns.get(role, []) for role in roles)
+        return [header for each in given for header in ([each] if isinstance(each, str) else each)]
+
+    def stored_columns(self, *roles: str) -> list[str]:
+        return list(map(stored_name, self.headers(*roles)))
+
     def column(self, role: str) -> str | None:
-        """The stored name of the column that plays `role`."""
-        return stored_name(self.columns[role]) if role in self.columns else None
+        """The stored name of the column that plays `role`; of several, the first."""
+        return next(iter(self.stored_columns(role)), None)
 
     @property
     def by_day(self) -> bool:
@@ -144,6 +164,7 @@ class Attribution(Section):
     click_window_days: PositiveFloat = 1
     conversion_window_days: PositiveFloat = 7
     max_delay_days: PositiveInt = 21  # how long after the window an event may still arrive and be joined
+    media_sources: list[str] = []  # how a provider names this network; by default every source but `organic`
     conversion_event: str | None = None  # where conversions name their event; by default `install`
     completed_view_event: str = COMPLETED_VIEW
     video_formats: list[str] = ["video"]

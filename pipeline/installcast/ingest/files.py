@@ -41,6 +41,7 @@ def file_steps(project: Project, source: str, day: date | None = None) -> list[S
             file.key,
             partial(_build, project, layout, file),
             settings=file_settings(project, layout, file),
+            version=2,
         )
         for file in files
     ]

@@ -58,7 +58,11 @@ class Layout:
     @cached_property
     def needs(self) -> dict[str, Need]:
         """The columns that a file cannot be ingested without, by role or else by key."""
-        needs = {role: Need(f"{self.key}.columns.{role}", column) for role, column in self.source.columns.items()}
+        needs = {
+            f"{role}.{position}" if position else role: Need(f"{self.key}.columns.{role}", column)
+            for role in self.source.columns
+            for position, column in enumerate(self.source.headers(role))
+        }
         others = [Need(f"{self.key}.where.{column}", column) for column in self.source.where]
         if isinstance(self.source, Table):
             others.append(Need(f"{self.key}.key", self.source.key))
@@ -66,7 +70,7 @@ class Layout:
 
     @cached_property
     def numeric(self) -> frozenset[str]:
-        columns = [column for role, column in self.source.columns.items() if role in NUMERIC_ROLES]
+        columns = self.source.headers(*NUMERIC_ROLES)
         if self.name == self.settings.main_name or not self.log:
             columns += [column for recipe in _recipes(self.settings).values() for column in recipe.features.numeric]
         return frozenset(map(stored_name, columns))
@@ -74,9 +78,9 @@ class Layout:
     @cached_property
     def consumed(self) -> frozenset[str]:
         """Columns that live on only as ids, times and outcomes, so that no later step can use them as fields."""
-        roles = {role: stored_name(column) for role, column in self.source.columns.items()}
-        kept = {column for role, column in roles.items() if role not in (*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES)}
-        return frozenset(roles.values()) - kept
+        consuming = (*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES)
+        kept = self.source.stored_columns(*(role for role in self.source.columns if role not in consuming))
+        return frozenset(self.source.stored_columns(*consuming)).difference(kept)
 
     @property
     def reading_settings(self) -> dict[str, Any]:

@@ -56,13 +56,16 @@ class PartWriter:
     def write_events(self) -> None:
         name = self.staging.layout.name
         days = self.engine.rows(
-            "SELECT day, min(rowid) AS start, count_if(NOT wanted)::BIGINT AS other_kinds"
+            "SELECT day, min(rowid) AS start, count_if(NOT wanted)::BIGINT AS other_kinds,"
+            f" bool_or(own_id IS NULL AND {USABLE}) AS ids_missing"
             f" FROM staged GROUP BY day HAVING bool_or({USABLE}) ORDER BY day"
         )
         for found in days:
             day = found["day"]
             # Counted from the day's first row, so that a row added to one day leaves the ids of later days alone.
             columns = self.staging.events(f"{self.id_prefix}{day:%y%m%d}-", f"(rowid - {found['start']})")
+            if found["ids_missing"] and self.staging.layout.own_id:
+                columns["id_missing"] = "own_id IS NULL"
             rows = f"staged WHERE day = DATE '{day}' AND {USABLE}"
             self._write(name, day, columns, rows)["other_kinds"] = found["other_kinds"]
             self._collect_outcomes(columns, rows)

@@ -12,7 +12,7 @@ from installcast.ingest.staging import Staging, roles_in, select_list
 from installcast.ingest.stored import stored_columns
 from installcast.lake import Project
 from installcast.lake.engine import DuckDB
-from installcast.schema.columns import EVENT_COLUMNS, stored_name
+from installcast.schema.columns import EVENT_COLUMNS
 from installcast.schema.days import shift
 from installcast.schema.errors import InputError
 from installcast.schema.roles import OUTCOME_ROLES
@@ -26,7 +26,7 @@ def read_rows(project: Project, engine: DuckDB, file: Path, view: str) -> None:
         raise InputError(f"{file}: no such file")
     layout = Layout(project.settings, project.settings.main_name)
     source = layout.source
-    outcomes = [stored_name(column) for role, column in source.columns.items() if role in OUTCOME_ROLES]
+    outcomes = source.stored_columns(*OUTCOME_ROLES)
     with (
         project.lake.storage.scratch() as scratch,
         open_text(

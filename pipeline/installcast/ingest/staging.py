@@ -17,6 +17,7 @@ from installcast.lake.engine import DuckDB
 from installcast.schema.columns import sql_text, stored_name
 from installcast.schema.days import UNDATED
 from installcast.schema.errors import InputError
+from installcast.schema.ids import canonical_id_sql, first_user_sql, placeholder_ids
 from installcast.schema.roles import ID_ROLES, TIME_ROLES
 
 # Each label, with the stream that its events join and the role that says when they happened.
@@ -86,9 +87,8 @@ class Staging:
             canonical["event_name"] = self.roles["event"]
         if "spend" in self.roles:
             canonical["spend"] = f"CAST({self.roles['spend']} AS DOUBLE)"
-        if "user" in self.roles:
-            canonical["user_id"] = values.user(self.roles["user"], self.layout.log.placeholder_users)
-            canonical["user_key"] = values.stable_hash(canonical["user_id"])
+        if self._user_id_columns:
+            canonical["user_id"], canonical["user_key"] = "user_id", values.stable_hash("user_id")
         return canonical | columns
 
     def outcomes(self) -> dict[str, tuple[str, str]]:
@@ -108,6 +108,10 @@ class Staging:
         return {role: self.roles[role] for role in roles if role in self.roles}
 
     @cached_property
+    def _user_id_columns(self) -> list[str]:
+        return [column for column in self.layout.source.stored_columns("user") if column in self.file.cells]
+
+    @cached_property
     def _numeric(self) -> list[str]:
         return [column for column in self.user_columns if column in self.layout.numeric]
 
@@ -123,11 +127,16 @@ class Staging:
         arrival = f"coalesce(arrival_time, {time})" if "arrival_time" in self._times else time
         where = self.layout.source.where if self.where else {}
         kinds = [f"coalesce({values.one_of(stored_name(name), kinds)}, FALSE)" for name, kinds in where.items()]
-        ids = {"own_id": self.layout.own_id, "parent_id": self.layout.parent_id}
+        ids = {
+            name: canonical_id_sql(column) if column and column in self.file.cells else "NULL::VARCHAR"
+            for name, column in (("own_id", self.layout.own_id), ("parent_id", self.layout.parent_id))
+        }
+        if self.layout.log and self._user_id_columns:
+            ids["user_id"] = first_user_sql(self._user_id_columns, placeholder_ids(self.layout.log.placeholder_users))
         reasons = " ".join(f"WHEN {fault} THEN {reason}" for fault, reason in self._faults())
         return {
             **{role: role for role in (*self._times, *OUTCOMES) if role in self.roles},
-            **{name: str(column) if column in self.file.cells else "NULL::VARCHAR" for name, column in ids.items()},
+            **ids,
             **{column: f"number_{column}" if column in self._numeric else column for column in self.user_columns},
             "time": time,
             "day": f"CAST({arrival} AS DATE)",
@@ -140,8 +149,8 @@ class Staging:
         faults = [("malformed", "'the line is not a JSON object'")]
         faults += [(values.is_empty(column), self._says(column, "is empty")) for column in self._never_empty()]
         if self.layout.log is None and (key := self.layout.own_id):
-            faults.append((f"{key} IS NULL", self._says(key, "is empty")))
-        for column in (self.roles[role] for role in (*ID_ROLES, "user") if role in self.roles):
+            faults.append((f"{canonical_id_sql(key)} IS NULL", self._says(key, "is empty")))
+        for column in (*(self.roles[role] for role in ID_ROLES if role in self.roles), *self._user_id_columns):
             faults.append(
                 (values.is_rounded(column), self._says(column, "has lost digits, as ids do in a spreadsheet"))
             )
@@ -214,5 +223,5 @@ def select_list(columns: Mapping[str, str]) -> str:
 
 def roles_in(layout: Layout, file: TextFile) -> dict[str, str]:
     """The source's roles that the file has a column for."""
-    stored = {role: stored_name(column) for role, column in layout.source.columns.items()}
-    return {role: column for role, column in stored.items() if column in file.cells}
+    source = layout.source
+    return {role: column for role in source.columns for column in source.stored_columns(role) if column in file.cells}

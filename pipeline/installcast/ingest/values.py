@@ -1,8 +1,8 @@
-"""SQL that reads labels, numbers and users from text."""
+"""SQL that reads labels and numbers from text."""
 
 from collections.abc import Iterable
 
-from installcast.schema.columns import ZERO_ADVERTISING_IDS, sql_text
+from installcast.schema.columns import sql_text
 
 YES = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
 NO = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
@@ -45,10 +45,6 @@ def number(text: str, decimal: str) -> str:
         f"CASE WHEN contains({text}, '{group}') THEN CASE WHEN {grouped} THEN replace(replace({text}, '{group}', ''),"
         f" ',', '.') END WHEN isfinite(TRY_CAST({pointed} AS DOUBLE)) AND NOT contains({text}, '_') THEN {pointed} END"
     )
-
-
-def user(text: str, placeholders: Iterable[str]) -> str:
-    return f"CASE WHEN NOT {one_of(text, (*ZERO_ADVERTISING_IDS, *placeholders))} THEN {text} END"
 
 
 def stable_hash(text: str) -> str:

@@ -99,7 +99,7 @@ def _profile(
     settings = project.settings
     headers = stored_headers(settings, name, events)
     define_rows(project, engine, "events", events, headers)
-    watched = (used_columns(settings, name) - {settings.sources[name].column("user")}) & headers.keys()
+    watched = (used_columns(settings, name) - set(settings.sources[name].stored_columns("user"))) & headers.keys()
     draw_sample(
         engine, "events", events.facts["rows"] if events else 0, _row_key(settings, name), ["user_id", *watched]
     )
@@ -190,4 +190,5 @@ def _measure_placeholder(settings: Settings, engine: DuckDB, name: str, profile:
         message = f"the commonest user id is on {share:.1%} of rows"
         if share > high:
             message += f"; if {user!r} is a placeholder, list it under logs.{name}.placeholder_users"
-        yield Measurement("placeholder_ids", share, message, settings.sources[name].columns["user"], high=high)
+        column = ", ".join(settings.sources[name].headers("user"))
+        yield Measurement("placeholder_ids", share, message, column, high=high)

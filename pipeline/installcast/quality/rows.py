@@ -24,7 +24,8 @@ _ID_COLUMNS = {
 def used_columns(settings: Settings, name: str) -> set[str]:
     """The stored names that the settings make use of, should this source hold them."""
     unused = (*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES, *_PASSING_ROLES)
-    columns = [column for role, column in settings.sources[name].columns.items() if role not in unused]
+    source = settings.sources[name]
+    columns = source.headers(*(role for role in source.columns if role not in unused))
     if name == settings.main_name or name in settings.tables.named:
         columns += settings.features.sides
         columns += [
@@ -35,20 +36,18 @@ def used_columns(settings: Settings, name: str) -> set[str]:
 
 
 def numeric_columns(settings: Settings, name: str) -> set[str]:
-    by_role = (column for role, column in settings.sources[name].columns.items() if role in NUMERIC_ROLES)
-    return set(map(stored_name, (*settings.features.numeric, *by_role)))
+    return set(map(stored_name, (*settings.features.numeric, *settings.sources[name].headers(*NUMERIC_ROLES))))
 
 
 def spellings(settings: Settings, name: str, events: Manifest | None) -> dict[str, str]:
     """The user's header for each column of the rows. Ids and times are kept in canonical columns."""
     canonical = _TIME_COLUMNS | _ID_COLUMNS.get(name, {})
-    by_role = {canonical[role]: header for role, header in settings.sources[name].columns.items() if role in canonical}
+    by_role = {column: header for role, column in canonical.items() for header in settings.sources[name].headers(role)}
     return by_role | stored_headers(settings, name, events)
 
 
 def stored_headers(settings: Settings, name: str, events: Manifest | None) -> dict[str, str]:
-    roles = settings.sources[name].columns
-    dropped = {stored_name(roles[role]) for role in (*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES) if role in roles}
+    dropped = settings.sources[name].stored_columns(*ID_ROLES, *TIME_ROLES, *OUTCOME_ROLES)
     headers: dict[str, str] = events.facts["columns"] if events else {}
     return {column: header for column, header in sorted(headers.items()) if column not in dropped}
 

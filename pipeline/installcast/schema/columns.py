@@ -4,6 +4,7 @@ from installcast.schema.hashing import safe_name
 
 EVENT_COLUMNS = {
     "event_id": "VARCHAR",
+    "id_missing": "BOOLEAN",  # the row had no id of its own, so event_id was made from its position
     "parent_id": "VARCHAR",  # a click's impression, a conversion's click
     "event_name": "VARCHAR",
     "event_time": "TIMESTAMP",
@@ -15,9 +16,6 @@ EVENT_COLUMNS = {
     "row_key": "BIGINT",  # stable_hash of event_id; in logs of users' history, a hash of the position
     "spend": "DOUBLE",
 }
-
-# What devices send when the user has opted out.
-ZERO_ADVERTISING_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
 
 # Fields computed from the serve time in UTC, with the SQL and the Python spelling of each.
 BUILT_IN_FIELDS = {

@@ -21,11 +21,12 @@ TIME_ROLES = ("time", "arrival_time", "serve_time", "touch_time")
 NUMERIC_ROLES = ("bid", "target_cpi", "spend", "production_pctr", "production_pcvr")
 
 _EVENT = ("time", "arrival_time", "user")
+_PROVIDER = ("touch_time", "touch_type", "media_source")  # what an attribution provider credits
 _SERVED = (*_EVENT, *ATTRIBUTE_ROLES, "serve_time", "spend", "bucket", "production_pctr", "production_pcvr")
 LOG_ROLES = {
     "impressions": (*_SERVED, "impression_id", *OUTCOME_ROLES),
     "clicks": (*_SERVED, "click_id", "impression_id", "event", "converted", "conversion_time"),
-    "conversions": (*_EVENT, "conversion_id", "click_id", "event", "app", "touch_time"),
+    "conversions": (*_EVENT, "conversion_id", "click_id", "event", "app", *_PROVIDER),
     "searches": (*_EVENT, "query", "monetized"),
     "app_lists": (*_EVENT, "app"),
     "app_activity": (*_EVENT, "category", "platform"),

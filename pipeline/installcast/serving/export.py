@@ -165,9 +165,9 @@ def _headers(settings: Settings, models: Iterable[Model]) -> dict[str, str]:
         *(
             name
             for table in settings.tables.named.values()
-            for name in (*table.columns.values(), table.joins or table.key)
+            for name in (*table.headers(*table.columns), table.joins or table.key)
         ),
-        *settings.main_log.columns.values(),
+        *settings.main_log.headers(*settings.main_log.columns),
     ]
     headers = {stored_name(name): name for name in names}
     return headers | ({"user_id": headers[user]} if (user := settings.main_log.column("user")) else {})

@@ -116,5 +116,5 @@ def _vertical_lookup(settings: Settings) -> Lookup | None:
 def _table_lookup(settings: Settings, name: str, columns: list[str]) -> Lookup:
     table = settings.tables.named[name]
     on = stored_name(table.joins or table.key)
-    on = "user_id" if on == settings.main_log.column("user") else on
+    on = "user_id" if on in settings.main_log.stored_columns("user") else on
     return Lookup(kind=f"admitted/{name}", table="events", key=stored_name(table.key), on=on, columns=tuple(columns))

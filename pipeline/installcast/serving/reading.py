@@ -12,8 +12,9 @@ from pydantic import TypeAdapter
 
 from installcast.config import Settings
 from installcast.model import Model, Vocabulary
-from installcast.schema.columns import BUILT_IN_FIELDS, ZERO_ADVERTISING_IDS, stored_name
+from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.errors import InputError
+from installcast.schema.ids import placeholder_ids
 from installcast.serving.tables import KeyedTable, Row, Value
 
 _SPACES = " \N{NO-BREAK SPACE}"
@@ -29,7 +30,7 @@ class RowReader:
         """`amounts` are the columns, besides the models' numeric fields, that hold numbers."""
         log = self._log = settings.main_log
         self._user, self._zone = log.column("user"), ZoneInfo(log.time_zone)
-        self.placeholders = frozenset((*ZERO_ADVERTISING_IDS, *log.placeholder_users))
+        self.placeholders = placeholder_ids(log.placeholder_users)
         self._times = [column for role in ("serve_time", "time") if (column := log.column(role))]
         self._numeric = set(amounts)
         self._decimal_comma = any(source.decimal == "," for source in settings.sources.values())
