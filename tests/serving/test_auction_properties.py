@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from installcast.model import Field, Model, Term, Vocabulary
+from installcast.serving.ad_index import AdIndex
 from installcast.serving.auction import Bid, offer, outside_offer, run_auction
-from installcast.serving.shelf import Shelf
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
@@ -45,9 +45,9 @@ def test_winners_are_the_best_and_pay_what_keeps_their_place(entries, k, reserve
     able = [each for each in offers if each.ecpm >= reserve and each.ecpm > 0]
     in_order = sorted(able, key=lambda each: (-each.ecpm, int(each.id)))
     assert [winner.id for winner in winners] == [each.id for each in in_order[:k]]
-    for winner, rival in zip(winners, [*(each.ecpm for each in in_order[1:]), reserve], strict=False):
+    for winner, runner_up in zip(winners, [*(each.ecpm for each in in_order[1:]), reserve], strict=False):
         assert 0 <= winner.price <= winner.bid
-        assert winner.price * (1 if winner.outside else 1000 * winner.pctr) == pytest.approx(rival)
+        assert winner.price * (1 if winner.outside else 1000 * winner.pctr) == pytest.approx(runner_up)
 
 
 @seeded
@@ -85,10 +85,10 @@ def test_the_compiled_selection_is_a_stable_sort_by_ecpm(ads, count):
         )
         for task, weights in (("ctr", ctr), ("cvr", cvr))
     }
-    shelf = Shelf(models, dict.fromkeys(models, pa.table({"c_ad": ids})), ad_bids, None)
+    index = AdIndex(models, dict.fromkeys(models, pa.table({"c_ad": ids})), ad_bids, None)
     codes = np.zeros(0, np.int64)
-    alone = [shelf.best(codes, shelf.bidders[place : place + 1], 1, 1)[0] for place in range(len(shelf.bidders))]
+    alone = [index.best(codes, index.bidders[place : place + 1], 1, 1)[0] for place in range(len(index.bidders))]
     for ad, pctr, pcvr, ecpm in alone:
         assert (pctr, pcvr) == pytest.approx(1 / (1 + np.exp(-np.array(ads[int(ad)][:2]))))
         assert ecpm == offer(None, None, pctr, pcvr, ad_bids[int(ad)], "v").ecpm
-    assert shelf.best(codes, shelf.bidders, 1, count) == sorted(alone, key=lambda row: -row[3])[:count]
+    assert index.best(codes, index.bidders, 1, count) == sorted(alone, key=lambda row: -row[3])[:count]

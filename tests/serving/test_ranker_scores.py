@@ -14,9 +14,9 @@ REQUEST = {"User ID": "u3", "slot": "front", "os": "7", "depth": "2", "ts": "202
 
 def assert_winners(ranking, offers, k=3):
     assert [ad.id for ad in ranking.ads] == [offer[0] for offer in offers[:k]]
-    for ad, offer, rival in zip(ranking.ads, offers, offers[1:], strict=False):
+    for ad, offer, runner_up in zip(ranking.ads, offers, offers[1:], strict=False):
         assert (ad.pctr, ad.pcvr, ad.bid, ad.ecpm) == pytest.approx(offer[1:], rel=1e-12)
-        assert ad.price == pytest.approx(rival[4] / 1000 / ad.pctr, rel=1e-12)
+        assert ad.price == pytest.approx(runner_up[4] / 1000 / ad.pctr, rel=1e-12)
 
 
 def pctr_of(ranker, changes=(), **options):

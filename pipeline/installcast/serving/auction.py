@@ -61,8 +61,8 @@ def run_auction(offers: Iterable[RankedAd], k: int, reserve_ecpm: float) -> list
     ranked = [each for each in offers if each.ecpm >= reserve_ecpm and each.ecpm > 0]
     ranked.sort(key=attrgetter("ecpm"), reverse=True)
     for place, winner in enumerate(ranked[:k], start=1):
-        rival = ranked[place].ecpm if place < len(ranked) else reserve_ecpm
-        winner.price = winner.bid * (rival / winner.ecpm)
+        runner_up = ranked[place].ecpm if place < len(ranked) else reserve_ecpm
+        winner.price = winner.bid * (runner_up / winner.ecpm)
     return ranked[:k]
 
 

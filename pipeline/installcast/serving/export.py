@@ -17,9 +17,9 @@ from installcast.schema.days import day_key
 from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.hashing import safe_name
 from installcast.serving.buckets import CONTROL
-from installcast.serving.edition import Edition
-from installcast.serving.holdings import Holdings, load_holdings
-from installcast.serving.tables import KeyedTable, Value
+from installcast.serving.feature_tables import FeatureTable, Value
+from installcast.serving.loading import ServingData, load_serving_data
+from installcast.serving.routing import Router
 
 EXPORT_FORMAT = 1
 _SAMPLES_PER_VERTICAL = 50
@@ -30,35 +30,35 @@ def export(project: Project, folder: Path) -> dict[str, Any]:
     """`folder` appears whole or not at all. Returns what was written to its export.json."""
     if not folder.parent.is_dir() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise InputError(f"{folder}: --output must name a new or empty folder, in a folder that exists")
-    held = load_holdings(project, None, Holdings())
-    if held.problems:
-        raise DamagedError(held.problems[0])
+    data = load_serving_data(project, None, ServingData())
+    if data.problems:
+        raise DamagedError(data.problems[0])
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         written = Path(scratch) / "export"
-        index = _Exporter(project.settings, held, written).write()
+        index = _Exporter(project.settings, data, written).write()
         written.replace(folder.absolute())
     return index
 
 
 class _Exporter:
-    def __init__(self, settings: Settings, held: Holdings, folder: Path) -> None:
-        self._settings, self._held, self._folder = settings, held, folder
-        self._edition = Edition(settings, held)
+    def __init__(self, settings: Settings, data: ServingData, folder: Path) -> None:
+        self._settings, self._data, self._folder = settings, data, folder
+        self._router = Router(settings, data)
         self._models = {
-            vertical: (release, self._held.bundles[release.bundle].models)
-            for (vertical, bucket), release in sorted(self._held.releases.items())
+            vertical: (release, self._data.bundles[release.bundle].models)
+            for (vertical, bucket), release in sorted(self._data.releases.items())
             if bucket == CONTROL
         }
         self._headers = _headers(settings, [model for _, own in self._models.values() for model in own.values()])
         self._tables: dict[Lookup, dict[str, Any]] = {}
 
     def write(self) -> dict[str, Any]:
-        vertical, placing = self._settings.role_column("vertical"), self._held.placing
+        vertical, vertical_table = self._settings.role_column("vertical"), self._data.vertical_table
         index = {
             "format": EXPORT_FORMAT,
             "vertical": {
                 "column": self._header(vertical) if vertical else None,
-                "lookups": [self._table(placing)] if placing else [],
+                "lookups": [self._table(vertical_table)] if vertical_table else [],
             },
             "models": [
                 {"vertical": name, "task": task, "version": release.version, "day": day_key(release.day)}
@@ -94,13 +94,13 @@ class _Exporter:
             "terms": [
                 {"fields": term.fields, "step": term.step, "otherwise": float(term.weights[0])} for term in model.terms
             ],
-            "lookups": [self._table(self._held.tables[lookup]) for lookup in model.lookups],
+            "lookups": [self._table(self._data.tables[lookup]) for lookup in model.lookups],
             "values": self._lines(f"{folder}/values.jsonl", values),
             "bins": self._lines(f"{folder}/bins.jsonl", bins),
             "weights": self._lines(f"{folder}/weights.jsonl", _weights(model)),
         }
 
-    def _table(self, table: KeyedTable) -> dict[str, Any]:
+    def _table(self, table: FeatureTable) -> dict[str, Any]:
         lookup = table.lookup
         if lookup not in self._tables:
             name = f"tables/{len(self._tables)}_{safe_name(lookup.kind.split('/')[1])}.jsonl"
@@ -111,11 +111,11 @@ class _Exporter:
             }
         return self._tables[lookup]
 
-    def _rows(self, table: KeyedTable) -> Iterator[dict[str, Any]]:
+    def _rows(self, table: FeatureTable) -> Iterator[dict[str, Any]]:
         keys = iter(table.position_of)
         for batch in table.columns.rename_columns(list(map(self._header, table.lookup.columns))).to_batches(10_000):
             for row, key in zip(batch.to_pylist(), keys, strict=False):
-                if not (table.lookup.on == "user_id" and key in self._edition.reader.placeholders):
+                if not (table.lookup.on == "user_id" and key in self._router.parser.placeholders):
                     yield {"key": key, "row": {name: _plain(cell) for name, cell in row.items() if cell is not None}}
 
     def _samples(self, vertical: str) -> Iterator[dict[str, Any]]:
@@ -129,8 +129,8 @@ class _Exporter:
                 for name, values in choices.items()
             }
             time = _SAMPLES_START + timedelta(hours=chance.randrange(7 * 24))
-            read = self._edition.reader.request(row, time)
-            ((pctr, pcvr),) = self._edition.lineup(vertical, CONTROL).score([read], set())
+            read = self._router.parser.request(row, time)
+            ((pctr, pcvr),) = self._router.scorer(vertical, CONTROL).score([read], set())
             yield {"row": row, "time": time.isoformat(), "pctr": pctr, "pcvr": pcvr}
 
     def _sample_values(self, models: Iterable[Model]) -> dict[str, list[str]]:
@@ -140,7 +140,7 @@ class _Exporter:
             for lookup in model.lookups:
                 if lookup.on not in looked_up:
                     on = self._settings.main_log.column("user") if lookup.on == "user_id" else lookup.on
-                    choices.setdefault(str(on), []).extend(self._held.tables[lookup].keys[:50].to_pylist())
+                    choices.setdefault(str(on), []).extend(self._data.tables[lookup].keys[:50].to_pylist())
             for field in model.fields:
                 if field.column not in looked_up:
                     encoder = model.encoders[field.name]

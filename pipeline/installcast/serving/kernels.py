@@ -22,7 +22,7 @@ CERTAIN = 60.0  # the margin of a task that has no model: its sigmoid is exactly
 _SPARSE_ELIGIBILITY = 64
 
 
-class Terms(NamedTuple):
+class PackedTerms(NamedTuple):
     """Terms laid end to end. A cross is a sparse matrix with a row for each code of its first field."""
 
     layout: Integers  # a row a term: task, first field, second field or -1, its first weight, its first row
@@ -31,7 +31,7 @@ class Terms(NamedTuple):
     weights: Doubles
 
 
-class Demand(NamedTuple):
+class PackedAds(NamedTuple):
     """A catalogue under a pair of models. A slot is one value of one crossed ad field of one task."""
 
     margins: Doubles  # 2 x ads: the intercepts and the sum of demand feature weights
@@ -49,7 +49,7 @@ class Demand(NamedTuple):
 
 
 @kernel
-def term_weights(terms: Terms, codes: Integers) -> Doubles:
+def term_weights(terms: PackedTerms, codes: Integers) -> Doubles:
     """From rows x fields to rows x terms."""
     layout, row_starts, seconds, weights = terms
     found = np.empty((len(codes), len(layout)))
@@ -67,14 +67,14 @@ def term_weights(terms: Terms, codes: Integers) -> Doubles:
 
 
 @kernel
-def first_pass(terms: Terms, demand: Demand, codes: Integers, ads: Indices) -> tuple[Doubles, Singles]:
+def first_pass(terms: PackedTerms, demand: PackedAds, codes: Integers, ads: Indices) -> tuple[Doubles, Singles]:
     """The ads' margins without the crosses left to step 2, and a close upper bound on the eCPM that those give."""
     margins = _first_margins(terms, demand, codes, ads)
     return margins, _ecpm_bounds(demand, margins, ads)
 
 
 @kernel
-def best_ads(terms: Terms, demand: Demand, codes: Integers, ads: Indices, n1: int, count: int) -> Doubles:
+def best_ads(terms: PackedTerms, demand: PackedAds, codes: Integers, ads: Indices, n1: int, count: int) -> Doubles:
     """Up to `count` rows of ad, pCTR, pCVR and eCPM, the best first. A tie goes to the earlier of `ads`."""
     margins = _first_margins(terms, demand, codes, ads)
     if demand.folded_crosses < len(demand.crosses):
@@ -102,7 +102,7 @@ def best_ads(terms: Terms, demand: Demand, codes: Integers, ads: Indices, n1: in
 
 
 @kernel
-def _first_margins(terms: Terms, demand: Demand, codes: Integers, ads: Indices) -> Doubles:
+def _first_margins(terms: PackedTerms, demand: PackedAds, codes: Integers, ads: Indices) -> Doubles:
     shared, weights = np.zeros(2), term_weights(terms, codes.reshape(1, len(codes)))
     for term in range(len(terms.layout)):
         shared[terms.layout[term, 0]] += weights[0, term]
@@ -120,7 +120,7 @@ def _first_margins(terms: Terms, demand: Demand, codes: Integers, ads: Indices) 
 
 
 @kernel
-def _fold(demand: Demand, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
+def _fold(demand: PackedAds, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
     table = np.zeros(demand.slot_count)
     slots, row_starts, row_slots, row_weights = demand.slots, demand.row_starts, demand.row_slots, demand.row_weights
     for cross in range(len(crosses)):
@@ -146,7 +146,7 @@ def _fold(demand: Demand, crosses: Integers, codes: Integers, ads: Indices, marg
 
 
 @kernel
-def _look_up(demand: Demand, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
+def _look_up(demand: PackedAds, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
     """A binary search of each row for each ad. The ads take each step together, so that none waits on a read."""
     wanted, found = np.empty((demand.slots.shape[1], len(ads)), np.uint32), np.empty(len(ads), np.uint32)
     for position in range(len(ads)):
@@ -170,7 +170,7 @@ def _look_up(demand: Demand, crosses: Integers, codes: Integers, ads: Indices, m
 
 
 @kernel
-def _ecpm_bounds(demand: Demand, margins: Doubles, ads: Indices) -> Singles:
+def _ecpm_bounds(demand: PackedAds, margins: Doubles, ads: Indices) -> Singles:
     bounds, optimized = np.empty(len(ads), float32), np.empty(len(ads), float32)
     ctr, cvr, all_values, all_optimized = margins[0], margins[1], demand.values, demand.optimized
     # Gathered first, which lets the second loop be vectorised.

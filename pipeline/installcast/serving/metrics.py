@@ -36,12 +36,12 @@ class Health:
 
 
 def health_of(ranker: Ranker) -> Health:
-    held, problems = ranker.holdings, ranker.problems
+    data, problems = ranker.data, ranker.problems
     models = [
         ServedModel(vertical, bucket, release.version, day_key(release.day))
-        for (vertical, bucket), release in sorted(held.releases.items())
+        for (vertical, bucket), release in sorted(data.releases.items())
     ]
-    ads = len(held.catalogue.keys) if held.catalogue else None
+    ads = len(data.catalogue.keys) if data.catalogue else None
     return Health("degraded" if problems else "ok", models, ads, problems)
 
 
@@ -67,15 +67,15 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        held = self._ranker.holdings
+        data = self._ranker.data
         models = GaugeMetricFamily(
             "installcast_model_age_seconds", "Since its last day ended", labels=["vertical", "bucket", "version"]
         )
-        for (vertical, bucket), release in held.releases.items():
+        for (vertical, bucket), release in data.releases.items():
             if release.day != UNDATED:
                 models.add_metric([vertical, bucket, release.version], _seconds_since(release.day) - SECONDS_PER_DAY)
         snapshots = GaugeMetricFamily("installcast_snapshot_age_seconds", "Since its day began", labels=["table"])
-        dated = {lookup.kind: table.manifest.day for lookup, table in held.tables.items() if table.manifest}
+        dated = {lookup.kind: table.manifest.day for lookup, table in data.tables.items() if table.manifest}
         for kind, day in dated.items():
             if day != UNDATED:
                 snapshots.add_metric([kind], _seconds_since(day))

@@ -6,9 +6,9 @@ from pydantic import BaseModel
 
 from installcast.config import Settings
 from installcast.model.encoding import split_dictionary
+from installcast.serving.ad_index import AdIndex, n1_of
 from installcast.serving.auction import BidReader
 from installcast.serving.packing import Models
-from installcast.serving.shelf import Shelf, n1_of
 
 SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0)
 REQUIRED_AGREEMENT = 0.99
@@ -42,7 +42,7 @@ def measure_n1(models: Models, rows: pa.Table, settings: Settings) -> N1Curve:
     terms = ads.select([column for column in reader.columns if column in ads.column_names] or demand[:1])
     bids = reader.read(terms.to_pylist(), "cvr" in models)
     whole, served, step_1 = (
-        Shelf(models, dict.fromkeys(models, ads.select(demand)), bids, folded)
+        AdIndex(models, dict.fromkeys(models, ads.select(demand)), bids, folded)
         for folded in (None, settings.serving.folded_crosses, 0)
     )
     requests = {task: model.encode(rows[:_REQUESTS]) for task, model in models.items()}

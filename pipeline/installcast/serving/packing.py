@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from installcast.model import Codes, Model, Term
 from installcast.schema.roles import Task
-from installcast.serving.kernels import CERTAIN, Demand, Integers, Terms
+from installcast.serving.kernels import CERTAIN, Integers, PackedAds, PackedTerms
 from installcast.solver.kernels import Doubles
 
 TASKS: tuple[Task, ...] = ("ctr", "cvr")
@@ -20,7 +20,7 @@ Models = Mapping[Task, Model]
 TaskField = tuple[Task, str]
 
 
-def pack_terms(models: Models, fields: Sequence[TaskField]) -> Terms:
+def pack_terms(models: Models, fields: Sequence[TaskField]) -> PackedTerms:
     """The terms that need no other codes than those of `fields`, which will be given in that order."""
     place = {field: position for position, field in enumerate(fields)}
     layout, row_starts, seconds, weights = [], [], [], []
@@ -38,7 +38,7 @@ def pack_terms(models: Models, fields: Sequence[TaskField]) -> Terms:
                 row_starts.append(_row_starts(firsts, model.encoders[term.fields[0]].size) + start + 1)
                 first_row += len(row_starts[-1])
             start += len(term.weights)
-    return Terms(
+    return PackedTerms(
         np.array(layout, np.int64).reshape(-1, 5),
         _joined(row_starts, np.int64),
         _joined(seconds, np.uint32),
@@ -63,14 +63,14 @@ class _MixedCross:
         return float(np.sum(self.gains**2 / np.maximum(self.request_codes, 1) / np.maximum(self.ad_codes, 1)))
 
 
-def pack_demand(
+def pack_ads(
     models: Models,
     request_fields: Sequence[TaskField],
     ad_codes: Mapping[TaskField, Codes],
     values: Doubles,
     optimized: NDArray[np.bool_],
     folded_crosses: int | None,
-) -> Demand:
+) -> PackedAds:
     """Sum all that depends on the ad alone, and keep of each other cross the pairs that these ads can meet."""
     margins = np.full((2, len(values)), CERTAIN)
     folded: list[_MixedCross] = []
@@ -105,7 +105,7 @@ def pack_demand(
         row_weights.append(gains)
         start, first_row = start + len(rows), first_row + height + 1
     ctr_fields = sum(task == "ctr" for task, _ in folded_fields)
-    return Demand(
+    return PackedAds(
         margins=margins,
         values=values,
         optimized=optimized,

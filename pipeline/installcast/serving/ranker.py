@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from installcast.lake import Project
 from installcast.schema.errors import InputError
 from installcast.serving.auction import offer, outside_offer, run_auction
-from installcast.serving.edition import Edition
-from installcast.serving.holdings import Holdings, load_holdings
+from installcast.serving.feature_tables import Row
+from installcast.serving.loading import ServingData, load_serving_data
 from installcast.serving.messages import (
     ExplainedAd,
     Explanations,
@@ -27,7 +27,7 @@ from installcast.serving.messages import (
     ShadowScore,
     refusal,
 )
-from installcast.serving.tables import Row
+from installcast.serving.routing import Router
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Ranker:
         self._settings, self._day = self._project.settings.serving, day
         self._refreshing = threading.Lock()
         self._problems: list[str] = []
-        self._take_up(load_holdings(self._project, day, Holdings()))
+        self._swap_in(load_serving_data(self._project, day, ServingData()))
 
     @property
     def problems(self) -> list[str]:
@@ -54,71 +54,73 @@ class Ranker:
         return list(self._problems)
 
     @property
-    def holdings(self) -> Holdings:
+    def data(self) -> ServingData:
         """What is served now. For the service's own use: its shape may change between releases."""
-        return self._edition.held
+        return self._router.data
 
     def refresh(self) -> bool:
-        """Take up new champions, catalogue and snapshots, and say whether there were any. Never raises."""
+        """Load new champions, catalogue and snapshots, and say whether there were any. Never raises."""
         with self._refreshing:
             try:
-                held = load_holdings(self._project, self._day, self._edition.held)
-                if not held.same_as(self._edition.held):
-                    self._take_up(held)
+                data = load_serving_data(self._project, self._day, self._router.data)
+                if not data.same_as(self._router.data):
+                    self._swap_in(data)
                     return True
-                self._report(held.problems)
+                self._report(data.problems)
             except Exception as error:  # whatever is wrong with the workspace or the network, ads must be served
                 self._report([f"cannot refresh: {error}"])
             return False
 
     def rank(self, request: RankRequest | Mapping[str, Any]) -> Ranking:
         """Run the auction among the request's ads, or else the whole catalogue, and any outside candidates."""
-        request, edition = self._checked(request, RankRequest), self._edition
-        row = edition.reader.request(request.features, request.time)
-        bucket, k = edition.buckets.of(row.get("user_id")), request.k or self._settings.top_k
+        request, router = self._checked(request, RankRequest), self._router
+        row = router.parser.request(request.features, request.time)
+        bucket, k = router.buckets.of(row.get("user_id")), request.k or self._settings.top_k
         unknown: set[str] = set()
         rows: list[Row] = []
-        if edition.held.catalogue and not (request.ads and dict in set(map(type, request.ads))):
-            offers, skipped = self._catalogue_offers(edition, request, row, bucket, k, unknown)
+        if router.data.catalogue and not (request.ads and dict in set(map(type, request.ads))):
+            offers, skipped = self._catalogue_offers(router, request, row, bucket, k, unknown)
         elif request.ads is None:
             raise InputError("ads: missing; this project has no ads table, so the request must bring the ads")
         else:
-            rows = _ad_rows(edition, row, request.ads)
-            offers, skipped = _inline_offers(edition, rows, bucket, unknown)
+            rows = _ad_rows(router, row, request.ads)
+            offers, skipped = _inline_offers(router, rows, bucket, unknown)
         if request.outside:
             offers += [outside_offer(str(candidate.id), candidate.ecpm) for candidate in request.outside]
         reserve = self._settings.reserve_ecpm if request.reserve_ecpm is None else request.reserve_ecpm
         winners = run_auction(offers, k, reserve)
-        if edition.has_shadows and (own := [winner for winner in winners if not winner.outside]):
-            shown = [rows[winner.position or 0] for winner in own] if rows else _ad_rows(edition, row, _ids(own))
-            _add_shadows(edition, shown, own)
+        if router.has_shadows and (own := [winner for winner in winners if not winner.outside]):
+            shown = [rows[winner.position or 0] for winner in own] if rows else _ad_rows(router, row, _ids(own))
+            _add_shadows(router, shown, own)
         return Ranking(winners, bucket, sorted(unknown), skipped)
 
     def score(self, request: ScoreRequest | Mapping[str, Any]) -> Scores:
         """pCTR and pCVR of the request's ads, in order. With no ads, `features` is one whole row."""
-        edition, rows, bucket = self._rows(self._checked(request, ScoreRequest))
+        router, rows, bucket = self._rows(self._checked(request, ScoreRequest))
         unknown: set[str] = set()
-        scored = _score(edition, rows, bucket, unknown)
-        if edition.has_shadows:
-            _add_shadows(edition, rows, scored)
+        scored = _score(router, rows, bucket, unknown)
+        if router.has_shadows:
+            _add_shadows(router, rows, scored)
         return Scores(scored, bucket, sorted(unknown))
 
     def explain(self, request: ScoreRequest | Mapping[str, Any]) -> Explanations:
         """As `score`, with what each field and cross adds to the log odds."""
-        edition, rows, bucket = self._rows(self._checked(request, ScoreRequest, MAX_EXPLAINED_ADS))
+        router, rows, bucket = self._rows(self._checked(request, ScoreRequest, MAX_EXPLAINED_ADS))
         unknown: set[str] = set()
-        lineups = [edition.lineup(edition.vertical_of(row), bucket) for row in rows]
+        scorers = [router.scorer(router.vertical_of(row), bucket) for row in rows]
         explained = [
-            ExplainedAd(_id_of(edition, row), lineup.version, lineup.explain(row, unknown))
-            for row, lineup in zip(rows, lineups, strict=True)
+            ExplainedAd(_id_of(router, row), scorer.version, scorer.explain(row, unknown))
+            for row, scorer in zip(rows, scorers, strict=True)
         ]
         return Explanations(explained, bucket, sorted(unknown))
 
-    def _take_up(self, held: Holdings) -> None:
-        self._edition = Edition(self._project.settings, held)
-        self._report(held.problems)
-        if idle := self._edition.idle_ads:
-            logger.warning("%s ads of the catalogue have no usable bid or pricing type, and are left out", f"{idle:,}")
+    def _swap_in(self, data: ServingData) -> None:
+        self._router = Router(self._project.settings, data)
+        self._report(data.problems)
+        if left_out := self._router.ads_without_bid:
+            logger.warning(
+                "%s ads of the catalogue have no usable bid or pricing type, and are left out", f"{left_out:,}"
+            )
 
     def _report(self, problems: list[str]) -> None:
         for problem in set(problems) - set(self._problems):
@@ -134,57 +136,57 @@ class Ranker:
             raise InputError(f"ads: more than {limit:,}{'' if most else ', which is serving.max_ads'}")
         return request
 
-    def _rows(self, request: ScoreRequest) -> tuple[Edition, list[Row], str]:
-        edition = self._edition
-        row = edition.reader.request(request.features, request.time)
-        rows = _ad_rows(edition, row, [{}] if request.ads is None else request.ads)
-        return edition, rows, edition.buckets.of(row.get("user_id"))
+    def _rows(self, request: ScoreRequest) -> tuple[Router, list[Row], str]:
+        router = self._router
+        row = router.parser.request(request.features, request.time)
+        rows = _ad_rows(router, row, [{}] if request.ads is None else request.ads)
+        return router, rows, router.buckets.of(row.get("user_id"))
 
     def _catalogue_offers(
-        self, edition: Edition, request: RankRequest, row: Row, bucket: str, k: int, unknown: set[str]
+        self, router: Router, request: RankRequest, row: Row, bucket: str, k: int, unknown: set[str]
     ) -> tuple[list[RankedAd], list[str]]:
         eligible = None if request.ads is None else list(map(str, request.ads))
         offers, skipped = [], eligible or []
-        for stock in edition.stocks(row, bucket):
+        for catalogue in router.catalogue_scorers(row, bucket):
             # One more than k, since the runner-up sets the last price. N1 was measured for top_k and no more.
-            offers += stock.offers(row, eligible, k + 1, k <= self._settings.top_k, unknown)
-            skipped = list(filterfalse(stock.position_of.__contains__, skipped))
+            offers += catalogue.offers(row, eligible, k + 1, k <= self._settings.top_k, unknown)
+            skipped = list(filterfalse(catalogue.position_of.__contains__, skipped))
         return offers, skipped
 
 
-def _ad_rows(edition: Edition, row: Row, ads: Sequence[str | int | dict[str, Any]]) -> list[Row]:
+def _ad_rows(router: Router, row: Row, ads: Sequence[str | int | dict[str, Any]]) -> list[Row]:
     """For each ad, the request's columns with the ad's own, and then the catalogue's for any still missing."""
-    if not edition.knows_ad_ids and not all(isinstance(ad, dict) for ad in ads):
+    if not router.knows_ad_ids and not all(isinstance(ad, dict) for ad in ads):
         raise InputError("ads: this project has no ads table and no `ad` column, so give each ad as an object")
-    rows = [row | (edition.reader.columns(ad) if isinstance(ad, dict) else {edition.ad_column: str(ad)}) for ad in ads]
-    if catalogue := edition.held.catalogue:
+    rows = [row | (router.parser.columns(ad) if isinstance(ad, dict) else {router.ad_column: str(ad)}) for ad in ads]
+    if catalogue := router.data.catalogue:
         for each in rows:
             catalogue.fill(each)
     return rows
 
 
-def _by_vertical(edition: Edition, rows: Sequence[Row]) -> dict[str, list[int]]:
+def _by_vertical(router: Router, rows: Sequence[Row]) -> dict[str, list[int]]:
     positions: dict[str, list[int]] = {}
     for position, row in enumerate(rows):
-        positions.setdefault(edition.vertical_of(row), []).append(position)
+        positions.setdefault(router.vertical_of(row), []).append(position)
     return positions
 
 
-def _score(edition: Edition, rows: Sequence[Row], bucket: str, unknown: set[str]) -> list[ScoredAd]:
+def _score(router: Router, rows: Sequence[Row], bucket: str, unknown: set[str]) -> list[ScoredAd]:
     scored = {}
-    for vertical, positions in _by_vertical(edition, rows).items():
-        lineup = edition.lineup(vertical, bucket)
-        probabilities = lineup.score([rows[position] for position in positions], unknown)
+    for vertical, positions in _by_vertical(router, rows).items():
+        scorer = router.scorer(vertical, bucket)
+        probabilities = scorer.score([rows[position] for position in positions], unknown)
         for position, (pctr, pcvr) in zip(positions, probabilities, strict=True):
-            scored[position] = ScoredAd(_id_of(edition, rows[position]), pctr, pcvr, lineup.version)
+            scored[position] = ScoredAd(_id_of(router, rows[position]), pctr, pcvr, scorer.version)
     return [scored[position] for position in range(len(rows))]
 
 
 def _inline_offers(
-    edition: Edition, rows: Sequence[Row], bucket: str, unknown: set[str]
+    router: Router, rows: Sequence[Row], bucket: str, unknown: set[str]
 ) -> tuple[list[RankedAd], list[str]]:
-    scored = _score(edition, rows, bucket, unknown)
-    bids = edition.bids.read(rows, has_cvr=all(ad.pcvr is not None for ad in scored))
+    scored = _score(router, rows, bucket, unknown)
+    bids = router.bids.read(rows, has_cvr=all(ad.pcvr is not None for ad in scored))
     offers = [
         offer(ad.id, position, ad.pctr, ad.pcvr, bid, ad.model_version)
         for position, (ad, bid) in enumerate(zip(scored, bids, strict=True))
@@ -192,16 +194,16 @@ def _inline_offers(
     return offers, [each.id or f"ads.{each.position}" for each in offers if not each.bid]
 
 
-def _add_shadows(edition: Edition, rows: Sequence[Row], ads: Sequence[ScoredAd | RankedAd]) -> None:
-    for vertical, positions in _by_vertical(edition, rows).items():
-        for bucket, lineup in edition.shadows(vertical).items():
-            probabilities = lineup.score([rows[position] for position in positions], set())
+def _add_shadows(router: Router, rows: Sequence[Row], ads: Sequence[ScoredAd | RankedAd]) -> None:
+    for vertical, positions in _by_vertical(router, rows).items():
+        for bucket, scorer in router.shadows(vertical).items():
+            probabilities = scorer.score([rows[position] for position in positions], set())
             for position, (pctr, pcvr) in zip(positions, probabilities, strict=True):
-                ads[position].shadow[bucket] = ShadowScore(pctr, pcvr, lineup.version)
+                ads[position].shadow[bucket] = ShadowScore(pctr, pcvr, scorer.version)
 
 
-def _id_of(edition: Edition, row: Row) -> str | None:
-    return None if (ad := row.get(edition.ad_column)) is None else str(ad)
+def _id_of(router: Router, row: Row) -> str | None:
+    return None if (ad := row.get(router.ad_column)) is None else str(ad)
 
 
 def _ids(ads: Sequence[RankedAd]) -> list[str]:

@@ -17,7 +17,7 @@ Value = str | float | None
 Row = dict[str, Value]  # by stored name
 
 
-class KeyedTable:
+class FeatureTable:
     def __init__(self, lake: Lake, lookup: Lookup, manifest: Manifest | None) -> None:
         """With no manifest the table is empty, as it was in training on such a day."""
         self.lookup, self.manifest = lookup, manifest
@@ -55,7 +55,7 @@ class KeyedTable:
 class Joins:
     """A model's tables, in the order in which they apply."""
 
-    tables: Sequence[KeyedTable]
+    tables: Sequence[FeatureTable]
 
     def filled(self, row: Row) -> Row:
         row = row.copy()

@@ -1,4 +1,4 @@
-"""What the ranker holds of the workspace: bundles and tables. A part that cannot be read leaves the last good one."""
+"""Loading the bundles and tables to be served. A part that cannot be read leaves the last good one."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -12,51 +12,51 @@ from installcast.schema.days import shift
 from installcast.schema.errors import DamagedError, InstallcastError, NotReadyError
 from installcast.serving.auction import BidReader
 from installcast.serving.buckets import CONTROL
-from installcast.serving.tables import KeyedTable
+from installcast.serving.feature_tables import FeatureTable
 
 _OLDER_COPIES_TRIED = 3
 
 
 @dataclass
-class Holdings:
+class ServingData:
     slots: dict[str, Slot] = field(default_factory=dict)
     releases: dict[tuple[str, str], Release] = field(default_factory=dict)  # by vertical and bucket
     bundles: dict[str, Bundle] = field(default_factory=dict)  # by folder
-    tables: dict[Lookup, KeyedTable] = field(default_factory=dict)
-    catalogue: KeyedTable | None = None
-    placing: KeyedTable | None = None  # the table that says a row's vertical, where one does
+    tables: dict[Lookup, FeatureTable] = field(default_factory=dict)
+    catalogue: FeatureTable | None = None
+    vertical_table: FeatureTable | None = None  # the table that says a row's vertical, where one does
     problems: list[str] = field(default_factory=list)
 
-    def same_as(self, other: "Holdings") -> bool:
+    def same_as(self, other: "ServingData") -> bool:
         return (self.slots, self.releases, self.tables) == (other.slots, other.releases, other.tables)
 
 
-def load_holdings(project: Project, day: date | None, before: Holdings) -> Holdings:
+def load_serving_data(project: Project, day: date | None, before: ServingData) -> ServingData:
     """As the workspace stands for requests served on `day`, by default today. What `before` has is not read again."""
-    settings, held = project.settings, Holdings(ReleaseLog(project.lake).slots())
-    for vertical, slot in held.slots.items():
+    settings, data = project.settings, ServingData(ReleaseLog(project.lake).slots())
+    for vertical, slot in data.slots.items():
         if slot.champion:
             fallbacks = [before.releases.get((vertical, CONTROL)), *slot.previous]
-            _hold_first_sound(project, held, before, (vertical, CONTROL), [slot.champion, *fallbacks])
+            _load_first_intact(project, data, before, (vertical, CONTROL), [slot.champion, *fallbacks])
         for bucket, challenger in slot.challengers.items():
             choices = [challenger.release, before.releases.get((vertical, bucket))]
-            _hold_first_sound(project, held, before, (vertical, bucket), choices)
-    if not any(bucket == CONTROL for _, bucket in held.releases):
-        if held.problems:
-            raise DamagedError(held.problems[0])
+            _load_first_intact(project, data, before, (vertical, bucket), choices)
+    if not any(bucket == CONTROL for _, bucket in data.releases):
+        if data.problems:
+            raise DamagedError(data.problems[0])
         raise NotReadyError(f"there is no champion yet; `installcast run {settings.file}` trains one")
 
     # Logs may be dated ahead of this machine's clock.
-    day = day or max(datetime.now(UTC).date(), *(shift(release.day, 1) for release in held.releases.values()))
-    catalogue, placing = _catalogue_lookup(settings), _vertical_lookup(settings)
+    day = day or max(datetime.now(UTC).date(), *(shift(release.day, 1) for release in data.releases.values()))
+    catalogue, vertical_table = _catalogue_lookup(settings), _vertical_lookup(settings)
     needed = [
-        lookup for bundle in held.bundles.values() for model in bundle.models.values() for lookup in model.lookups
+        lookup for bundle in data.bundles.values() for model in bundle.models.values() for lookup in model.lookups
     ]
-    for lookup in dict.fromkeys(filter(None, (*needed, catalogue, placing))):
-        held.tables[lookup] = _sound_table(project, lookup, day, before.tables.get(lookup), held.problems)
-    held.catalogue = held.tables[catalogue] if catalogue else None
-    held.placing = held.tables[placing] if placing else None
-    return held
+    for lookup in dict.fromkeys(filter(None, (*needed, catalogue, vertical_table))):
+        data.tables[lookup] = _intact_table(project, lookup, day, before.tables.get(lookup), data.problems)
+    data.catalogue = data.tables[catalogue] if catalogue else None
+    data.vertical_table = data.tables[vertical_table] if vertical_table else None
+    return data
 
 
 def ad_column(settings: Settings) -> str:
@@ -65,29 +65,29 @@ def ad_column(settings: Settings) -> str:
     return stored_name(ads.joins or ads.key) if ads else settings.role_column("ad") or stored_name("id")
 
 
-def _hold_first_sound(
-    project: Project, held: Holdings, before: Holdings, place: tuple[str, str], choices: list[Release | None]
+def _load_first_intact(
+    project: Project, data: ServingData, before: ServingData, place: tuple[str, str], choices: list[Release | None]
 ) -> None:
     for release in filter(None, choices):
         try:
-            known = held.bundles.get(release.bundle) or before.bundles.get(release.bundle)
-            held.bundles[release.bundle] = known or load_bundle(project.lake, release.bundle)
+            known = data.bundles.get(release.bundle) or before.bundles.get(release.bundle)
+            data.bundles[release.bundle] = known or load_bundle(project.lake, release.bundle)
         except InstallcastError as error:
-            held.problems.append(f"cannot serve {release.version}: {error}")
+            data.problems.append(f"cannot serve {release.version}: {error}")
         else:
-            held.releases[place] = release
+            data.releases[place] = release
             return
 
 
-def _sound_table(
-    project: Project, lookup: Lookup, day: date, before: KeyedTable | None, problems: list[str]
-) -> KeyedTable:
+def _intact_table(
+    project: Project, lookup: Lookup, day: date, before: FeatureTable | None, problems: list[str]
+) -> FeatureTable:
     for _ in range(1 + _OLDER_COPIES_TRIED):
         manifest = lookup.manifest(project.lake, day)
         if before and manifest in (before.manifest, None):
             return before
         try:
-            return KeyedTable(project.lake, lookup, manifest)
+            return FeatureTable(project.lake, lookup, manifest)
         except DamagedError as error:
             problems.append(str(error))
             if before:

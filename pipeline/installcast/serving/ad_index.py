@@ -1,4 +1,4 @@
-"""A set of ads made ready for a pair of models, so that a request costs as little as it can."""
+"""Ads encoded and partly scored in advance, so that a request costs as little as it can."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -10,12 +10,12 @@ from installcast.schema.roles import Task
 from installcast.serving import kernels
 from installcast.serving.auction import Bid
 from installcast.serving.kernels import Indices, Integers
-from installcast.serving.packing import Models, TaskField, pack_demand, pack_terms
+from installcast.serving.packing import Models, TaskField, pack_ads, pack_terms
 
 MIN_N1 = 50  # a share of a short list would leave step 2 nothing to choose from
 
 
-class Shelf:
+class AdIndex:
     def __init__(
         self,
         models: Models,
@@ -34,7 +34,7 @@ class Shelf:
         self._terms = pack_terms(models, self.request_fields)
         values = np.array([bid.value for bid in bids], np.float64)
         optimized = np.array([bid.optimized for bid in bids], np.bool_)
-        self._demand = pack_demand(models, self.request_fields, ad_codes, values, optimized, folded_crosses)
+        self._demand = pack_ads(models, self.request_fields, ad_codes, values, optimized, folded_crosses)
         self.bidders: Indices = np.flatnonzero(values).astype(np.uint32)
 
     @property

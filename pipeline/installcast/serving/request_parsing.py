@@ -15,7 +15,7 @@ from installcast.model import Model, Vocabulary
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.errors import InputError
 from installcast.schema.ids import placeholder_ids
-from installcast.serving.tables import KeyedTable, Row, Value
+from installcast.serving.feature_tables import FeatureTable, Row, Value
 
 _SPACES = " \N{NO-BREAK SPACE}"
 _LONGEST_NAME = 1000
@@ -23,9 +23,9 @@ _BOOLEANS = {True: ("true", "True", "TRUE", "1", "t"), False: ("false", "False",
 _TIMES = TypeAdapter(datetime)
 
 
-class RowReader:
+class RequestParser:
     def __init__(
-        self, settings: Settings, models: Iterable[Model], tables: Iterable[KeyedTable], amounts: Iterable[str]
+        self, settings: Settings, models: Iterable[Model], tables: Iterable[FeatureTable], amounts: Iterable[str]
     ) -> None:
         """`amounts` are the columns, besides the models' numeric fields, that hold numbers."""
         log = self._log = settings.main_log

@@ -1,4 +1,4 @@
-"""The CTR and CVR models that answer one vertical and bucket, with their tables."""
+"""Scoring rows, or the catalogue, with the models that answer one vertical and bucket."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,19 +13,19 @@ from installcast.metrics import sigmoid
 from installcast.model import Model
 from installcast.registry import Release
 from installcast.schema.roles import Task
+from installcast.serving.ad_index import AdIndex, fields_of
 from installcast.serving.auction import BidReader, offer
+from installcast.serving.feature_tables import Joins, Row
 from installcast.serving.kernels import Indices, Integers, term_weights
 from installcast.serving.messages import Contribution, Explanation, RankedAd
 from installcast.serving.packing import TASKS, TaskField, pack_terms
-from installcast.serving.shelf import Shelf, fields_of
-from installcast.serving.tables import Joins, Row
 from installcast.solver.kernels import Doubles
 
 Probabilities = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
-class Served:
+class TaskModel:
     release: Release
     model: Model
     joins: Joins
@@ -34,7 +34,7 @@ class Served:
 class _RowEncoder:
     """Fills a row from the tables, and encodes some of the models' fields."""
 
-    def __init__(self, served: Mapping[Task, Served], fields: Sequence[TaskField]) -> None:
+    def __init__(self, served: Mapping[Task, TaskModel], fields: Sequence[TaskField]) -> None:
         self._parts: list[tuple[Joins, list[Callable[[Any], int]], list[str]]] = []
         self._watched: list[str | None] = []
         for task, each in served.items():
@@ -57,8 +57,8 @@ class _RowEncoder:
         return codes
 
 
-class Lineup:
-    def __init__(self, served: Mapping[Task, Served]) -> None:
+class RowScorer:
+    def __init__(self, served: Mapping[Task, TaskModel]) -> None:
         self.served = served
         self.models = {task: each.model for task, each in served.items()}
         self.version = "+".join(dict.fromkeys(each.release.version for each in served.values()))
@@ -104,20 +104,20 @@ class Lineup:
         return codes, term_weights(self._terms, codes)
 
 
-class StockedLineup:
-    """A lineup with the ads of the catalogue that it serves."""
+class CatalogueScorer:
+    """Scores the ads of the catalogue, which are encoded once."""
 
-    def __init__(self, lineup: Lineup, ads: pa.Table, key: str, bids: BidReader, folded_crosses: int | None) -> None:
-        self._lineup = lineup
+    def __init__(self, scorer: RowScorer, ads: pa.Table, key: str, bids: BidReader, folded_crosses: int | None) -> None:
+        self._scorer = scorer
         self._ids: list[str] = ads[key].to_pylist()
         terms = ads.select([key, *(column for column in bids.columns if column in ads.column_names)])
-        self._bids = bids.read(terms.to_pylist(), "cvr" in lineup.models)
-        joined = {task: each.joins.joined(ads) for task, each in lineup.served.items()}
-        self._shelf = Shelf(lineup.models, joined, self._bids, folded_crosses)
-        self._encoder = _RowEncoder(lineup.served, self._shelf.request_fields)
-        self.position_of = {self._ids[position]: position for position in self._shelf.bidders.tolist()}
-        self.idle_ads = len(self._ids) - len(self.position_of)
-        first, *others = (each.release for each in lineup.served.values())
+        self._bids = bids.read(terms.to_pylist(), "cvr" in scorer.models)
+        joined = {task: each.joins.joined(ads) for task, each in scorer.served.items()}
+        self._index = AdIndex(scorer.models, joined, self._bids, folded_crosses)
+        self._encoder = _RowEncoder(scorer.served, self._index.request_fields)
+        self.position_of = {self._ids[position]: position for position in self._index.bidders.tolist()}
+        self.ads_without_bid = len(self._ids) - len(self.position_of)
+        first, *others = (each.release for each in scorer.served.values())
         # N1 was measured for a release's own models, and says nothing of them beside another's.
         self._n1_share = first.n1_share if all(other == first for other in others) else 1.0
         self.offers({}, None, 1, True, set())  # loads the compiled code
@@ -126,11 +126,11 @@ class StockedLineup:
         self, row: Row, eligible: Sequence[str] | None, count: int, shortlist: bool, unknown: set[str]
     ) -> list[RankedAd]:
         """The best `count` ads. Ties go to the id that sorts first."""
-        lineup, codes = self._lineup, np.array(self._encoder.encode(row, unknown), np.int64)
-        ads = self._shelf.bidders if eligible is None else self._positions(eligible)
-        best = self._shelf.best(codes, ads, self._n1_share if shortlist else 1.0, count)
+        scorer, codes = self._scorer, np.array(self._encoder.encode(row, unknown), np.int64)
+        ads = self._index.bidders if eligible is None else self._positions(eligible)
+        best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
         return [
-            offer(self._ids[int(ad)], None, *lineup.modelled(pctr, pcvr), self._bids[int(ad)], lineup.version)
+            offer(self._ids[int(ad)], None, *scorer.modelled(pctr, pcvr), self._bids[int(ad)], scorer.version)
             for ad, pctr, pcvr, _ in best
         ]
 

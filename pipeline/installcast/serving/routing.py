@@ -1,0 +1,133 @@
+"""Which models answer each vertical and bucket. A router never changes, so one answers a request throughout."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from installcast.config import Settings
+from installcast.schema.errors import NotReadyError
+from installcast.schema.roles import GLOBAL, Task
+from installcast.serving.auction import BidReader
+from installcast.serving.buckets import CONTROL, Buckets
+from installcast.serving.feature_tables import Joins, Row
+from installcast.serving.loading import ServingData, ad_column
+from installcast.serving.packing import TASKS
+from installcast.serving.request_parsing import RequestParser
+from installcast.serving.scorers import CatalogueScorer, RowScorer, TaskModel
+
+
+class Router:
+    def __init__(self, settings: Settings, data: ServingData) -> None:
+        self.data = data
+        self.ad_column, self.bids = ad_column(settings), BidReader.of(settings)
+        self.knows_ad_ids = bool(settings.tables.ads or settings.role_column("ad"))
+        self.buckets = Buckets(data.slots, settings.serving.bucket_salt)
+        models = [model for bundle in data.bundles.values() for model in bundle.models.values()]
+        self.parser = RequestParser(settings, models, data.tables.values(), amounts=self.bids.columns[1:])
+        self.vertical_column = settings.role_column("vertical")
+        self._vertical_is_the_ads = bool(data.vertical_table and data.vertical_table.lookup.on == self.ad_column)
+        self._verticals = {vertical for vertical, _ in data.releases} | {GLOBAL}
+        self._shared: dict[tuple[tuple[Task, str], ...], RowScorer] = {}
+        self._scorers = {
+            (vertical, bucket): scorer
+            for vertical in self._verticals
+            for bucket in self.buckets.names
+            if (scorer := self._scorer_for(vertical, bucket, with_challenger=bucket in self._taking_traffic(vertical)))
+        }
+        self._shadows = {vertical: self._shadows_of(vertical) for vertical in self._verticals}
+        self.has_shadows = any(self._shadows.values())
+        self._catalogues = self._index_catalogue(settings.serving.folded_crosses)
+
+    def vertical_of(self, row: Row) -> str:
+        """The vertical whose models answer: the row's own if it has any, or else `global`."""
+        if self.vertical_column is None:
+            return GLOBAL
+        if self.data.vertical_table and self.vertical_column not in row:
+            self.data.vertical_table.fill(row)
+        vertical = row.get(self.vertical_column)
+        return vertical if isinstance(vertical, str) and vertical in self._verticals else GLOBAL
+
+    def scorer(self, vertical: str, bucket: str) -> RowScorer:
+        if (vertical, bucket) not in self._scorers:
+            raise NotReadyError("no champion serves this vertical, and there is no global one")
+        return self._scorers[vertical, bucket]
+
+    def shadows(self, vertical: str) -> dict[str, RowScorer]:
+        return self._shadows[vertical]
+
+    def catalogue_scorers(self, row: Row, bucket: str) -> list[CatalogueScorer]:
+        """The catalogue under the models that answer this request: one part, unless verticals divide the ads."""
+        if self._vertical_is_the_ads:
+            return [catalogue for (_, served), catalogue in self._catalogues.items() if served == bucket]
+        vertical = self.vertical_of(row)
+        self.scorer(vertical, bucket)
+        return [self._catalogues[vertical, bucket]]
+
+    @property
+    def ads_without_bid(self) -> int:
+        """Ads of the catalogue that cannot bid."""
+        counts = [catalogue.ads_without_bid for (_, bucket), catalogue in self._catalogues.items() if bucket == CONTROL]
+        return sum(counts) if self._vertical_is_the_ads else max(counts, default=0)
+
+    def _challengers(self, vertical: str) -> dict[str, float]:
+        """Shares by bucket, of the vertical's own challengers and then of the global ones."""
+        slots = (self.data.slots[name] for name in (GLOBAL, vertical) if name in self.data.slots)
+        return {bucket: challenger.share for slot in slots for bucket, challenger in slot.challengers.items()}
+
+    def _taking_traffic(self, vertical: str) -> set[str]:
+        return {bucket for bucket, share in self._challengers(vertical).items() if share}
+
+    def _shadows_of(self, vertical: str) -> dict[str, RowScorer]:
+        shadowing = (bucket for bucket, share in self._challengers(vertical).items() if not share)
+        scorers = {bucket: self._scorer_for(vertical, bucket, with_challenger=True) for bucket in shadowing}
+        control = self._scorers.get((vertical, CONTROL))
+        return {bucket: scorer for bucket, scorer in scorers.items() if scorer and scorer is not control}
+
+    def _scorer_for(self, vertical: str, bucket: str, with_challenger: bool) -> RowScorer | None:
+        """Each task is served by the first release that has a model for it: the vertical's before the global."""
+        data, served = self.data, {}
+        buckets = (bucket, CONTROL) if with_challenger else (CONTROL,)
+        in_shadow = not self._challengers(vertical).get(bucket)
+        places: Iterable[tuple[str, str]] = [
+            (owner, each)
+            for owner in (vertical, GLOBAL)
+            for each in buckets
+            if (owner, each) in data.releases
+            and (each == CONTROL or in_shadow or data.slots[owner].challengers[each].share)
+        ]
+        for task in TASKS:
+            for release in (data.releases[place] for place in places):
+                if model := data.bundles[release.bundle].models.get(task):
+                    served[task] = TaskModel(release, model, Joins([data.tables[lookup] for lookup in model.lookups]))
+                    break
+        identity = tuple((task, each.release.bundle) for task, each in served.items())
+        if served and identity not in self._shared:
+            self._shared[identity] = RowScorer(served)
+        return self._shared.get(identity)
+
+    def _index_catalogue(self, folded_crosses: int | None) -> dict[tuple[str, str], CatalogueScorer]:
+        catalogue = self.data.catalogue
+        if catalogue is None:
+            return {}
+        # A demand field that the table lacks is left to the request.
+        filled = {name: cells for name in catalogue.lookup.columns if _has_values(cells := catalogue.columns[name])}
+        ads = pa.table({self.ad_column: catalogue.keys, **filled})
+        catalogues, shared = {}, {}
+        for (vertical, bucket), scorer in self._scorers.items():
+            part = (scorer, vertical if self._vertical_is_the_ads else GLOBAL)
+            if part not in shared:
+                own = self._ads_of(vertical, ads) if self._vertical_is_the_ads else ads
+                shared[part] = CatalogueScorer(scorer, own, self.ad_column, self.bids, folded_crosses)
+            catalogues[vertical, bucket] = shared[part]
+        return catalogues
+
+    def _ads_of(self, vertical: str, ads: pa.Table) -> pa.Table:
+        assert self.data.vertical_table is not None
+        named = self.data.vertical_table.join(ads)[self.vertical_column]
+        has_own = pc.is_in(named, pa.array(sorted(self._verticals)))
+        return ads.filter(pc.equal(pc.if_else(has_own, named, GLOBAL), vertical))
+
+
+def _has_values(column: pa.ChunkedArray) -> bool:
+    return bool(column.null_count < len(column))
