@@ -41,3 +41,11 @@ def test_values_that_cannot_be_told_apart_make_one_cluster():
 
 def test_few_values_keep_a_code_each():
     assert cluster_vocabulary(pa.array(list("aab")), [], clusters=5, min_count=1).codes.tolist() == [1, 2]
+
+
+def test_spellings_of_one_id_are_in_one_cluster():
+    ids = [number for number in range(8) for _ in range(5 + number)]
+    column = pa.array([f"{number}.0" if row % 2 else str(number) for row, number in enumerate(ids)])
+    vocabulary = cluster_vocabulary(column, [pa.array([str(number % 2) for number in ids])], 2, 5)
+    assert vocabulary.size == 3
+    assert len(set(zip(ids, vocabulary.encode(column).tolist(), strict=True))) == 8

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from installcast.model import Bins, CrossEncoder, Vocabulary
+from installcast.model.ids import canonical_ids
+from installcast.schema.ids import canonical_id
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 texts = st.lists(st.sampled_from([None, "", "7", "007", "NA", "a", "A", "é", "a ", "\0"]) | st.text(max_size=3))
@@ -37,6 +39,42 @@ def test_a_vocabulary_codes_frequent_values_alike_in_bulk_and_one_by_one(trainin
         vocabulary = Vocabulary.learn(learnt_from, min_count)
         assert vocabulary.size == len(kept) + 1
         assert vocabulary.encode(column).tolist() == [vocabulary.encode_one(value) for value in values] == expected
+
+
+UUID = "6d92078a-8246-4ba4-ae5b-76104861e7dc"
+ids = st.sampled_from(
+    [None, "", "NULL", "\\N", "7", "7.0", "7.00", "70", "007", "07.0", "7.", "-0.0", "7.0\n", "a.0", "X" * 36]
+) | st.sampled_from([UUID, UUID.upper(), UUID.title()])
+
+
+@seeded
+@given(st.lists(ids | st.text("-.07", max_size=5) | st.uuids().map(lambda each: str(each).upper())))
+def test_the_id_rule_is_the_same_over_arrays(values):
+    assert canonical_ids(pa.array(values, pa.string())).to_pylist() == [canonical_id(value) or "" for value in values]
+
+
+@seeded
+@given(st.lists(ids), st.lists(ids), st.integers(1, 3))
+def test_spellings_of_one_id_are_counted_together_and_share_a_code(training, later, min_count):
+    counts = Counter(map(canonical_id, training))
+    vocabulary = Vocabulary.learn(pa.array(training, pa.string()), min_count)
+    assert set(vocabulary.values) == {value or "" for value in training if counts[canonical_id(value)] >= min_count}
+    code_of = {canonical_id(value): code for value, code in zip(vocabulary.values, vocabulary.codes, strict=True)}
+    assert list(code_of.values()) == list(range(1, vocabulary.size))
+    assert [counts[each] for each in code_of] == sorted((counts[each] for each in code_of), reverse=True)
+    values = training + later
+    expected = [code_of.get(canonical_id(value), 0) for value in values]
+    assert vocabulary.encode(pa.array(values, pa.string())).tolist() == expected
+    assert list(map(vocabulary.encode_one, values)) == expected
+
+
+def test_a_stored_vocabulary_keeps_the_code_of_each_spelling_that_it_knows():
+    stored = Vocabulary(("7.0", "7", "8.00", "8.0", UUID.upper()), np.arange(1, 6, dtype=np.int32))
+    values = ["7.0", "7", "7.00", "8.00", "8", UUID, "9", "PARIS", "9", None]
+    column = pa.array(values)
+    assert stored.encode(column).tolist() == list(map(stored.encode_one, values)) == [1, 2, 2, 3, 4, 5, 0, 0, 0, 0]
+    assert list(stored.unknown_values(column).items()) == [("9", 2), ("PARIS", 1)]
+    assert stored.unknown_values(column[:0]) == {}
 
 
 def test_values_that_only_filtered_rows_had_are_unknown():

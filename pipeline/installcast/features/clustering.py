@@ -28,7 +28,7 @@ def cluster_vocabulary(column: pa.Array, companions: Sequence[pa.Array], cluster
     companion, which makes distances Hellinger's. Codes are numbered by their commonest value.
     """
     vocabulary = Vocabulary.learn(column, min_count)
-    if len(vocabulary.values) <= clusters:
+    if vocabulary.size - 1 <= clusters:
         return vocabulary
     codes = vocabulary.encode(column)
     counts = np.bincount(codes, minlength=vocabulary.size)[1:]
@@ -37,7 +37,8 @@ def cluster_vocabulary(column: pa.Array, companions: Sequence[pa.Array], cluster
         points = np.column_stack([_FREQUENCY_WEIGHT * np.log(counts), *([_reduce(profiles)] if profiles else [])])
         labels = _k_means(points.round(6), counts, clusters)
     _, first_members, members = np.unique(labels, return_index=True, return_inverse=True)
-    return Vocabulary(vocabulary.values, (np.argsort(np.argsort(first_members)) + 1)[members].astype(np.int32))
+    cluster_of = (np.argsort(np.argsort(first_members)) + 1)[members].astype(np.int32)
+    return Vocabulary(vocabulary.values, cluster_of[vocabulary.codes - 1])
 
 
 def _profile(codes: Codes, size: int, companion: pa.Array) -> Any:

@@ -12,32 +12,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from installcast.model.ids import IdMap, canonical_ids, with_canonical_ids
 from installcast.solver import narrow
 
 Codes = NDArray[Any]
 
 
-class _CodeOf(dict[str | None, int]):
-    def __missing__(self, _unknown: str | None) -> int:
-        return 0
-
-
 @dataclass(frozen=True)
 class Vocabulary:
-    """Text values and their codes. An empty value counts as the text ''. Values of one cluster share a code."""
+    """Text values and their codes. An empty value counts as the text ''.
+
+    Spellings of one id share a code, as do the values of one cluster. Encoding tries the exact text before the
+    canonical id, since older models have a code for each spelling.
+    """
 
     values: tuple[str, ...]
     codes: NDArray[np.int32]
 
     @classmethod
     def learn(cls, column: pa.Array, min_count: int) -> Self:
-        """Keep the values seen `min_count` times, the commonest first so that hot weights lie together in memory."""
-        indices, dictionary = split_dictionary(column)
-        seen = pa.table({"value": _as_text(dictionary), "rows": np.bincount(indices, minlength=len(dictionary))})
-        counts = seen.group_by("value").aggregate([("rows", "sum")])
-        kept = counts.filter(pc.field("rows_sum") >= min_count)
-        values = kept.sort_by([("rows_sum", "descending"), ("value", "ascending")])["value"].to_pylist()
-        return cls(tuple(values), np.arange(1, len(values) + 1, dtype=np.int32))
+        """Keep the ids seen `min_count` times, the commonest first so that hot weights lie together in memory."""
+        counts = _value_counts(column)
+        ids = canonical_ids(counts["value"].combine_chunks())
+        if ids.equals(counts["value"].combine_chunks()):
+            counts = counts.append_column("id_rows", counts["rows"]).append_column("first", counts["value"])
+        else:
+            grouped = counts.append_column("id", ids).group_by("id").aggregate([("rows", "sum"), ("value", "min")])
+            own = grouped.take(pc.index_in(ids, value_set=grouped["id"]))
+            counts = counts.append_column("id_rows", own["rows_sum"]).append_column("first", own["value_min"])
+        kept = counts.filter(pc.field("id_rows") >= min_count).sort_by(
+            [("id_rows", "descending"), ("first", "ascending"), ("rows", "descending"), ("value", "ascending")]
+        )
+        starts = np.ones(kept.num_rows, np.int32)
+        starts[1:] = pc.not_equal(kept["first"][1:], kept["first"][:-1]).to_numpy() if kept.num_rows > 1 else 1
+        return cls(tuple(kept["value"].to_pylist()), np.cumsum(starts, dtype=np.int32))
 
     @cached_property
     def size(self) -> int:
@@ -45,24 +53,36 @@ class Vocabulary:
 
     def encode(self, column: pa.Array) -> Codes:
         indices, dictionary = split_dictionary(column)
-        positions = pc.index_in(_as_text(dictionary), value_set=self._value_set).fill_null(len(self.values))
-        codes: Codes = narrow(np.append(self.codes, 0)[positions.to_numpy()], self.size)[indices]
-        return codes
+        texts, (known, codes) = _as_text(dictionary), self._spellings
+        positions = pc.index_in(texts, value_set=known).fill_null(-1).to_numpy().copy()
+        missed = np.flatnonzero(positions < 0)
+        ids = canonical_ids(unknown := texts.take(missed))
+        if not ids.equals(unknown):
+            positions[missed] = pc.index_in(ids, value_set=known).fill_null(-1).to_numpy()
+        encoded: Codes = narrow(codes[positions], self.size)[indices]
+        return encoded
 
     @cached_property
     def encode_one(self) -> Callable[[str | None], int]:
         """A dictionary's own lookup, since the ranker calls it for every field of every request."""
-        code_of = _CodeOf(zip(self.values, self.codes.tolist(), strict=True))
-        code_of[None] = code_of[""]
-        return code_of.__getitem__
+        return IdMap(pa.array(self.values, pa.string()), self.codes, default=0).__getitem__
+
+    def unknown_values(self, column: pa.Array) -> dict[str, int]:
+        """The rows of each value that has no code, the commonest first. Empty cells are not counted."""
+        counts = _value_counts(column).filter(pc.field("value") != "")
+        counts = counts.filter(self.encode(counts["value"]) == 0)
+        counts = counts.sort_by([("rows", "descending"), ("value", "ascending")])
+        return dict(zip(counts["value"].to_pylist(), counts["rows"].to_pylist(), strict=True))
 
     def label(self, code: int) -> str:
         """The code's commonest value."""
         return self.values[int(np.argmax(self.codes == code))] if code else "(other)"
 
     @cached_property
-    def _value_set(self) -> pa.Array:
-        return pa.array(self.values, pa.string())
+    def _spellings(self) -> tuple[pa.Array, Codes]:
+        """The texts that have a code, and their codes with a last 0."""
+        texts, positions = with_canonical_ids(pa.array(self.values, pa.string()))
+        return texts, np.append(self.codes[positions], 0)
 
 
 @dataclass(frozen=True)
@@ -115,6 +135,13 @@ def split_dictionary(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.int
         column = column.combine_chunks()
     dictionary = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
     return column.indices.cast(pa.int32()).fill_null(len(dictionary) - 1).to_numpy(), dictionary
+
+
+def _value_counts(column: pa.Array) -> pa.Table:
+    indices, dictionary = split_dictionary(column)
+    seen = pa.table({"value": _as_text(dictionary), "rows": np.bincount(indices, minlength=len(dictionary))})
+    counts = seen.group_by("value").aggregate([("rows", "sum")]).rename_columns(["value", "rows"])
+    return counts.filter(pc.field("rows") > 0)
 
 
 def _as_text(values: pa.Array) -> pa.Array:

@@ -11,8 +11,8 @@ NULL_MARKS = ("\\N", "NULL", "null")
 ZERO_ADVERTISING_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
 
 UUID_PATTERN = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_WHOLE_NUMBER_PATTERN = "-?(0|[1-9][0-9]*)[.]0+"
-_UUID, _WHOLE_NUMBER = re.compile(UUID_PATTERN), re.compile(_WHOLE_NUMBER_PATTERN)
+WHOLE_NUMBER_PATTERN = "-?(0|[1-9][0-9]*)[.]0+"
+_UUID, _WHOLE_NUMBER = re.compile(UUID_PATTERN), re.compile(WHOLE_NUMBER_PATTERN)
 
 
 def canonical_id(text: str | None) -> str | None:
@@ -31,7 +31,7 @@ def canonical_id_sql(text: str) -> str:
         f"CASE WHEN {text} IN ({marks}) THEN NULL"
         f" WHEN LENGTH({text}) = 36 AND {text} <> LOWER({text})"
         f" THEN CASE WHEN REGEXP_MATCHES({text}, '^{UUID_PATTERN}\\z') THEN LOWER({text}) ELSE {text} END"
-        f" WHEN {text} LIKE '%.0%' THEN CASE WHEN REGEXP_MATCHES({text}, '^{_WHOLE_NUMBER_PATTERN}\\z')"
+        f" WHEN {text} LIKE '%.0%' THEN CASE WHEN REGEXP_MATCHES({text}, '^{WHOLE_NUMBER_PATTERN}\\z')"
         f" THEN SPLIT_PART({text}, '.', 1) ELSE {text} END ELSE {text} END"
     )
 
