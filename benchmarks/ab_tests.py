@@ -18,7 +18,7 @@ from benchmarks.harness import argument_parser, progress, report
 from installcast.attribution import estimate_lag
 from installcast.config.experiments import Experiments
 from installcast.experiments.business import Logged
-from installcast.experiments.comparisons import Judgement, Trial, judge
+from installcast.experiments.comparisons import ABTest, Judgement, judge
 from installcast.experiments.lifts import USER_GROUPS
 from installcast.schema.days import SECONDS_PER_DAY, epoch_seconds, start_of
 from installcast.simulator import Marketplace, Scenario, serve_by_budget
@@ -76,10 +76,10 @@ def daily_readings(control: Traffic, treatment: Traffic, share: float, seed: int
         by_group = users.groupby(["user_group", "bucket"])["impressions"]
         cells = pd.concat([_as_known(clicks[clicks["day"] <= day], now), by_group.sum().reset_index()])
         cells = cells.fillna(dict.fromkeys(cells.columns.drop(["bucket", "campaign"]), 0))
-        trial = Trial(
+        ab_test = ABTest(
             "treatment", None, cells, by_group.size().unstack(fill_value=0), 0, share, start, start + timedelta(day)
         )
-        yield judge(trial, Logged(), Experiments(), mature_until=now - CONVERSION_WINDOW_DAYS * SECONDS_PER_DAY)
+        yield judge(ab_test, Logged(), Experiments(), mature_until=now - CONVERSION_WINDOW_DAYS * SECONDS_PER_DAY)
 
 
 def _as_known(clicks: pd.DataFrame, now: float) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.harness import mean_interval, progress, timed
 from benchmarks.paper.auctions import Auctions
-from benchmarks.paper.next_day import TRAINING_DAYS, Trial, simulated_trial
+from benchmarks.paper.next_day import TRAINING_DAYS, Simulation, simulate
 from benchmarks.paper.policies import POLICIES, Workshop
 from installcast.experiments.business import Logged, business_metrics
 from installcast.simulator import VERTICALS, Marketplace
@@ -28,7 +28,7 @@ Results = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 
 def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
-    return _figures([_run(simulated_trial(seed, scale, folder), round(REQUESTS * scale)) for seed in seeds])
+    return _figures([_run(simulate(seed, scale, folder), round(REQUESTS * scale)) for seed in seeds])
 
 
 def _figures(runs: Sequence[Results]) -> dict[str, Any]:
@@ -69,21 +69,21 @@ def _figures(runs: Sequence[Results]) -> dict[str, Any]:
     }
 
 
-def _run(trial: Trial, requests: int) -> Results:
-    auctions = Auctions.of(Marketplace(trial.scenario), TRAINING_DAYS, requests)
-    workshop, results = Workshop(trial.project, trial.scenario.date(TRAINING_DAYS - 1)), {}
+def _run(simulation: Simulation, requests: int) -> Results:
+    auctions = Auctions.of(Marketplace(simulation.scenario), TRAINING_DAYS, requests)
+    workshop, results = Workshop(simulation.project, simulation.scenario.date(TRAINING_DAYS - 1)), {}
     for policy in POLICIES:
         trained = timed(lambda policy=policy: workshop.ranker(policy))
         ranker, crosses = trained.result
         served = timed(lambda ranker=ranker: auctions.cells(ranker))
-        rules = trial.project.settings.experiments
+        rules = simulation.project.settings.experiments
         rows = [row for by in ([], ["vertical"]) for row in business_metrics(served.result, by, Logged(), rules)]
         results[policy] = {row.vertical or _ALL: row.model_dump(exclude_none=True) for row in rows}
         overall = results[policy][_ALL]
         overall |= {"crosses": crosses, "happy_share": overall["happy_spend"] / overall["spend"]}
         progress(
             "seed %d, %s: spend %.0f, happy spend %.0f; %.0f CPU seconds to train and %.0f to serve",
-            *(trial.scenario.seed, policy, overall["spend"], overall["happy_spend"]),
+            *(simulation.scenario.seed, policy, overall["spend"], overall["happy_spend"]),
             *(trained.cpu_seconds, served.cpu_seconds),
         )
     return results

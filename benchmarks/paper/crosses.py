@@ -19,9 +19,8 @@ from benchmarks.paper.transfer import transfer_aucs
 from installcast.config.crosses import Crosses, Method
 from installcast.config.modelling import Training
 from installcast.crosses.discovery import Search
-from installcast.crosses.pool import Pair
-from installcast.crosses.problem import Proposals
-from installcast.model import Model
+from installcast.crosses.search_data import Proposals
+from installcast.model import Cross, Model
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training import train_model
 
@@ -133,15 +132,15 @@ def _propose(seed: int, scale: float, task: Task, with_crosses: bool) -> tuple[D
 
 
 def _aucs(search: Search, drawn: Drawn, found: dict[str, set[Found]]) -> dict[str, dict[str, float]]:
-    def crosses(pool: str, vertical: str) -> tuple[Pair, ...]:
+    def crosses(pool: str, vertical: str) -> tuple[Cross, ...]:
         return tuple(sorted(pair for *model, pair in found[pool] if model == [search.task, vertical]))
 
     @cache
-    def alone(vertical: str, pairs: tuple[Pair, ...], method: Literal["two_step", "vanilla"]) -> Model:
+    def alone(vertical: str, pairs: tuple[Cross, ...], method: Literal["two_step", "vanilla"]) -> Model:
         return train_model(parts[vertical].examples, INPUTS, pairs, Training(method=method)).model
 
     @cache
-    def served(vertical: str, pairs: tuple[Pair, ...], global_pairs: tuple[Pair, ...]) -> Model:
+    def served(vertical: str, pairs: tuple[Cross, ...], global_pairs: tuple[Cross, ...]) -> Model:
         shared = alone(GLOBAL, global_pairs, "two_step")
         return (
             shared

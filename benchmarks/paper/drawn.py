@@ -10,16 +10,15 @@ import pyarrow.compute as pc
 
 from benchmarks.paper.next_day import NextDay
 from installcast.config.modelling import Features
-from installcast.crosses.pool import Pair, sorted_pair
 from installcast.datasets import Examples, ModelInputs
-from installcast.datasets.split import GATE, PART_OF_EIGHTH, eighths
+from installcast.datasets.split import GATE, PART_OF_FOLD, assign_folds
 from installcast.metrics.scores import Floats
-from installcast.model import Field
+from installcast.model import Cross, Field
 from installcast.schema.roles import GLOBAL, Task
 from installcast.simulator import VERTICALS, Marketplace, Scenario, planted_crosses, serve_by_budget
 from installcast.simulator.settings import settings_for
 
-Found = tuple[str, str, Pair]  # task, vertical and fields
+Found = tuple[str, str, Cross]  # task, vertical and fields
 
 DAYS = 14
 ALL_VERTICALS = (GLOBAL, *(vertical.name for vertical in VERTICALS))
@@ -50,12 +49,12 @@ class Drawn:
             labels=rows["label"].to_numpy(),
             weights=np.ones(count),
             users=users,
-            eighth=eighths(users, 0),
+            fold=assign_folds(users, 0),
             days=np.zeros(count, "datetime64[D]"),
             mature=np.ones(count, bool),
         )
         later = _traffic(market, task, [DAYS], next_day_requests)
-        later = later.filter(PART_OF_EIGHTH[eighths(later["user_key"].to_numpy(), 0)] == GATE)
+        later = later.filter(PART_OF_FOLD[assign_folds(later["user_key"].to_numpy(), 0)] == GATE)
         return cls(examples, NextDay(later, later["probability"].to_numpy(), later["label"].to_numpy()))
 
     def auc(self, scores: Floats) -> float:
@@ -82,7 +81,7 @@ def marketplace(seed: int, per_day: int, with_crosses: bool = True) -> Marketpla
 def planted(kind: str | None = None) -> set[Found]:
     """The same in every marketplace that has any."""
     crosses = (cross for cross in planted_crosses(Scenario()) if kind in (None, cross["kind"]))
-    return {(cross["task"], cross["vertical"], sorted_pair(*cross["fields"])) for cross in crosses}
+    return {(cross["task"], cross["vertical"], tuple(sorted(cross["fields"]))) for cross in crosses}
 
 
 def recall_and_precision(found: set[Found], wanted: set[Found]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import mean_interval, progress
-from benchmarks.paper.next_day import Trial, simulated_trial
+from benchmarks.paper.next_day import Simulation, simulate
 from installcast.datasets import ModelInputs, model_inputs
 from installcast.features import feature_names
 from installcast.schema.roles import Task
@@ -16,35 +16,35 @@ RAW = "raw_fields"
 
 
 def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
-    trials = [simulated_trial(seed, scale, folder) for seed in seeds]
+    simulations = [simulate(seed, scale, folder) for seed in seeds]
     table = {}
     for task in ("ctr", "cvr"):
-        by_seed = [_judge_families(trial, task) for trial in trials]
+        by_seed = [_judge_families(simulation, task) for simulation in simulations]
         table[task] = {name: _gains(name, by_seed) for name in by_seed[0]}
     gains = {f"features_{task}_auc_gain_percent": table[task]["all"]["auc_gain_percent"]["mean"] for task in table}
     return {**gains, "feature_families": {"data": "simulated", **table}}
 
 
-def _judge_families(trial: Trial, task: Task) -> dict[str, dict[str, float]]:
-    examples, next_day = trial.training_examples(task), trial.next_day(task)
-    families = feature_names(trial.project.settings)
+def _judge_families(simulation: Simulation, task: Task) -> dict[str, dict[str, float]]:
+    examples, next_day = simulation.training_examples(task), simulation.next_day(task)
+    families = feature_names(simulation.project.settings)
     choices = {RAW: [], **{name: [name] for name in families}, "all": families}
     figures = {}
     for name, chosen in choices.items():
-        model = train_model(examples, _inputs_with(trial, chosen), (), trial.project.settings.training).model
+        model = train_model(examples, _inputs_with(simulation, chosen), (), simulation.project.settings.training).model
         figures[name] = next_day.judge(model.predict(next_day.rows))
-        progress("seed %d, %s, %s: %s", trial.scenario.seed, task, name, figures[name])
+        progress("seed %d, %s, %s: %s", simulation.scenario.seed, task, name, figures[name])
     return figures | {"true_probabilities": next_day.judge(next_day.probabilities)}
 
 
-def _inputs_with(trial: Trial, families: Sequence[str]) -> ModelInputs:
-    settings = trial.project.settings
+def _inputs_with(simulation: Simulation, families: Sequence[str]) -> ModelInputs:
+    settings = simulation.project.settings
     switches = {
         name: getattr(settings.synthesized, name).model_copy(update={"enabled": name in families})
         for name in feature_names(settings)
     }
     changed = settings.model_copy(update={"synthesized": settings.synthesized.model_copy(update=switches)})
-    return model_inputs(replace(trial.project, settings=changed))
+    return model_inputs(replace(simulation.project, settings=changed))
 
 
 def _gains(name: str, by_seed: Sequence[dict[str, dict[str, float]]]) -> dict[str, dict[str, float]]:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import mean_interval, progress
-from benchmarks.paper.next_day import Trial, simulated_trial
+from benchmarks.paper.next_day import Simulation, simulate
 from installcast.datasets import model_inputs
 from installcast.training import refit_model, train_model
 
 
 def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
-    by_seed = [_judge_labels(simulated_trial(seed, scale, folder)) for seed in seeds]
+    by_seed = [_judge_labels(simulate(seed, scale, folder)) for seed in seeds]
     table = {
         labels: {figure: mean_interval([seed[labels][figure] for seed in by_seed]) for figure in figures}
         for labels, figures in by_seed[0].items()
@@ -27,14 +27,20 @@ def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
     }
 
 
-def _judge_labels(trial: Trial) -> dict[str, dict[str, float]]:
-    choices = {rule: trial.training_examples("cvr", late_labels=rule) for rule in ("naive", "matured", "corrected")}
-    eventual = trial.truth_of(choices["naive"].rows, "clicks")["converted"].to_numpy()
+def _judge_labels(simulation: Simulation) -> dict[str, dict[str, float]]:
+    choices = {
+        rule: simulation.training_examples("cvr", late_labels=rule) for rule in ("naive", "matured", "corrected")
+    }
+    eventual = simulation.truth_of(choices["naive"].rows, "clicks")["converted"].to_numpy()
     choices["true"] = replace(choices["naive"], labels=eventual.astype(np.float64))
-    inputs, training, next_day = model_inputs(trial.project), trial.project.settings.training, trial.next_day("cvr")
+    inputs, training, next_day = (
+        model_inputs(simulation.project),
+        simulation.project.settings.training,
+        simulation.next_day("cvr"),
+    )
     figures = {}
     for name, examples in choices.items():
         penalties = train_model(examples, inputs, (), training).penalties
         figures[name] = next_day.judge(refit_model(examples, inputs, (), training, penalties).predict(next_day.rows))
-        progress("seed %d, %s labels: %s", trial.scenario.seed, name, figures[name])
+        progress("seed %d, %s labels: %s", simulation.scenario.seed, name, figures[name])
     return figures

@@ -47,7 +47,7 @@ class NextDay:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Simulation:
     project: Project
     scenario: Scenario
     truth: pa.Table
@@ -82,7 +82,7 @@ class Trial:
 
 
 @cache
-def simulated_trial(seed: int, scale: float, folder: Path) -> Trial:
+def simulate(seed: int, scale: float, folder: Path) -> Simulation:
     per_day = round(IMPRESSIONS_PER_DAY * scale)
     scenario = Scenario(seed=seed, days=TRAINING_DAYS + 1, impressions_per_day=per_day, file_format="parquet")
     logs = folder / f"next_day_{seed}"
@@ -91,4 +91,4 @@ def simulated_trial(seed: int, scale: float, folder: Path) -> Trial:
     for source in project.settings.sources:
         ingest(project, source)
     prepare(project)
-    return Trial(project, scenario, read_truth(logs))
+    return Simulation(project, scenario, read_truth(logs))

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from installcast.crosses.discovery import Search
 from installcast.crosses.mlp import SCHEDULE
-from installcast.crosses.network import Network, Schedule
-from installcast.crosses.problem import Problem
+from installcast.crosses.mlp_network import Network, Schedule
+from installcast.crosses.search_data import SearchData
 from installcast.datasets import GATE, Examples, encode_design
 from installcast.metrics import sigmoid
 from installcast.metrics.scores import Floats
@@ -34,7 +34,7 @@ SCHEDULES = (SCHEDULE, replace(SCHEDULE, l2=SCHEDULE.l2 / 5, damping=SCHEDULE.da
 
 def rival_scores(search: Search, examples: Examples, plain: Model, rows: pa.Table) -> dict[str, Floats]:
     """Each rival's probabilities for `rows`, from the examples that `search` and `plain` were made of, unsampled."""
-    problem, design = search.problems[GLOBAL], encode_design(plain.fields, search.encoders, rows)
+    problem, design = search.by_vertical[GLOBAL], encode_design(plain.fields, search.encoders, rows)
     starts = [
         (constant_margins(problem, len(problem)), constant_margins(problem, design.rows)),
         (plain.margins(examples.rows)[examples.part != GATE], plain.margins(rows)),
@@ -47,13 +47,13 @@ def rival_scores(search: Search, examples: Examples, plain: Model, rows: pa.Tabl
     return {name: sigmoid(min(results, key=lambda result: result[0])[1]) for name, results in tried.items()}
 
 
-def constant_margins(problem: Problem, rows: int) -> Floats:
+def constant_margins(problem: SearchData, rows: int) -> Floats:
     rate = np.average(problem.labels, weights=problem.weights * problem.is_training)
     return np.full(rows, np.log(rate / (1 - rate)))
 
 
 def _trees(
-    problem: Problem, design: Design, numeric: set[str], start: tuple[Floats, Floats], parameters: dict[str, float]
+    problem: SearchData, design: Design, numeric: set[str], start: tuple[Floats, Floats], parameters: dict[str, float]
 ) -> tuple[float, Floats]:
     categorical = [at for at, name in enumerate(design.names) if name not in numeric]
     training, tuning = (
@@ -72,7 +72,7 @@ def _trees(
 
 
 def _network(
-    problem: Problem, design: Design, start: tuple[Floats, Floats], schedule: Schedule
+    problem: SearchData, design: Design, start: tuple[Floats, Floats], schedule: Schedule
 ) -> tuple[float, Floats]:
     network, loss = Network(problem, schedule).trained(problem, start[0], schedule)
     return loss, start[1] + network.margins(design)

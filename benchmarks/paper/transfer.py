@@ -11,24 +11,23 @@ from benchmarks.paper.rivals import SCHEDULES, constant_margins
 from installcast.config.modelling import Training
 from installcast.crosses.discovery import Search
 from installcast.crosses.mlp import fine_tuning
-from installcast.crosses.network import Network, Schedule
-from installcast.crosses.pool import Pair
-from installcast.crosses.problem import Problem
+from installcast.crosses.mlp_network import Network, Schedule
+from installcast.crosses.search_data import SearchData
 from installcast.datasets import encode_design
 from installcast.metrics.scores import Floats
-from installcast.model import Field
+from installcast.model import Cross, Field
 from installcast.schema.roles import GLOBAL
 from installcast.training import train_model
 
 
-def transfer_aucs(search: Search, drawn: Drawn, crosses: Mapping[str, Sequence[Pair]]) -> dict[str, dict[str, float]]:
+def transfer_aucs(search: Search, drawn: Drawn, crosses: Mapping[str, Sequence[Cross]]) -> dict[str, dict[str, float]]:
     """The networks are the paper's: they read the fields and the trees' crosses, and start from no other model."""
     known = tuple(dict.fromkeys(pair for pairs in crosses.values() for pair in pairs))
-    whole = replace(search.problems[GLOBAL], known=known)
+    whole = replace(search.by_vertical[GLOBAL], known=known)
     shared, schedule = _tuned(whole)
     aucs = {}
-    for vertical in [name for name in search.problems if name != GLOBAL]:
-        problem, part = replace(search.problems[vertical], known=known), drawn.within(vertical)
+    for vertical in [name for name in search.by_vertical if name != GLOBAL]:
+        problem, part = replace(search.by_vertical[vertical], known=known), drawn.within(vertical)
         tuned, _ = shared.trained(problem, constant_margins(whole, len(problem)), fine_tuning(schedule))
         design = encode_design(INPUTS.fields, search.encoders, part.next_day.rows)
         scores = {
@@ -40,14 +39,14 @@ def transfer_aucs(search: Search, drawn: Drawn, crosses: Mapping[str, Sequence[P
     return aucs
 
 
-def _tuned(problem: Problem) -> tuple[Network, Schedule]:
+def _tuned(problem: SearchData) -> tuple[Network, Schedule]:
     offsets = constant_margins(problem, len(problem))
     tried = [(*Network(problem, schedule).trained(problem, offsets, schedule), schedule) for schedule in SCHEDULES]
     network, _, schedule = min(tried, key=lambda result: result[1])
     return network, schedule
 
 
-def _feature_extraction(search: Search, network: Network, part: Drawn, crosses: Sequence[Pair]) -> Floats:
+def _feature_extraction(search: Search, network: Network, part: Drawn, crosses: Sequence[Cross]) -> Floats:
     """Hidden outputs enter the LR as any number does, in quantile bins."""
     fields = [
         Field(name=f"hidden_{unit}", column=f"hidden_{unit}", side="other", numeric=True)

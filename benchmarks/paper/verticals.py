@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.harness import mean_interval, progress
-from benchmarks.paper.next_day import Trial, simulated_trial
+from benchmarks.paper.next_day import Simulation, simulate
 from installcast.datasets import model_inputs
 from installcast.schema.roles import GLOBAL, Task
 from installcast.simulator import planted_crosses
@@ -19,7 +19,7 @@ from installcast.training import train_model
 def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
     table = {}
     for task in ("ctr", "cvr"):
-        by_seed = [_judge(simulated_trial(seed, scale, folder), task) for seed in seeds]
+        by_seed = [_judge(simulate(seed, scale, folder), task) for seed in seeds]
         table[task] = {
             way: {figure: mean_interval([seed[way][figure] for seed in by_seed]) for figure in ("auc", "log_loss")}
             | {"log_loss_gain_percent": mean_interval([_gain(seed[way], seed[GLOBAL]) for seed in by_seed])}
@@ -28,24 +28,24 @@ def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
     return {"ways_to_serve_a_vertical": {"data": "simulated", **table}}
 
 
-def _judge(trial: Trial, task: Task) -> dict[str, dict[str, float]]:
+def _judge(simulation: Simulation, task: Task) -> dict[str, dict[str, float]]:
     """Every model has all features and is given its planted crosses. Figures are over all of the next day's rows."""
-    examples, next_day = trial.training_examples(task), trial.next_day(task)
-    inputs, training = model_inputs(trial.project), trial.project.settings.training
-    shared = train_model(examples, inputs, _planted(trial, task, GLOBAL), training).model
+    examples, next_day = simulation.training_examples(task), simulation.next_day(task)
+    inputs, training = model_inputs(simulation.project), simulation.project.settings.training
+    shared = train_model(examples, inputs, _planted(simulation, task, GLOBAL), training).model
     scores = {way: shared.predict(next_day.rows) for way in (GLOBAL, "alone", "from_global")}
     for vertical in sorted(set(next_day.rows["vertical"].to_pylist())):
         own, served = examples.take(_within(examples.rows, vertical)), _within(next_day.rows, vertical)
         for way, prior in (("alone", None), ("from_global", shared)):
-            model = train_model(own, inputs, _planted(trial, task, vertical), training, prior).model
+            model = train_model(own, inputs, _planted(simulation, task, vertical), training, prior).model
             scores[way][served] = model.predict(next_day.rows.filter(served))
     figures = {way: next_day.judge(scored) for way, scored in scores.items()}
-    progress("seed %d, %s: %s", trial.scenario.seed, task, figures)
+    progress("seed %d, %s: %s", simulation.scenario.seed, task, figures)
     return figures
 
 
-def _planted(trial: Trial, task: Task, vertical: str) -> list[tuple[str, str]]:
-    crosses = (cross for cross in planted_crosses(trial.scenario) if cross["task"] == task)
+def _planted(simulation: Simulation, task: Task, vertical: str) -> list[tuple[str, str]]:
+    crosses = (cross for cross in planted_crosses(simulation.scenario) if cross["task"] == task)
     return [(cross["fields"][0], cross["fields"][1]) for cross in crosses if cross["vertical"] == vertical]
 
 

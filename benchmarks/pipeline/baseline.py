@@ -36,12 +36,12 @@ def run_baseline(config: Path) -> dict[str, Any]:
             rows[name] = pd.qcut(rows[name], DEFAULTS.bins, labels=False, duplicates="drop")
         codes = np.array([pd.factorize(rows[name], use_na_sentinel=False)[0] for name in fields], np.int32)
         user = rows["user_id"].where(rows["user_id"] != NO_ADVERTISING_ID, rows["impression_id"])
-        eighth = np.random.default_rng(0).integers(8, size=len(rows))[pd.factorize(user)[0]]
+        fold = np.random.default_rng(0).integers(8, size=len(rows))[pd.factorize(user)[0]]
         for vertical in ["global", *sorted(rows["vertical"].unique())]:
             inside = np.ones(len(rows), bool) if vertical == "global" else (rows["vertical"] == vertical).to_numpy()
             clicked, converted = rows["clicked"].to_numpy(), rows["converted"].to_numpy()
             models[vertical] = {
-                f"{task}_auc": _fit(codes, labels, eighth, np.flatnonzero(chosen))
+                f"{task}_auc": _fit(codes, labels, fold, np.flatnonzero(chosen))
                 for task, labels, chosen in (("ctr", clicked, inside), ("cvr", converted, inside & clicked))
             }
     return {"stages": watch.stages, "models": models}
@@ -73,16 +73,16 @@ def _labelled_impressions(folder: Path) -> pd.DataFrame:
     return rows
 
 
-def _fit(codes: NDArray[Any], labels: NDArray[Any], eighth: NDArray[Any], chosen: NDArray[Any]) -> float:
+def _fit(codes: NDArray[Any], labels: NDArray[Any], fold: NDArray[Any], chosen: NDArray[Any]) -> float:
     """Tune on a sample, fit the training users, and return the AUC of the gate users."""
     chosen = np.random.default_rng(0).permutation(chosen)
-    matrix, labels, eighth = _one_hot(codes[:, chosen], eighth[chosen] < 6), labels[chosen], eighth[chosen]
-    sample = np.flatnonzero(eighth < 7)[:TUNING_ROWS]
-    learn, tune = sample[eighth[sample] < 6], sample[eighth[sample] == 6]
+    matrix, labels, fold = _one_hot(codes[:, chosen], fold[chosen] < 6), labels[chosen], fold[chosen]
+    sample = np.flatnonzero(fold < 7)[:TUNING_ROWS]
+    learn, tune = sample[fold[sample] < 6], sample[fold[sample] == 6]
     learning, tuning = matrix[learn], matrix[tune]
     fits = {l2: _logistic(learning, labels[learn], l2) for l2 in PENALTIES}
     l2 = min(fits, key=lambda penalty: log_loss(labels[tune], fits[penalty].predict_proba(tuning)))
-    train, gate = np.flatnonzero(eighth < 6), np.flatnonzero(eighth == 7)
+    train, gate = np.flatnonzero(fold < 6), np.flatnonzero(fold == 7)
     model = fits[l2] if len(train) == len(learn) else _logistic(matrix[train], labels[train], l2)
     return float(roc_auc_score(labels[gate], model.decision_function(matrix[gate])))
 

@@ -86,8 +86,8 @@ def _crosses(task: Task, count: int, random: np.random.Generator) -> list[tuple[
 
 def _examples(rows: pa.Table, labels: np.ndarray, users: np.ndarray) -> Examples:
     count = len(labels)
-    days, eighths = np.full(count, np.datetime64(TRAINED_ON)), (users % 8).astype(np.uint8)
-    return Examples(rows, labels, np.ones(count), users, eighths, days, np.ones(count, bool))
+    days, folds = np.full(count, np.datetime64(TRAINED_ON)), (users % 8).astype(np.uint8)
+    return Examples(rows, labels, np.ones(count), users, folds, days, np.ones(count, bool))
 
 
 def _as_stored(table: pa.Table, names: list[str]) -> pa.Table:

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
-from installcast.crosses.problem import Problem
-from installcast.datasets.split import GATE, PART_OF_EIGHTH, eighths
+from installcast.crosses.search_data import SearchData
+from installcast.datasets.split import GATE, PART_OF_FOLD, assign_folds
 from installcast.solver import Design, narrow
 
 SIZES = {"age": 6, "category": 10, "colour": 2, "theme": 2, "advertiser": 20, "campaign": 200, "slot": 8, "city": 300}
@@ -36,9 +36,9 @@ def draw(rows, crosses, *, seed=0, rate=0.2, sizes=SIZES, users=None, user_sprea
 def problem(rows, crosses, *, sizes=SIZES, **options):
     codes, labels, users, verticals = draw(rows, crosses, sizes=sizes, **options)
     design = Design(tuple(sizes), tuple(narrow(codes[name], sizes[name]) for name in sizes), tuple(sizes.values()))
-    eighth = eighths(users, 0)
-    whole = Problem(design, labels, np.ones(rows), users, eighth, verticals, ("mail", "news", "sports"))
-    return whole.take(PART_OF_EIGHTH[eighth] != GATE)
+    fold = assign_folds(users, 0)
+    whole = SearchData(design, labels, np.ones(rows), users, fold, verticals, ("mail", "news", "sports"))
+    return whole.take(PART_OF_FOLD[fold] != GATE)
 
 
 def _shares(size):

@@ -6,7 +6,7 @@ from installcast.config.crosses import Crosses
 from installcast.config.modelling import Training
 from installcast.crosses.discovery import Search
 from installcast.datasets import Examples, ModelInputs
-from installcast.datasets.split import GATE, eighths
+from installcast.datasets.split import GATE, assign_folds
 from installcast.model import Field
 
 ROWS = 1200
@@ -21,7 +21,9 @@ def examples_of(columns, labels, users=ROW):
     count = len(labels)
     rows = rows.append_column("vertical", pa.array(["global"] * count))
     days, mature = np.zeros(count, "datetime64[D]"), np.ones(count, bool)
-    return Examples(rows, labels.astype(float), np.ones(count), users[:count], eighths(users[:count], 0), days, mature)
+    return Examples(
+        rows, labels.astype(float), np.ones(count), users[:count], assign_folds(users[:count], 0), days, mature
+    )
 
 
 def discover(examples):

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from installcast.crosses import gbdt, mlp, quadratic, residual
-from installcast.crosses.network import Network
+from installcast.crosses import gbdt, mlp, mlp_ranking, residual
+from installcast.crosses.mlp_network import Network
 from installcast.metrics import log_loss, sigmoid
 from tests.crosses.planted import SIZES, problem
 
@@ -50,7 +50,7 @@ def test_the_quadratic_regression_reads_products_out_of_hidden_units(planted):
     cancelled = 3.0 * (slot == age)
     hidden = np.column_stack([(age == 1) * (category < 4), colour * theme, 5.0 * slot, cancelled, cancelled])
 
-    ranked = quadratic.rank_pairs(whole, hidden.astype(np.float32), np.array([1, -2, 1, 1, -1], np.float32), 2)
+    ranked = mlp_ranking.rank_pairs(whole, hidden.astype(np.float32), np.array([1, -2, 1, 1, -1], np.float32), 2)
 
     assert ranked == [XOR, PLAIN]
 

@@ -11,7 +11,7 @@ PLAIN, XOR = ("age", "category"), ("colour", "theme")
 
 
 def vet_all_pairs(whole, verticals=("global",), top_k=60):
-    return vet(whole.by_vertical(verticals, 10**6), {"global": whole.pairs}, top_k)
+    return vet(whole.split_by_vertical(verticals, 10**6), {"global": whole.pairs}, top_k)
 
 
 def pool_of(whole):
@@ -31,7 +31,7 @@ def test_a_cross_that_only_recognises_users_stays_out():
     whole = problem(30_000, {}, users=1500, user_spread=1.5)
 
     assert pool_of(whole) == set()
-    by_row = replace(whole, users=np.arange(len(whole)), eighth=(np.arange(len(whole)) % 7).astype(np.uint8))
+    by_row = replace(whole, users=np.arange(len(whole)), fold=(np.arange(len(whole)) % 7).astype(np.uint8))
     assert ("age", "city") in pool_of(by_row)
 
 
@@ -56,10 +56,10 @@ def test_a_sample_that_thins_both_outcomes_keeps_the_rate_from_its_first_rows_on
 
 def test_labels_corrected_for_lag_do_not_make_a_cross_of_the_lag():
     whole = problem(40_000, {XOR: 0.4})
-    exposure = np.where((whole.design.column("age") + whole.design.column("slot")) % 2, 0.3, 1.0)
-    seen = whole.labels * (np.random.default_rng(5).random(len(whole)) < exposure)
+    completeness = np.where((whole.design.column("age") + whole.design.column("slot")) % 2, 0.3, 1.0)
+    seen = whole.labels * (np.random.default_rng(5).random(len(whole)) < completeness)
 
-    assert pool_of(replace(whole, labels=seen / exposure, weights=exposure)) == {XOR}
+    assert pool_of(replace(whole, labels=seen / completeness, weights=completeness)) == {XOR}
     assert ("age", "slot") in pool_of(replace(whole, labels=seen))
 
 
@@ -114,11 +114,11 @@ def test_a_logged_field_beats_a_learnt_copy_of_it(derived, chosen):
     whole = problem(20_000, {PLAIN: 0.6})
     copy = Design(("topic",), (whole.design.column("category"),), (SIZES["category"],))
 
-    assert pool_of(replace(whole, design=whole.design + copy, derived=frozenset([derived]))) == {("age", chosen)}
+    assert pool_of(replace(whole, design=whole.design + copy, learnt_fields=frozenset([derived]))) == {("age", chosen)}
 
 
 def test_no_cross_enters_by_mending_a_fields_own_effect(monkeypatch):
-    monkeypatch.setattr("installcast.crosses.problem._FIRST_L2", 5000.0)
-    monkeypatch.setattr("installcast.crosses.problem._EVIDENCE_ROUNDS", 0)
+    monkeypatch.setattr("installcast.crosses.search_data._FIRST_L2", 5000.0)
+    monkeypatch.setattr("installcast.crosses.search_data._EVIDENCE_ROUNDS", 0)
 
     assert pool_of(problem(30_000, {XOR: 0.4})) == {XOR}

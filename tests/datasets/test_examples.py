@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from installcast.datasets import GATE, TRAIN, TUNE, examples_step, load_examples, model_inputs, trainable_verticals
-from installcast.datasets.split import eighths
+from installcast.datasets.split import assign_folds
 from installcast.schema.hashing import stable_hash
 from installcast.training import train_model
 from tests.attribution.logs import CLICKS, CONVERSIONS, IMPRESSIONS, at, event, load, march, with_roles
@@ -27,7 +27,7 @@ def parts_by(examples, column):
 def test_the_split_is_splitmix64_of_an_md5():
     # The generator's published first outputs from state 0, and MD5("abc") = 900150983cd24fb0...
     outputs = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]
-    assert [eighths(np.array([0]), seed)[0] for seed in range(3)] == [output >> 61 for output in outputs]
+    assert [assign_folds(np.array([0]), seed)[0] for seed in range(3)] == [output >> 61 for output in outputs]
     assert stable_hash("abc") == 0xB04FD23C98500190 >> 1
 
 
@@ -42,7 +42,7 @@ def test_users_are_split_whole_and_rows_with_no_real_user_one_by_one(make_projec
         own = parts.pop(f"of_{nobody}")
         assert own.count(TRAIN) / 300 == pytest.approx(0.75, abs=0.08)
     keys = np.array([stable_hash(ad.removeprefix("of_")) for ad in parts])
-    expected = [[{6: TUNE, 7: GATE}.get(eighth, TRAIN)] * 2 for eighth in eighths(keys, 0).tolist()]
+    expected = [[{6: TUNE, 7: GATE}.get(fold, TRAIN)] * 2 for fold in assign_folds(keys, 0).tolist()]
     assert list(parts.values()) == expected
     shares = np.bincount([part for part, _ in expected]) / 2000
     assert shares == pytest.approx([0.75, 0.125, 0.125], abs=0.025)

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +8,8 @@ import pytest
 
 from installcast.lake import Lake, Step
 from installcast.lake.storage import Storage
-from installcast.model import Bins, Bundle, CrossEncoder, Field, Model, Term, Vocabulary, load_bundle, save_bundle
+from installcast.model import Bins, Bundle, CrossEncoder, Field, Model, Vocabulary, load_bundle, save_bundle
+from installcast.model.terms import TERM_KINDS, TableTerm
 from installcast.schema.errors import DamagedError, InputError
 
 MODEL = Model(
@@ -19,9 +21,9 @@ MODEL = Model(
     encoders={"Ad / id": Vocabulary(("007", "7"), np.array([1, 2], np.int32)), "depth": Bins((2.5,))},
     intercepts=(-2.0, 0.25),
     terms=(
-        Term(("Ad / id",), 1, np.array([0.0, 1.0, -1.0])),
-        Term(("depth",), 1, np.array([0.125, 0.5, -0.5])),
-        Term(("Ad / id", "depth"), 2, np.array([0.0, 3.0]), CrossEncoder(np.array([1 << 32 | 2]))),
+        TableTerm(("Ad / id",), 1, np.array([0.0, 1.0, -1.0])),
+        TableTerm(("depth",), 1, np.array([0.125, 0.5, -0.5])),
+        TableTerm(("Ad / id", "depth"), 2, np.array([0.0, 3.0]), CrossEncoder(np.array([1 << 32 | 2]))),
     ),
 )
 ROWS = pa.table({"c_ad": ["007", "7", "new", "007"], "c_depth": ["3", "1", None, "2"]})
@@ -29,13 +31,17 @@ MARGINS = [1.75, -2.25, -1.625, -0.25]
 FILES = ["bundle.json", "ctr.npz", "ctr.values.json"]
 
 
+def store(model, folder):
+    def build(output):
+        output.facts["bundle"] = save_bundle(Bundle("news", "pool-1", {"ctr": model}), output)
+
+    lake = Lake(Storage(folder))
+    return lake, lake.ensure(Step("models", "one", build)).facts["bundle"]
+
+
 @pytest.fixture
 def stored(tmp_path):
-    def build(output):
-        output.facts["bundle"] = save_bundle(Bundle("news", "pool-1", {"ctr": MODEL}), output)
-
-    lake = Lake(Storage(tmp_path))
-    return lake, lake.ensure(Step("models", "one", build)).facts["bundle"]
+    return store(MODEL, tmp_path)
 
 
 def test_a_score_is_the_sigmoid_of_the_weights_of_its_codes():
@@ -50,6 +56,27 @@ def test_a_bundle_is_json_and_arrays_and_scores_as_before(stored, tmp_path):
     assert sorted(path.name for path in (tmp_path / stored[1]).iterdir()) == FILES
     assert (bundle.vertical, bundle.pool_version, bundle.models["ctr"].fields) == ("news", "pool-1", MODEL.fields)
     assert bundle.models["ctr"].margins(ROWS).tolist() == MARGINS
+
+
+def test_a_cross_of_two_fields_is_stored_as_format_1_has_it(stored, tmp_path):
+    terms = json.loads((tmp_path / stored[1] / "bundle.json").read_text())["models"]["ctr"]["terms"]
+    assert terms[2] == {"fields": ["Ad / id", "depth"], "step": 2}
+    arrays = np.load(tmp_path / stored[1] / "ctr.npz")
+    assert (arrays["pairs_2"].tolist(), arrays["weights_2"].tolist()) == ([1 << 32 | 2], [0, 3])
+
+
+def test_a_new_kind_of_term_needs_only_to_be_listed(tmp_path, monkeypatch):
+    class Doubled(TableTerm):
+        kind = "doubled"
+
+        def margins(self, field_codes):
+            return 2 * super().margins(field_codes)
+
+    model = replace(MODEL, terms=(*MODEL.terms, Doubled(("depth",), 2, np.ones(3))))
+    with pytest.raises(InputError, match="'doubled' term, which needs a newer installcast"):
+        load_bundle(*store(model, tmp_path))
+    monkeypatch.setitem(TERM_KINDS, Doubled.kind, Doubled)
+    assert (load_bundle(*store(model, tmp_path)).models["ctr"].margins(ROWS) - 2).tolist() == MARGINS
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -110,17 +110,18 @@ def test_bins_hold_equal_shares_and_a_common_value_has_its_own():
     assert [encoder.encode_one(value) for value in (-1, 0, 1, "n/a", "", None)] == [1, 2, 3, 0, 0, 0]
 
 
-pairs = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)))
+rows_of_three = st.lists(st.tuples(*[st.integers(0, 2)] * 3))
 
 
 @seeded
-@given(pairs, pairs, st.integers(1, 3), st.sampled_from([1, 60, 100_000]))
-def test_a_cross_codes_frequent_pairs_whether_its_fields_are_narrow_or_wide(training, later, min_count, stretch):
+@given(rows_of_three, rows_of_three, st.integers(2, 3), st.integers(1, 3), st.sampled_from([1, 60, 1_000_000]))
+def test_a_cross_codes_frequent_combinations_of_narrow_or_wide_fields(training, later, fields, min_count, scale):
     def columns(rows):
-        return (np.array(rows, np.int32).reshape(-1, 2) * stretch).astype(np.uint8 if stretch < 64 else np.int32).T
+        return (np.array(rows, np.int32).reshape(-1, fields) * scale).astype(np.uint8 if scale < 64 else np.int32).T
 
-    kept = sorted(pair for pair, count in Counter(training).items() if count >= min_count)
-    cross = CrossEncoder.learn(*columns(training), min_count)
-    expected = [kept.index(pair) + 1 if pair in kept else 0 for pair in training + later]
+    training, later = ([row[:fields] for row in rows] for rows in (training, later))
+    kept = sorted(row for row, count in Counter(training).items() if count >= min_count)
+    cross = CrossEncoder.learn(*columns(training), min_count=min_count)
+    expected = [kept.index(row) + 1 if row in kept else 0 for row in training + later]
     assert cross.encode(*columns(training + later)).tolist() == expected
-    assert cross.size == len(kept) + 1
+    assert np.array(cross.field_codes()).tolist() == columns(kept).tolist()

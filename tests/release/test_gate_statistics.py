@@ -17,7 +17,7 @@ def examples(labels, users=None, days=None, mature=None, rows=None):
         labels=np.asarray(labels, float),
         weights=np.ones(count),
         users=np.arange(count) if users is None else users,
-        eighth=np.full(count, 7, np.uint8),
+        fold=np.full(count, 7, np.uint8),
         days=(np.zeros(count, int) if days is None else days).astype("datetime64[D]"),
         mature=np.ones(count, bool) if mature is None else mature,
     )

@@ -8,10 +8,11 @@ from sklearn.preprocessing import OneHotEncoder
 
 from installcast.config.modelling import Training
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs
-from installcast.datasets.split import eighths
+from installcast.datasets.split import assign_folds
 from installcast.metrics import sigmoid
-from installcast.model import Field
+from installcast.model import Field, load_bundle
 from installcast.training import evaluate, refit_model, train_model
+from tests.model.test_bundle import store
 
 ROWS = 24_000
 CROSS = [("ad", "site")]
@@ -36,7 +37,7 @@ def examples():
         labels=(random.random(ROWS) < truth).astype(float),
         weights=np.ones(ROWS),
         users=users,
-        eighth=eighths(users, 0),
+        fold=assign_folds(users, 0),
         days=np.zeros(ROWS, "datetime64[D]"),
         mature=np.ones(ROWS, bool),
     )
@@ -68,6 +69,24 @@ def test_a_noisy_field_waits_for_step_2_and_a_cross_counts_once(examples):
     crosses = [("ad", "site"), ("site", "ad"), ("ad", "ad")]
     model = train_model(examples, inputs("ad", "site", "noise", noisy=["noise"]), crosses, Training(l2=[30])).model
     assert [(term.name, term.step) for term in model.terms] == [("ad", 1), ("site", 1), ("noise", 2), ("ad x site", 2)]
+
+
+def test_a_cross_of_three_fields_trains_refits_and_is_stored(examples, tmp_path):
+    """The parity of three fields, which no pair of them shows."""
+    codes = np.random.default_rng(2).integers(4, size=(3, ROWS))
+    truth, rows = np.where(codes.sum(axis=0) % 2, 0.7, 0.2), pa.table(list(codes.astype(str)), names=["a", "b", "c"])
+    parity = replace(examples, rows=rows, labels=np.random.default_rng(3).binomial(1, truth).astype(float))
+    given = (parity, inputs("a", "b", "c"), [("c", "a", "b"), ("a", "b", "a")], Training())
+    trained = train_model(*given)
+    refitted = refit_model(*given, trained.penalties, start=trained.model)
+    loaded = load_bundle(*store(refitted, tmp_path)).models["ctr"]
+    assert [term.name for term in loaded.terms] == ["a", "b", "c", "a x b x c", "a x b"]
+    assert loaded.margins(rows).tolist() == refitted.margins(rows).tolist()
+    assert max(np.abs(model.predict(rows) - truth).mean() for model in (trained.model, loaded)) < 0.03
+    assert loaded.terms[3].codes({"a": np.array([1, 0]), "b": np.array([1, 1]), "c": np.array([1, 1])}).tolist() == [
+        1,
+        0,
+    ]
 
 
 def test_vanilla_is_one_joint_fit_and_agrees_with_scikit_learn(examples):
@@ -137,9 +156,9 @@ def test_tuning_by_auc_can_choose_another_penalty(examples):
 def test_shuffled_labels_give_an_auc_near_a_half(examples):
     shuffled = replace(examples, labels=np.random.default_rng(1).permutation(examples.labels))
     model = train_model(shuffled, WITH_NOISE, [*CROSS, ("ad", "noise")], Training()).model
-    figures = evaluate(model, shuffled.gate)
-    assert figures["auc"] == pytest.approx(0.5, abs=0.03)
-    assert figures["log_loss"] == pytest.approx(figures["constant_log_loss"], rel=0.002)
+    metrics = evaluate(model, shuffled.gate)
+    assert metrics["auc"] == pytest.approx(0.5, abs=0.03)
+    assert metrics["log_loss"] == pytest.approx(metrics["constant_log_loss"], rel=0.002)
 
 
 def test_a_small_vertical_keeps_what_the_global_model_learnt(examples):

@@ -6,8 +6,8 @@ from importlib import import_module
 
 from installcast.config.crosses import Crosses, Method
 from installcast.config.modelling import Training
-from installcast.crosses.pool import Entry, ValuePair, sorted_pairs
-from installcast.crosses.problem import Problem, Problems, Proposals
+from installcast.crosses.pool import Entry, ValuePair, sorted_crosses
+from installcast.crosses.search_data import DataByVertical, Proposals, SearchData
 from installcast.crosses.vetting import Vetted, vet
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_design, learn_encoders
 from installcast.model import Encoder
@@ -17,10 +17,10 @@ from installcast.schema.roles import GLOBAL, Task
 
 @dataclass(frozen=True)
 class Search:
-    """One task's problems. All verticals share the codes, so that what one has learnt can serve another."""
+    """One task's data for each vertical. They share the codes, so that what one has learnt can serve another."""
 
     task: Task
-    problems: Problems
+    by_vertical: DataByVertical
     encoders: Mapping[str, Encoder]
     top_k: int
 
@@ -33,58 +33,58 @@ class Search:
         verticals: Sequence[str],
         training: Training,
         crosses: Crosses,
-        derived: Iterable[str] = (),
+        learnt_fields: Iterable[str] = (),
     ) -> "Search":
         examples = examples.take(examples.part != GATE)
         encoders = learn_encoders(inputs.fields, examples.rows.filter(examples.part == TRAIN), training)
         vertical_codes, vertical_names = split_dictionary(examples.rows["vertical"])
-        whole = Problem(
+        whole = SearchData(
             design=encode_design(inputs.fields, encoders, examples.rows),
             labels=examples.labels,
             weights=examples.weights,
             users=examples.users,
-            eighth=examples.eighth,
+            fold=examples.fold,
             verticals=vertical_codes,
             vertical_names=tuple(vertical_names.drop_null().to_pylist()),
-            known=sorted_pairs((*inputs.crosses, *crosses.pinned)),
-            banned=sorted_pairs(crosses.banned),
-            derived=frozenset(derived),
+            known=sorted_crosses((*inputs.crosses, *crosses.pinned)),
+            banned=sorted_crosses(crosses.banned),
+            learnt_fields=frozenset(learnt_fields),
         )
-        problems = whole.by_vertical(verticals, crosses.max_rows)
-        learnable = {vertical: problem for vertical, problem in problems.items() if problem.learnable}
+        by_vertical = whole.split_by_vertical(verticals, crosses.max_rows)
+        learnable = {vertical: data for vertical, data in by_vertical.items() if data.learnable}
         return cls(task, learnable if GLOBAL in learnable else {}, encoders, crosses.top_k)
 
     def propose(self, method: Method) -> Proposals:
-        if not self.problems:
+        if not self.by_vertical:
             return {}
         # Imported by name, so that a method loads only its own library.
-        proposals: Proposals = import_module(f"installcast.crosses.{method}").propose(self.problems, self.top_k)
+        proposals: Proposals = import_module(f"installcast.crosses.{method}").propose(self.by_vertical, self.top_k)
         return proposals
 
-    def given(self, proposals: Proposals) -> "Search":
+    def with_vetted(self, proposals: Proposals) -> "Search":
         """The search with those proposals that pass vetting already among every model's inputs."""
-        vetted = vet(self.problems, proposals, self.top_k)
+        vetted = vet(self.by_vertical, proposals, self.top_k)
         passed = [each.pair for chosen in vetted.values() for each in chosen]
-        problems = {
-            name: replace(each, known=sorted_pairs((*each.known, *passed))) for name, each in self.problems.items()
+        by_vertical = {
+            name: replace(each, known=sorted_crosses((*each.known, *passed))) for name, each in self.by_vertical.items()
         }
-        return replace(self, problems=problems)
+        return replace(self, by_vertical=by_vertical)
 
     def entries(self, by_method: Mapping[Method, Proposals]) -> list[Entry]:
         """Vet all the methods' proposals together."""
         merged = {
             vertical: [pair for proposals in by_method.values() for pair in proposals.get(vertical, ())]
-            for vertical in self.problems
+            for vertical in self.by_vertical
         }
         return [
             self._entry(vertical, vetted, by_method)
-            for vertical, chosen in vet(self.problems, merged, self.top_k).items()
+            for vertical, chosen in vet(self.by_vertical, merged, self.top_k).items()
             for vetted in chosen
         ]
 
     def _entry(self, vertical: str, vetted: Vetted, by_method: Mapping[Method, Proposals]) -> Entry:
         methods = [name for name, lists in by_method.items() if any(vetted.pair in pairs for pairs in lists.values())]
-        first, second = (self.encoders[name] for name in vetted.pair)
+        encoders = [self.encoders[name] for name in vetted.pair]
         return Entry(
             vertical=vertical,
             task=self.task,
@@ -97,7 +97,7 @@ class Search:
             borrowed=vetted.borrowed,
             strongest=tuple(
                 ValuePair(
-                    values=(first.label(cell.codes[0]), second.label(cell.codes[1])),
+                    values=tuple(encoder.label(code) for encoder, code in zip(encoders, cell.codes, strict=True)),
                     weight=round(cell.weight, 3),
                     rows=cell.rows,
                 )

@@ -8,9 +8,9 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from installcast.crosses.pool import Pair, sorted_pair
-from installcast.crosses.problem import Problem, Problems, Proposals
+from installcast.crosses.search_data import DataByVertical, Proposals, SearchData
 from installcast.metrics.scores import Floats
+from installcast.model import Cross
 
 _MOST_ROWS = 400_000
 _ROUNDS, _ROWS_PER_ROUND = (75, 200), 200
@@ -34,38 +34,38 @@ _PARAMETERS = {
 }
 
 
-def propose(problems: Problems, top_k: int) -> Proposals:
-    return {vertical: _rank(problem, top_k) for vertical, problem in problems.items()}
+def propose(by_vertical: DataByVertical, top_k: int) -> Proposals:
+    return {vertical: _rank(data, top_k) for vertical, data in by_vertical.items()}
 
 
-def _rank(problem: Problem, top_k: int) -> list[Pair]:
-    training, tuning = np.flatnonzero(problem.is_training)[:_MOST_ROWS], np.flatnonzero(~problem.is_training)
-    residuals = problem.derivatives(problem.baseline.margins)[0][tuning]
+def _rank(data: SearchData, top_k: int) -> list[Cross]:
+    training, tuning = np.flatnonzero(data.is_training)[:_MOST_ROWS], np.flatnonzero(~data.is_training)
+    residuals = data.derivatives(data.baseline.margins)[0][tuning]
     rounds = int(np.clip(len(training) // _ROWS_PER_ROUND, *_ROUNDS))
     # Beside fields of few values, those of many are held back and seldom meet. So they also get trees of their own.
-    wide = tuple(name for name in problem.varying if problem.design.size(name) > _MANY_VALUES)
-    credit: dict[Pair, float] = defaultdict(float)
-    for names, count in ((problem.varying, rounds), (wide, rounds // 3)):
+    wide = tuple(name for name in data.varying if data.design.size(name) > _MANY_VALUES)
+    credit: dict[Cross, float] = defaultdict(float)
+    for names, count in ((data.varying, rounds), (wide, rounds // 3)):
         if len(names) < 2:
             continue
-        booster = _boost(problem, names, training, count)
-        found = booster.predict(_matrix(problem, names, tuning), pred_leaf=True, num_threads=1)
+        booster = _boost(data, names, training, count)
+        found = booster.predict(_matrix(data, names, tuning), pred_leaf=True, num_threads=1)
         leaves = np.asarray(found).reshape(len(tuning), -1)
         for tree, leaf_of_row in zip(booster.dump_model()["tree_info"], leaves.T, strict=True):
             _credit(tree["tree_structure"], (), np.bincount(leaf_of_row, residuals, tree["num_leaves"]), names, credit)
-    gaining = [pair for pair in problem.pairs if credit[pair] > 0]
+    gaining = [pair for pair in data.pairs if credit[pair] > 0]
     return sorted(gaining, key=lambda pair: -credit[pair])[:top_k]
 
 
-def _boost(problem: Problem, names: tuple[str, ...], rows: NDArray[np.intp], rounds: int) -> lightgbm.Booster:
+def _boost(data: SearchData, names: tuple[str, ...], rows: NDArray[np.intp], rounds: int) -> lightgbm.Booster:
     """Trees that start from the plain model's margins, so that they are spent on interactions."""
-    part, margins = problem.take(rows), problem.baseline.margins[rows]
+    part, margins = data.take(rows), data.baseline.margins[rows]
 
     def objective(scores: Floats, _: lightgbm.Dataset) -> tuple[Floats, Floats]:  # LightGBM's takes no label above 1
         residuals, curvatures = part.derivatives(margins + scores)
         return -residuals, curvatures
 
-    sizes = np.array([min(problem.design.size(name), _MOST_VALUES) for name in names])
+    sizes = np.array([min(data.design.size(name), _MOST_VALUES) for name in names])
     parameters = _PARAMETERS | {
         "objective": objective,
         # Chance gains grow with a field's values, and would win every split.
@@ -73,13 +73,13 @@ def _boost(problem: Problem, names: tuple[str, ...], rows: NDArray[np.intp], rou
         # A tree with few fields to choose from also splits on one that has no effect alone, and then sees its partner.
         "feature_fraction": min(max(_SHARE_OF_FIELDS, _LEAST_FIELDS / len(names)), 1),
     }
-    data = lightgbm.Dataset(_matrix(problem, names, rows), part.labels, categorical_feature=list(range(len(names))))
-    return lightgbm.train(parameters, data, rounds)
+    dataset = lightgbm.Dataset(_matrix(data, names, rows), part.labels, categorical_feature=list(range(len(names))))
+    return lightgbm.train(parameters, dataset, rounds)
 
 
-def _matrix(problem: Problem, names: tuple[str, ...], rows: NDArray[np.intp]) -> NDArray[np.float32]:
+def _matrix(data: SearchData, names: tuple[str, ...], rows: NDArray[np.intp]) -> NDArray[np.float32]:
     """Codes run from the commonest value to the rarest, which are pooled."""
-    matrix = np.column_stack([problem.design.column(name)[rows] for name in names]).astype(np.float32)
+    matrix = np.column_stack([data.design.column(name)[rows] for name in names]).astype(np.float32)
     matrix[matrix >= _MOST_VALUES] = 0
     return matrix
 
@@ -96,7 +96,7 @@ def _credit(
     path: tuple[str, ...],
     residuals: NDArray[Any],
     names: tuple[str, ...],
-    credit: dict[Pair, float],
+    credit: dict[Cross, float],
 ) -> _Node:
     """Share each split's first-order gain on held-out rows among its pairs with the fields above it."""
     if "split_feature" not in node:
@@ -107,5 +107,7 @@ def _credit(
     value = sum(child.value * child.weight for child in children) / weight
     above = set(path) - {field}
     for other in above:
-        credit[sorted_pair(field, other)] += sum((each.value - value) * each.residual for each in children) / len(above)
+        credit[tuple(sorted((field, other)))] += sum((each.value - value) * each.residual for each in children) / len(
+            above
+        )
     return _Node(value, weight, sum(child.residual for child in children))

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from installcast.crosses.network import Network, Schedule
-from installcast.crosses.problem import Problems, Proposals
-from installcast.crosses.quadratic import rank_pairs
+from installcast.crosses.mlp_network import Network, Schedule
+from installcast.crosses.mlp_ranking import rank_pairs
+from installcast.crosses.search_data import DataByVertical, Proposals
 from installcast.schema.roles import GLOBAL
 
 SCHEDULE = Schedule()
@@ -31,18 +31,18 @@ def _one_thread() -> Iterator[None]:
 
 
 @_one_thread()
-def propose(problems: Problems, top_k: int) -> Proposals:
+def propose(by_vertical: DataByVertical, top_k: int) -> Proposals:
     """The network adds to the plain model's margins, so that its hidden units are spent on interactions."""
-    whole = problems[GLOBAL]
+    whole = by_vertical[GLOBAL]
     untrained = Network(whole, SCHEDULE)
     shared, _ = untrained.trained(whole, whole.baseline.margins, SCHEDULE)
     proposals = {}
-    for vertical, problem in problems.items():
+    for vertical, data in by_vertical.items():
         network = shared
         if vertical != GLOBAL:
-            network, _ = shared.trained(problem, problem.baseline.margins, fine_tuning(SCHEDULE))
+            network, _ = shared.trained(data, data.baseline.margins, fine_tuning(SCHEDULE))
         if network is not untrained:  # which it is where training never beat the start on the tuning users
-            sample = problem.take(np.flatnonzero(problem.is_training)[:_ROWS_EXPLAINED])
+            sample = data.take(np.flatnonzero(data.is_training)[:_ROWS_EXPLAINED])
             proposals[vertical] = rank_pairs(sample, network.hidden(sample.design), network.output_weights, top_k)
     return proposals
 

@@ -7,17 +7,16 @@ from pydantic import BaseModel
 
 from installcast.datasets import model_inputs
 from installcast.lake import Project
+from installcast.model import Cross
 from installcast.schema.errors import suggest
 from installcast.schema.roles import DEFAULT_RECIPE, GLOBAL, Task
 
 POOL_KIND = "pool"
 PINNED = "pinned"
 
-Pair = tuple[str, str]
-
 
 class ValuePair(BaseModel, frozen=True):
-    values: tuple[str, str]
+    values: tuple[str, ...]
     weight: float  # added to the log odds
     rows: int
 
@@ -25,7 +24,7 @@ class ValuePair(BaseModel, frozen=True):
 class Entry(BaseModel, frozen=True):
     vertical: str
     task: Task
-    fields: Pair
+    fields: Cross
     source: str  # the first of `proposed_by`, or `pinned`
     proposed_by: tuple[str, ...] = ()
     # The share by which held-out log loss fell when the cross entered, with its 95% interval. A pin has none.
@@ -50,7 +49,7 @@ def pool_as_of(project: Project, day: date = date.max) -> Pool | None:
     return Pool.model_validate(manifest.facts) if manifest else None
 
 
-def pool_crosses(project: Project, pool: Pool | None, vertical: str, task: Task) -> list[Pair]:
+def pool_crosses(project: Project, pool: Pool | None, vertical: str, task: Task) -> list[Cross]:
     """The crosses to train with. A vertical that was too small to search takes the global model's."""
     if pool is None or vertical not in pool.searched.get(task, ()):
         vertical = GLOBAL
@@ -60,12 +59,12 @@ def pool_crosses(project: Project, pool: Pool | None, vertical: str, task: Task)
 def pool_entries(project: Project, pool: Pool | None) -> list[Entry]:
     """The pool as training sees it: with the pins, and without the bans or fields that the settings no longer have."""
     settings, names = project.settings, field_names(project)
-    pinned, banned = sorted_pairs(settings.crosses.pinned), sorted_pairs(settings.crosses.banned)
+    pinned, banned = sorted_crosses(settings.crosses.pinned), sorted_crosses(settings.crosses.banned)
     pins = [
-        Entry(vertical=vertical, task=task, fields=pair, source=PINNED)
+        Entry(vertical=vertical, task=task, fields=cross, source=PINNED)
         for task in settings.tasks
         for vertical in (pool and pool.searched.get(task)) or (GLOBAL,)
-        for pair in pinned
+        for cross in pinned
     ]
     stored = pool.entries if pool and settings.crosses.methods else ()
     found = [entry for entry in stored if entry.task in settings.tasks and entry.fields not in (*pinned, *banned)]
@@ -78,16 +77,12 @@ def field_names(project: Project) -> list[str]:
     settings, names = project.settings, [field.name for field in model_inputs(project).fields]
     if project.recipe == DEFAULT_RECIPE:
         for key in ("pinned", "banned"):
-            for name in (name for pair in getattr(settings.crosses, key) for name in pair):
+            for name in (name for cross in getattr(settings.crosses, key) for name in cross):
                 if name not in names:
                     raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, names)}")
     return names
 
 
-def sorted_pair(first: str, second: str) -> Pair:
-    return (first, second) if first < second else (second, first)
-
-
-def sorted_pairs(pairs: Iterable[Iterable[str]]) -> tuple[Pair, ...]:
-    """Each pair once, with its fields in the order that the pool keeps."""
-    return tuple(dict.fromkeys(sorted_pair(*pair) for pair in pairs))
+def sorted_crosses(crosses: Iterable[Iterable[str]]) -> tuple[Cross, ...]:
+    """Each cross once, with its fields in the order that the pool keeps."""
+    return tuple(dict.fromkeys(tuple(sorted(names)) for names in crosses))

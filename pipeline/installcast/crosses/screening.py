@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from installcast.crosses.pool import Pair
 from installcast.metrics.scores import Floats
+from installcast.model import Cross
 from installcast.solver import Design
 from installcast.solver.kernels import kernel
 
@@ -34,15 +34,17 @@ class Screen:
         self._design, self._users, self._own_l2 = design, users, own_l2
         self._by_user = np.argsort(users, kind="stable").astype(np.int32)
 
-    def evidence(self, pairs: Sequence[Pair], residuals: Floats, curvatures: Floats) -> dict[Pair, tuple[float, float]]:
+    def evidence(
+        self, pairs: Sequence[Cross], residuals: Floats, curvatures: Floats
+    ) -> dict[Cross, tuple[float, float]]:
         """Each pair's log Bayes factor at its best penalty, and that penalty."""
         design, found = self._design, {}
-        firmness: dict[str, NDArray[Any]] = {
+        precision: dict[str, NDArray[Any]] = {
             name: np.bincount(design.column(name), curvatures, design.size(name)) + self._own_l2[name]
             for name in {name for pair in pairs for name in pair}
         }
 
-        def wider(pair: Pair) -> str:
+        def wider(pair: Cross) -> str:
             return max(pair, key=design.size)
 
         for outer, group in groupby(sorted(pairs, key=wider), wider):
@@ -52,7 +54,7 @@ class Screen:
             for pair in group:
                 inner = pair[pair[0] == outer]
                 codes = design.column(inner).take(order).astype(np.int32)
-                found[pair] = _best_penalty(_bin_cells(ends, codes, *rows, firmness[outer], firmness[inner]))
+                found[pair] = _best_penalty(_bin_cells(ends, codes, *rows, precision[outer], precision[inner]))
         return {pair: found[pair] for pair in pairs}
 
 
@@ -70,8 +72,8 @@ def _bin_cells(
     users: NDArray[np.int64],
     residuals: Floats,
     curvatures: Floats,
-    outer_firmness: Floats,
-    inner_firmness: Floats,
+    outer_precision: Floats,
+    inner_precision: Floats,
 ) -> Floats:
     """For each bin: its cells, their H, and their G^2 beyond chance.
 
@@ -79,10 +81,10 @@ def _bin_cells(
     inner field's code alone, and fields of any size need no hash table.
     """
     bins = np.zeros((_BINS, 3))
-    sums = np.zeros((len(inner_firmness), 4))  # G, H, earlier users' squares, and the latest user's sum
-    latest = np.zeros(len(inner_firmness), np.int64)
-    seen = np.zeros(len(inner_firmness), np.int32)  # users
-    touched = np.empty(len(inner_firmness), np.int32)
+    sums = np.zeros((len(inner_precision), 4))  # G, H, earlier users' squares, and the latest user's sum
+    latest = np.zeros(len(inner_precision), np.int64)
+    seen = np.zeros(len(inner_precision), np.int32)  # users
+    touched = np.empty(len(inner_precision), np.int32)
     start = 0
     for outer, end in enumerate(ends):
         count = 0
@@ -102,7 +104,7 @@ def _bin_cells(
         for code in touched[:count]:
             curvature = sums[code, 1]
             # The two fields' own weights have already soaked up part of a cell that fills much of either value.
-            free = (1 - curvature / outer_firmness[outer]) * (1 - curvature / inner_firmness[code])
+            free = (1 - curvature / outer_precision[outer]) * (1 - curvature / inner_precision[code])
             if seen[code] > 1 and curvature * free > 0:
                 slot = min(max(int(2 * math.log2(curvature * free) + _BIN_OF_ONE), 0), _BINS - 1)
                 bins[slot, 0] += 1

@@ -8,8 +8,8 @@ from typing import Any
 
 from installcast.config.crosses import Method
 from installcast.crosses.discovery import Search
-from installcast.crosses.pool import POOL_KIND, Pool, field_names, sorted_pairs
-from installcast.crosses.problem import Proposals
+from installcast.crosses.pool import POOL_KIND, Pool, field_names, sorted_crosses
+from installcast.crosses.search_data import Proposals
 from installcast.datasets import ensure_examples, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.schema.days import day_key
@@ -59,24 +59,30 @@ def _settings_read(project: Project) -> dict[str, Any]:
 
 def _searches(project: Project, examples: Mapping[Task, Manifest], doing: str) -> Iterator[Search]:
     settings, inputs = project.settings, model_inputs(project)
-    derived = {field.name for field in inputs.fields} - {*settings.features.sides, "vertical"}
+    learnt_fields = {field.name for field in inputs.fields} - {*settings.features.sides, "vertical"}
     for task, manifest in examples.items():
         if verticals := trainable_verticals(project, manifest):
             logger.info("%s for %s", doing, task.upper())
             yield Search.prepare(
-                task, load_examples(project, manifest), inputs, verticals, settings.training, settings.crosses, derived
+                task,
+                load_examples(project, manifest),
+                inputs,
+                verticals,
+                settings.training,
+                settings.crosses,
+                learnt_fields,
             )
 
 
 def _stored_proposals(manifest: Manifest, task: Task) -> Proposals:
-    return {vertical: sorted_pairs(pairs) for vertical, pairs in manifest.facts.get(task, {}).items()}
+    return {vertical: sorted_crosses(pairs) for vertical, pairs in manifest.facts.get(task, {}).items()}
 
 
 def _build_proposals(
     project: Project, method: Method, examples: Mapping[Task, Manifest], given: Manifest | None, output: Output
 ) -> None:
     for search in _searches(project, examples, f"proposing crosses by {method}"):
-        informed = search.given(_stored_proposals(given, search.task)) if given else search
+        informed = search.with_vetted(_stored_proposals(given, search.task)) if given else search
         output.facts[search.task] = informed.propose(method)
     output.digest = fingerprint(output.facts)
 
@@ -86,7 +92,7 @@ def _build_pool(
 ) -> None:
     searched, entries = {}, []
     for search in _searches(project, examples if proposals else {}, "vetting crosses"):
-        searched[search.task] = tuple(search.problems)
+        searched[search.task] = tuple(search.by_vertical)
         entries += search.entries({name: _stored_proposals(each, search.task) for name, each in proposals.items()})
     output.digest = fingerprint([searched, [(entry.vertical, entry.task, entry.fields) for entry in entries]])
     version = f"{day_key(day)}-{output.digest[:8]}"

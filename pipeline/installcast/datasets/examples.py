@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from installcast.datasets.labels import Maturity
 from installcast.datasets.reading import read_examples
-from installcast.datasets.split import GATE, PART_OF_EIGHTH, TRAIN, TUNE, eighths
+from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, assign_folds
 from installcast.lake import Manifest, Project
 from installcast.schema.roles import GLOBAL
 
 # A row whose outcome had less chance than this of being seen says next to nothing.
-_MIN_EXPOSURE = 0.02
+_MIN_COMPLETENESS = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Examples:
     labels: NDArray[np.float64]
     weights: NDArray[np.float64]
     users: NDArray[np.int64]  # the row's own key where it has no real user
-    eighth: NDArray[np.uint8]
+    fold: NDArray[np.uint8]
     days: NDArray[np.datetime64]
     mature: NDArray[np.bool_]
 
@@ -40,7 +40,7 @@ class Examples:
 
     @property
     def part(self) -> NDArray[np.uint8]:
-        return PART_OF_EIGHTH[self.eighth]
+        return PART_OF_FOLD[self.fold]
 
     @property
     def train(self) -> "Examples":
@@ -68,18 +68,18 @@ def load_examples(project: Project, manifest: Manifest, vertical: str = GLOBAL) 
         table = table.filter(pc.is_in(table["vertical"], pa.array([vertical])))
     training, maturity = project.settings.training, Maturity.model_validate(manifest.facts)
     times = table["event_time"].to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
-    exposure = np.ones(len(times)) if training.late_labels == "naive" else maturity.exposure(times)
+    completeness = np.ones(len(times)) if training.late_labels == "naive" else maturity.completeness(times)
     positive, row_keys = table["label"].to_numpy(), table["row_key"].to_numpy()
     user_keys = table["user_key"].fill_null(-1).to_numpy()
     users = np.where(np.isin(user_keys, [-1, *manifest.facts["shared_ids"]]), row_keys, user_keys)
     examples = Examples(
         rows=table.drop_columns(["label", "negative_rate", "user_key", "arrival_time"]),
-        labels=positive / np.maximum(exposure, _MIN_EXPOSURE),
-        weights=np.where(positive, exposure, exposure / table["negative_rate"].to_numpy()),
+        labels=positive / np.maximum(completeness, _MIN_COMPLETENESS),
+        weights=np.where(positive, completeness, completeness / table["negative_rate"].to_numpy()),
         users=users,
-        eighth=eighths(users, training.split_seed),
+        fold=assign_folds(users, training.split_seed),
         days=table["arrival_time"].to_numpy().astype("datetime64[D]"),
         mature=times <= maturity.mature_until,
     )
-    telling = exposure >= _MIN_EXPOSURE
-    return examples if telling.all() else examples.take(telling)
+    informative = completeness >= _MIN_COMPLETENESS
+    return examples if informative.all() else examples.take(informative)

@@ -20,7 +20,7 @@ _CARRIED_ROLES = ("vertical", "ad", "bid", "pricing_type", "target_cpi", "produc
 class ModelInputs:
     fields: tuple[Field, ...]
     lookups: tuple[Lookup, ...]
-    crosses: tuple[tuple[str, str], ...] = ()  # hand-crafted, and those that synthesized features bring
+    crosses: tuple[tuple[str, ...], ...] = ()  # hand-crafted, and those that synthesized features bring
     noisy: frozenset[str] = frozenset()
 
 

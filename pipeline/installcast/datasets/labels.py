@@ -40,7 +40,7 @@ class Maturity(BaseModel, frozen=True):
         instant = self.lag.shares[0] == 1
         return np.inf if self.final or instant else self.now - self.window_days * SECONDS_PER_DAY
 
-    def exposure(self, times: NDArray[Any]) -> NDArray[np.float64]:
+    def completeness(self, times: NDArray[Any]) -> NDArray[np.float64]:
         """For events at `times`, the chance that an eventual outcome is among those seen."""
         seen = np.ones(len(times)) if self.final else self.lag.reported_by(np.maximum(self.now - times, 0))
         for day in self.gaps:

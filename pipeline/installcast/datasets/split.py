@@ -1,14 +1,14 @@
-"""The split of users: six eighths train, one tunes, and one is seen only by gates and reports."""
+"""The split of users into eight folds: six train, one tunes, and one is seen only by gates and reports."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 TRAIN, TUNE, GATE = 0, 1, 2
-TUNE_EIGHTH = 6
-PART_OF_EIGHTH = np.array([TRAIN] * 6 + [TUNE, GATE], dtype=np.uint8)
+TUNE_FOLD = 6
+PART_OF_FOLD = np.array([TRAIN] * 6 + [TUNE, GATE], dtype=np.uint8)
 
 
-def eighths(keys: NDArray[np.int64], seed: int) -> NDArray[np.uint8]:
+def assign_folds(keys: NDArray[np.int64], seed: int) -> NDArray[np.uint8]:
     """The top three bits of SplitMix64's output number `seed`, counted from 0, with the key as its state.
 
     Stored models are compared on the users whom they never saw, so this must never change.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from installcast.datasets.labels import Maturity
 from installcast.experiments.business import Logged, business_metrics, efficiency_histogram
-from installcast.experiments.comparisons import compare, trials
+from installcast.experiments.comparisons import ab_tests, compare
 from installcast.experiments.notes import missing_columns, traffic_notes
 from installcast.experiments.results import Analysis, Comparison
 from installcast.experiments.traffic import Window, define_traffic, sum_by, traffic_window
@@ -139,6 +139,6 @@ def _comparisons(
     buckets = sorted(set(cells["bucket"].dropna()) - {rules.control})
     verticals = cells["vertical"].unique()
     for bucket in buckets:
-        for trial in trials(engine, bucket, logged, rules, shares.get(bucket, 0.5)):
-            tests = len(buckets) * (1 if trial.vertical is None else len(verticals))
-            yield compare(trial, logged, rules, maturity.mature_until if maturity else math.inf, tests)
+        for ab_test in ab_tests(engine, bucket, logged, rules, shares.get(bucket, 0.5)):
+            tests = len(buckets) * (1 if ab_test.vertical is None else len(verticals))
+            yield compare(ab_test, logged, rules, maturity.mature_until if maturity else math.inf, tests)

@@ -20,7 +20,7 @@ from installcast.schema.days import SECONDS_PER_DAY, start_of
 
 
 @dataclass(frozen=True)
-class Trial:
+class ABTest:
     """A bucket and the control as far as they can be compared. `users` is by group, with a column for each."""
 
     bucket: str
@@ -40,38 +40,40 @@ class Judgement(NamedTuple):
     reason: str
 
 
-def judge(trial: Trial, logged: Logged, rules: Experiments, mature_until: float, tests: int = 1) -> Judgement:
+def judge(ab_test: ABTest, logged: Logged, rules: Experiments, mature_until: float, tests: int = 1) -> Judgement:
     """Clicks up to `mature_until`, in epoch seconds, have had their window. `tests` share the error rate."""
     control, treatment = (
-        Arm(trial.cells[trial.cells["bucket"] == name], trial.users.loc[trial.users[side] > 0, side])
-        for side, name in (("control", rules.control), ("treatment", trial.bucket))
+        Arm(ab_test.cells[ab_test.cells["bucket"] == name], ab_test.users.loc[ab_test.users[side] > 0, side])
+        for side, name in (("control", rules.control), ("treatment", ab_test.bucket))
     )
     lifts = mark_deciding(measure_lifts(control, treatment, logged, rules.tolerance, (1 - rules.confidence) / tests))
     split = check_sample_ratio(
-        int(control.total("users")), int(treatment.total("users")), trial.users_in_both, trial.expected_share
+        int(control.total("users")), int(treatment.total("users")), ab_test.users_in_both, ab_test.expected_share
     )
-    days_to_wait = (calendar.timegm(trial.first.timetuple()) - mature_until) / SECONDS_PER_DAY
+    days_to_wait = (calendar.timegm(ab_test.first.timetuple()) - mature_until) / SECONDS_PER_DAY
     # A log of clicks holds only those who clicked, and a better model has more of them.
     return Judgement(lifts, split, *decide(lifts, split if logged.impressions else None, days_to_wait))
 
 
-def compare(trial: Trial, logged: Logged, rules: Experiments, mature_until: float, tests: int) -> Comparison:
+def compare(ab_test: ABTest, logged: Logged, rules: Experiments, mature_until: float, tests: int) -> Comparison:
     metrics = {
-        row.bucket: row.model_copy(update={"vertical": trial.vertical})
-        for row in business_metrics(trial.cells, ["bucket"], logged, rules)
+        row.bucket: row.model_copy(update={"vertical": ab_test.vertical})
+        for row in business_metrics(ab_test.cells, ["bucket"], logged, rules)
     }
     return Comparison(
-        bucket=trial.bucket,
-        vertical=trial.vertical,
-        first_day=trial.first.date(),
-        last_day=trial.last.date(),
+        bucket=ab_test.bucket,
+        vertical=ab_test.vertical,
+        first_day=ab_test.first.date(),
+        last_day=ab_test.last.date(),
         control=metrics[rules.control],
-        treatment=metrics[trial.bucket],
-        **judge(trial, logged, rules, mature_until, tests)._asdict(),
+        treatment=metrics[ab_test.bucket],
+        **judge(ab_test, logged, rules, mature_until, tests)._asdict(),
     )
 
 
-def trials(engine: Engine, bucket: str, logged: Logged, rules: Experiments, expected_share: float) -> Iterator[Trial]:
+def ab_tests(
+    engine: Engine, bucket: str, logged: Logged, rules: Experiments, expected_share: float
+) -> Iterator[ABTest]:
     """From the view `traffic`: all verticals together, and then each if there are several."""
     _define_compared(engine, bucket, logged, rules)
     spans = engine.rows(
@@ -84,8 +86,8 @@ def trials(engine: Engine, bucket: str, logged: Logged, rules: Experiments, expe
     engine.define("contested", f"SELECT * FROM compared WHERE vertical IN ({names})")
     cells = sum_by(engine, "contested", ["vertical", "bucket", "user_group", "campaign"])
 
-    def trial(vertical: str | None, chosen: list[dict[str, Any]], users: pd.DataFrame) -> Trial:
-        return Trial(
+    def ab_test(vertical: str | None, chosen: list[dict[str, Any]], users: pd.DataFrame) -> ABTest:
+        return ABTest(
             bucket,
             vertical,
             cells if vertical is None else cells[cells["vertical"] == vertical],
@@ -96,10 +98,10 @@ def trials(engine: Engine, bucket: str, logged: Logged, rules: Experiments, expe
             max(span["latest"] for span in chosen),
         )
 
-    yield trial(None, spans, _count_users(engine, bucket, "user_group"))
+    yield ab_test(None, spans, _count_users(engine, bucket, "user_group"))
     if len(spans) > 1:
         users = _count_users(engine, bucket, "vertical, user_group")
-        yield from (trial(span["vertical"], [span], users[users["vertical"] == span["vertical"]]) for span in spans)
+        yield from (ab_test(span["vertical"], [span], users[users["vertical"] == span["vertical"]]) for span in spans)
 
 
 def _define_compared(engine: Engine, bucket: str, logged: Logged, rules: Experiments) -> None:

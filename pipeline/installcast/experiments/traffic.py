@@ -121,6 +121,6 @@ def _minute(column: str) -> str:
 
 def _exposures(engine: Engine, maturity: Maturity | None) -> pa.Table:
     minutes = engine.query(f"SELECT DISTINCT {_minute('event_time')} AS click_minute FROM causes")["click_minute"]
-    seen = maturity.exposure(minutes.to_numpy() * 60.0).clip(0, 1) if maturity else [1] * len(minutes)
+    seen = maturity.completeness(minutes.to_numpy() * 60.0).clip(0, 1) if maturity else [1] * len(minutes)
     parts = pa.array([round(share * _EXPOSURE_PARTS) for share in seen], pa.int64())
     return pa.table({"click_minute": minutes, "exposure": parts})

@@ -1,20 +1,23 @@
-"""The model as it is stored and scored: fields, encoders, weights."""
+"""The model as it is stored and scored: fields, encoders and a list of terms."""
 
 from installcast.model.bundle import Bundle, is_intact, load_bundle, save_bundle
-from installcast.model.crossing import CrossEncoder
+from installcast.model.cross_encoding import CrossEncoder
 from installcast.model.encoding import Bins, Codes, Encoder, Vocabulary
 from installcast.model.fields import Field, Lookup
-from installcast.model.scorer import Model, Term
+from installcast.model.scorer import Model
+from installcast.model.terms import Cross, TableTerm, Term
 
 __all__ = [
     "Bins",
     "Bundle",
     "Codes",
+    "Cross",
     "CrossEncoder",
     "Encoder",
     "Field",
     "Lookup",
     "Model",
+    "TableTerm",
     "Term",
     "Vocabulary",
     "is_intact",

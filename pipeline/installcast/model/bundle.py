@@ -1,4 +1,4 @@
-"""A vertical's CTR and CVR models as a folder of JSON and arrays, with a checksum for each file."""
+"""A vertical's models, one for each task, as a folder of JSON and arrays, with a checksum for each file."""
 
 import hashlib
 import io
@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, model_serializer
 
 from installcast.lake import Lake, Output
 from installcast.lake.journal import read_document
 from installcast.lake.manifest import FORMAT_VERSION
-from installcast.model.crossing import CrossEncoder
 from installcast.model.encoding import Bins, Encoder, Vocabulary
 from installcast.model.fields import Field, Lookup
-from installcast.model.scorer import Model, Term
-from installcast.schema.errors import DamagedError
+from installcast.model.scorer import Model
+from installcast.model.terms import TERM_KINDS, TableTerm, Term
+from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.roles import Task
 
 
@@ -31,6 +31,11 @@ class Bundle:
 class _StoredTerm(BaseModel):
     fields: tuple[str, ...]
     step: int
+    kind: str = TableTerm.kind
+
+    @model_serializer
+    def _without_default_kind(self) -> dict[str, Any]:
+        return {name: value for name, value in self if (name, value) != ("kind", TableTerm.kind)}
 
 
 class _StoredModel(BaseModel):
@@ -118,9 +123,7 @@ def _pack(model: Model) -> tuple[bytes, bytes]:
         else:
             values[field.name], arrays[f"codes_{position}"] = encoder.values, encoder.codes
     for position, term in enumerate(model.terms):
-        arrays[f"weights_{position}"] = term.weights
-        if term.cross:
-            arrays[f"pairs_{position}"] = term.cross.keys
+        arrays |= {f"{name}_{position}": array for name, array in term.arrays().items()}
     archive = io.BytesIO()
     np.savez(archive, **arrays)
     return json.dumps(values).encode(), archive.getvalue()
@@ -134,13 +137,11 @@ def _unpack(stored: _StoredModel, values_json: bytes, archive: bytes) -> Model:
         else Vocabulary(tuple(values[field.name]), arrays[f"codes_{position}"])
         for position, field in enumerate(stored.fields)
     }
-    terms = tuple(
-        Term(
-            term.fields,
-            term.step,
-            arrays[f"weights_{position}"],
-            CrossEncoder(arrays[f"pairs_{position}"]) if len(term.fields) == 2 else None,
-        )
-        for position, term in enumerate(stored.terms)
-    )
+
+    def unpack_term(position: int, term: _StoredTerm) -> Term:
+        if term.kind not in TERM_KINDS:
+            raise InputError(f"a model has a {term.kind!r} term, which needs a newer installcast")
+        return TERM_KINDS[term.kind].from_arrays(term.fields, term.step, lambda name: arrays[f"{name}_{position}"])
+
+    terms = tuple(unpack_term(position, term) for position, term in enumerate(stored.terms))
     return Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate)

@@ -8,32 +8,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from installcast.metrics import sigmoid
-from installcast.model.crossing import CrossEncoder
 from installcast.model.encoding import Codes, Encoder
 from installcast.model.fields import Field, Lookup
-
-
-@dataclass(frozen=True)
-class Term:
-    """The weights of one field, or of a cross of two, indexed by code."""
-
-    fields: tuple[str, ...]
-    step: int  # 1 or 2
-    weights: NDArray[np.float64]
-    cross: CrossEncoder | None = None
-
-    @property
-    def name(self) -> str:
-        return " x ".join(self.fields)
-
-    def codes(self, field_codes: Mapping[str, Codes]) -> Codes:
-        columns = [field_codes[name] for name in self.fields]
-        return self.cross.encode(*columns) if self.cross else columns[0]
+from installcast.model.terms import Term
 
 
 @dataclass(frozen=True)
 class Model:
-    """margin = the steps' intercepts + the sum over terms of weights[code]; probability = sigmoid(margin)."""
+    """margin = the steps' intercepts + the terms' margins; probability = sigmoid(margin)."""
 
     fields: tuple[Field, ...]
     lookups: tuple[Lookup, ...]
@@ -52,7 +34,7 @@ class Model:
         margins = np.full(rows.num_rows, sum(self.intercepts[:steps]), dtype=np.float64)
         for term in self.terms:
             if term.step <= steps:
-                margins += term.weights.take(term.codes(field_codes))
+                margins += term.margins(field_codes)
         return margins
 
     def predict(self, rows: pa.Table, steps: int = 2) -> NDArray[np.float64]:

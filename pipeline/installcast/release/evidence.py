@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from installcast.attribution import event_view
 from installcast.datasets import GATE, TRAIN, Examples, define_model_rows
 from installcast.datasets.labels import label_sources
-from installcast.datasets.split import PART_OF_EIGHTH, eighths
+from installcast.datasets.split import PART_OF_FOLD, assign_folds
 from installcast.lake import Manifest, Project
 from installcast.metrics import auc, bias, log_loss
 from installcast.model import Model
@@ -76,7 +76,7 @@ def unseen_by(origin: Origin | None, examples: Examples, split_seed: int) -> NDA
     """Which of the gate users' rows an earlier model was not trained on. Under the same split seed, that is all."""
     if origin is None or origin.split_seed == split_seed:
         return np.ones(len(examples), np.bool_)
-    held_out = PART_OF_EIGHTH[eighths(examples.users, origin.split_seed)] != TRAIN
+    held_out = PART_OF_FOLD[assign_folds(examples.users, origin.split_seed)] != TRAIN
     return np.asarray(held_out | (examples.days > np.datetime64(origin.day)))
 
 

@@ -49,7 +49,7 @@ def _refit(
     project: Project, candidate: Manifest, task: Task, model: Model, examples: Examples, prior: Model | None = None
 ) -> Model:
     penalties = [Penalty.model_validate(penalty) for penalty in candidate.facts["tasks"][task]["penalties"]]
-    crosses = [(first, second) for first, second in candidate.settings["crosses"][task]]
+    crosses = [tuple(names) for names in candidate.settings["crosses"][task]]
     given = (examples, model_inputs(project), crosses, project.settings.training, penalties)
     refitted = refit_model(*given, prior=prior) if prior else refit_model(*given, start=model)
     return replace(refitted, negative_rate=model.negative_rate)

@@ -176,7 +176,7 @@ def _headers(settings: Settings, models: Iterable[Model]) -> dict[str, str]:
 def _weights(model: Model) -> Iterator[dict[str, Any]]:
     for number, term in enumerate(model.terms):
         weights = term.weights.tolist()
-        columns = [side.tolist() for side in term.cross.pairs()] if term.cross else [range(1, len(weights))]
+        columns = [side.tolist() for side in term.cross.field_codes()] if term.cross else [range(1, len(weights))]
         for *codes, weight in zip(*columns, weights[1:], strict=True):
             if weight != weights[0]:
                 yield {"term": number, "codes": codes, "weight": weight}

@@ -34,7 +34,7 @@ def pack_terms(models: Models, fields: Sequence[TaskField]) -> PackedTerms:
             weights.append(term.weights)
             seconds.append(np.zeros(len(term.weights), np.uint32))
             if term.cross:
-                firsts, seconds[-1][1:] = term.cross.pairs()
+                firsts, seconds[-1][1:] = term.cross.field_codes()
                 row_starts.append(_row_starts(firsts, model.encoders[term.fields[0]].size) + start + 1)
                 first_row += len(row_starts[-1])
             start += len(term.weights)
@@ -150,7 +150,7 @@ def _split_terms(
 
 def _mixed_cross(task: Task, term: Term, ad_side: int) -> _MixedCross:
     assert term.cross is not None
-    pairs, other = term.cross.pairs(), 1 - ad_side
+    pairs, other = term.cross.field_codes(), 1 - ad_side
     gains = term.weights[1:] - term.weights[0]
     return _MixedCross(task, term.fields[other], term.fields[ad_side], pairs[other], pairs[ad_side], gains)
 

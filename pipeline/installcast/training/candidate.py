@@ -1,4 +1,4 @@
-"""The step that trains a vertical's models for a day, and stores them with their figures."""
+"""The step that trains a vertical's models for a day, and stores them with their metrics."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,12 +12,12 @@ import numpy as np
 from installcast.datasets import TRAIN, Examples, ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.metrics import calibration
-from installcast.model import Bundle, Model, load_bundle, save_bundle
+from installcast.model import Bundle, Cross, Model, load_bundle, save_bundle
 from installcast.schema.days import day_key
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
 from installcast.training.evaluation import evaluate
-from installcast.training.two_step import Pair, train_model
+from installcast.training.two_step import train_model
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +33,13 @@ def candidate_step(
     vertical: str,
     day: date,
     stored: Mapping[Task, Manifest],
-    crosses: Mapping[Task, Sequence[Pair]],
+    crosses: Mapping[Task, Sequence[Cross]],
     pool_version: str | None,
-    shared: Manifest | None = None,
+    global_candidate: Manifest | None = None,
 ) -> Step:
     """A bundle with a model for each task for which the vertical has enough of the `stored` examples.
 
-    Given the global candidate as `shared`, each model is a correction of that one's.
+    Given the global candidate as `global_candidate`, each model is a correction of that one's.
     """
     inputs = model_inputs(project)
     examples = {task: found for task, found in stored.items() if vertical in trainable_verticals(project, found)}
@@ -47,8 +47,8 @@ def candidate_step(
     return Step(
         kind=candidate_kind(project.recipe, vertical),
         key=day_key(day),
-        build=partial(_build, project, vertical, inputs, examples, chosen, pool_version, shared),
-        inputs=[*examples.values(), *filter(None, [shared])],
+        build=partial(_build, project, vertical, inputs, examples, chosen, pool_version, global_candidate),
+        inputs=[*examples.values(), *filter(None, [global_candidate])],
         settings={
             "vertical": vertical,
             "training": project.settings.training.model_dump(),
@@ -66,13 +66,13 @@ def _build(
     vertical: str,
     inputs: ModelInputs,
     stored: Mapping[Task, Manifest],
-    crosses: Mapping[Task, Sequence[Pair]],
+    crosses: Mapping[Task, Sequence[Cross]],
     pool_version: str | None,
-    shared: Manifest | None,
+    global_candidate: Manifest | None,
     output: Output,
 ) -> None:
     models, tasks = {}, {}
-    priors = load_bundle(project.lake, shared.facts["bundle"]).models if shared else {}
+    priors = load_bundle(project.lake, global_candidate.facts["bundle"]).models if global_candidate else {}
     for task, manifest in stored.items():
         examples, counts = load_examples(project, manifest, vertical), manifest.facts["verticals"][vertical]
         if not len(examples.tune):
@@ -84,16 +84,16 @@ def _build(
             **counts,
             "days": manifest.facts["days"],
             "from_global": task in priors,
-            "weights": sum(len(term.weights) for term in trained.model.terms),
+            "weights": sum(term.size for term in trained.model.terms),
             "crosses": [term.fields for term in trained.model.terms if term.cross],
             "penalties": [penalty.model_dump() for penalty in trained.penalties],
             "trials": [trial.model_dump() for trial in trained.trials],
-            **_figures(trained.model, examples),
+            **_metrics(trained.model, examples),
         }
     output.facts = {"bundle": save_bundle(Bundle(vertical, pool_version, models), output), "tasks": tasks}
 
 
-def _figures(model: Model, examples: Examples) -> dict[str, Any]:
+def _metrics(model: Model, examples: Examples) -> dict[str, Any]:
     gate = examples.gate
     seen = examples.take(np.flatnonzero(examples.part == TRAIN)[:_TRAINING_ROWS_SCORED])
     return {

@@ -1,4 +1,4 @@
-"""A model's figures on a set of examples."""
+"""A model's metrics on a set of examples."""
 
 import math
 
@@ -10,7 +10,7 @@ from installcast.model import Model
 
 
 def evaluate(model: Model, examples: Examples, steps: int = 2) -> dict[str, float]:
-    """Log loss, beside that of the best constant on these rows, AUC and bias. A figure that is undefined is NaN."""
+    """Log loss, beside that of the best constant on these rows, AUC and bias. A metric that is undefined is NaN."""
     labels, weights = examples.labels, examples.weights
     counts = {"rows": len(examples), "positives": int(np.count_nonzero(labels))}
     if not len(examples):

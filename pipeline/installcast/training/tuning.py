@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from installcast.config.modelling import Training
 from installcast.datasets import Examples
-from installcast.datasets.split import TUNE_EIGHTH
+from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import auc, log_loss, sigmoid
 from installcast.solver import Design, Fit, fit
 
@@ -43,7 +43,7 @@ class Trial(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class _FittedTrial:
     penalty: Penalty
     trial: Trial
     fits: Sequence[Fit]  # one for each fold
@@ -57,11 +57,11 @@ class Tuner:
     ) -> None:
         self._examples = examples
         self._training = training
-        positives = int(np.count_nonzero(examples.labels[examples.eighth == TUNE_EIGHTH]))
-        folds = min(math.ceil(_ENOUGH_POSITIVES / max(positives, 1)), TUNE_EIGHTH + 1)
+        positives = int(np.count_nonzero(examples.labels[examples.fold == TUNE_FOLD]))
+        folds = min(math.ceil(_ENOUGH_POSITIVES / max(positives, 1)), TUNE_FOLD + 1)
         folds = folds if prior_margins is None else 1  # a prior has seen the training users
         self._path = _L2_PATH if prior_margins is None else _CORRECTION_L2_PATH
-        self._held_out = [examples.eighth == TUNE_EIGHTH - fold for fold in range(folds)]
+        self._held_out = [examples.fold == TUNE_FOLD - fold for fold in range(folds)]
         self._offsets = [np.zeros(len(examples)) if prior_margins is None else prior_margins] * folds
         self._step = 0
         self.trials: list[Trial] = []
@@ -69,33 +69,29 @@ class Tuner:
     def tune(self, design: Design) -> tuple[Penalty, Fit]:
         """The best penalty within the overfit limit, and its fit on the training users."""
         self._step += 1
-        attempts = [attempt for l1 in self._training.l1 for attempt in self._search(design, l1)]
-        best = min(attempts, key=self._rank)
-        self.trials += [attempt.trial.model_copy(update={"chosen": attempt is best}) for attempt in attempts]
+        tried = [each for l1 in self._training.l1 for each in self._search(design, l1)]
+        best = min(tried, key=self._rank)
+        self.trials += [each.trial.model_copy(update={"chosen": each is best}) for each in tried]
         self._offsets = self._margins(design, best.fits)
         return best.penalty, best.fits[0]
 
-    def _search(self, design: Design, l1: float) -> list[_Attempt]:
+    def _search(self, design: Design, l1: float) -> list[_FittedTrial]:
         """Weaken a shared penalty until that stops helping; then, unless a grid was given, find one for each field."""
-        attempts: list[_Attempt] = []
+        tried: list[_FittedTrial] = []
         for l2 in sorted(self._training.l2 or self._path, reverse=True):
-            attempts.append(self._attempt(design, Penalty(l2=(l2,) * len(design.names), l1=l1), attempts[-1:]))
-            if (
-                not self._training.l2
-                and len(attempts) > 1
-                and attempts[-1].trial.log_loss > attempts[-2].trial.log_loss
-            ):
+            tried.append(self._try(design, Penalty(l2=(l2,) * len(design.names), l1=l1), tried[-1:]))
+            if not self._training.l2 and len(tried) > 1 and tried[-1].trial.log_loss > tried[-2].trial.log_loss:
                 break
         if self._training.l2 or l1:
-            return attempts
-        shared = min(attempts, key=lambda attempt: attempt.trial.log_loss)
+            return tried
+        shared = min(tried, key=lambda each: each.trial.log_loss)
         per_field, latest = self._penalties_by_evidence(design, shared), shared
         for scale in (1, 2):
-            latest = self._attempt(design, Penalty(l2=tuple(scale * per_field)), [latest])
-            attempts.append(latest)
-        return attempts
+            latest = self._try(design, Penalty(l2=tuple(scale * per_field)), [latest])
+            tried.append(latest)
+        return tried
 
-    def _penalties_by_evidence(self, design: Design, shared: _Attempt) -> NDArray[np.float64]:
+    def _penalties_by_evidence(self, design: Design, shared: _FittedTrial) -> NDArray[np.float64]:
         """MacKay's update, l2 = (number of well-determined weights) / |weights|^2, which needs no held-out rows.
 
         It quiets a field of noise and frees a field of large effects, which one shared penalty cannot do at once.
@@ -114,7 +110,7 @@ class Tuner:
                 l2[field] = (determined + _PRIOR_WEIGHTS) / spread
         return l2
 
-    def _attempt(self, design: Design, penalty: Penalty, warm: Sequence[_Attempt]) -> _Attempt:
+    def _try(self, design: Design, penalty: Penalty, warm: Sequence[_FittedTrial]) -> _FittedTrial:
         folds = range(len(self._held_out))
         fits = [self._fit(design, penalty, fold, warm[0].fits[fold] if warm else None) for fold in folds]
         margins = self._margins(design, fits)
@@ -132,7 +128,7 @@ class Tuner:
             auc=held_out_auc,
             overfit=auc(labels[seen], margins[0][seen], weights[seen]) - held_out_auc,
         )
-        return _Attempt(penalty, trial, fits)
+        return _FittedTrial(penalty, trial, fits)
 
     def _fit(self, design: Design, penalty: Penalty, fold: int, start: Fit | None) -> Fit:
         return fit(
@@ -149,8 +145,8 @@ class Tuner:
     def _margins(self, design: Design, fits: Sequence[Fit]) -> list[NDArray[np.float64]]:
         return [offsets + fitted.margins(design) for offsets, fitted in zip(self._offsets, fits, strict=True)]
 
-    def _rank(self, attempt: _Attempt) -> tuple[float, float]:
-        trial = attempt.trial
+    def _rank(self, each: _FittedTrial) -> tuple[float, float]:
+        trial = each.trial
         excess = trial.overfit - self._training.max_overfit
         by_auc = self._training.tune_by == "auc" and not math.isnan(trial.auc)
         return excess if excess > 0 else 0, -trial.auc if by_auc else trial.log_loss

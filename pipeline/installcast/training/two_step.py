@@ -11,15 +11,13 @@ import numpy as np
 
 from installcast.config.modelling import Training
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_design, learn_encoders
-from installcast.model import CrossEncoder, Encoder, Model, Term
+from installcast.model import Cross, CrossEncoder, Encoder, Model, TableTerm
 from installcast.solver import Design, Fit, fit
 from installcast.training.tuning import Penalty, Trial, Tuner
-from installcast.training.warm_start import carried_over
+from installcast.training.warm_start import warm_start
 
 # A penalty is a prior on the weights, so the best one changes little with more rows than this.
 TUNING_ROWS = 400_000
-
-Pair = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class _Terms:
+class _StepDesign:
     """One step's terms, as yet without weights, and their codes."""
 
     step: int
@@ -40,7 +38,7 @@ class _Terms:
 
 
 def train_model(
-    examples: Examples, inputs: ModelInputs, crosses: Iterable[Pair], training: Training, prior: Model | None = None
+    examples: Examples, inputs: ModelInputs, crosses: Iterable[Cross], training: Training, prior: Model | None = None
 ) -> Trained:
     """Fit on the training users with penalties tuned on the tuning users. `crosses` add to the inputs' own."""
     is_training, sample = examples.part == TRAIN, np.flatnonzero(examples.part != GATE)[:TUNING_ROWS]
@@ -58,7 +56,7 @@ def train_model(
 def refit_model(
     examples: Examples,
     inputs: ModelInputs,
-    crosses: Iterable[Pair],
+    crosses: Iterable[Cross],
     training: Training,
     penalties: Sequence[Penalty],
     start: Model | None = None,
@@ -67,7 +65,7 @@ def refit_model(
     """Learn codes and weights again from all the rows, with the penalties that `train_model` chose for `start`."""
     encoders, steps = _encode(examples, None, inputs, crosses, training, prior)
     offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
-    starts = [carried_over(start, encoders, terms.step, terms.crosses) if start else None for terms in steps]
+    starts = [warm_start(start, encoders, terms.step, terms.crosses) if start else None for terms in steps]
     fits = _fit_steps(steps, examples.labels, examples.weights, offsets, penalties, starts)
     return _assemble(inputs, encoders, steps, fits, prior)
 
@@ -76,10 +74,10 @@ def _encode(
     examples: Examples,
     learn_from: np.ndarray | None,
     inputs: ModelInputs,
-    crosses: Iterable[Pair],
+    crosses: Iterable[Cross],
     training: Training,
     prior: Model | None,
-) -> tuple[Mapping[str, Encoder], list[_Terms]]:
+) -> tuple[Mapping[str, Encoder], list[_StepDesign]]:
     rows = examples.rows.select(sorted({field.column for field in inputs.fields}))
     if prior:
         encoders, known = prior.encoders, {term.fields: term.cross for term in prior.terms}
@@ -89,31 +87,33 @@ def _encode(
     primary = encode_design(inputs.fields, encoders, examples.rows)
     learning = primary if learn_from is None else primary.take(learn_from)
 
-    def terms(step: int, members: Sequence[tuple[str, ...]]) -> _Terms:
+    def terms(step: int, members: Sequence[tuple[str, ...]]) -> _StepDesign:
         crossed, columns, sizes = [], [], []
         for names in members:
             cross = known.get(names)
-            if len(names) == 2 and cross is None:
-                cross = CrossEncoder.learn(learning.column(names[0]), learning.column(names[1]), training.min_count)
+            if len(names) > 1 and cross is None:
+                cross = CrossEncoder.learn(*map(learning.column, names), min_count=training.min_count)
             crossed.append(cross)
             columns.append(cross.encode(*map(primary.column, names)) if cross else primary.column(names[0]))
             sizes.append(cross.size if cross else primary.size(names[0]))
-        return _Terms(step, members, crossed, Design(tuple(map(" x ".join, members)), tuple(columns), tuple(sizes)))
+        return _StepDesign(
+            step, members, crossed, Design(tuple(map(" x ".join, members)), tuple(columns), tuple(sizes))
+        )
 
     partition = _partition(inputs, crosses, training)
     return encoders, [terms(step, members) for step, members in enumerate(partition, start=1) if members]
 
 
-def _partition(inputs: ModelInputs, crosses: Iterable[Pair], training: Training) -> list[list[tuple[str, ...]]]:
+def _partition(inputs: ModelInputs, crosses: Iterable[Cross], training: Training) -> list[list[tuple[str, ...]]]:
     """P1, and P2: the noisy fields and the crosses. Vanilla LR has everything in one step."""
     first: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name not in inputs.noisy]
     second: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name in inputs.noisy]
-    second += dict.fromkeys(tuple(sorted(pair)) for pair in (*inputs.crosses, *crosses) if pair[0] != pair[1])
+    second += dict.fromkeys(tuple(sorted({*names})) for names in (*inputs.crosses, *crosses) if len({*names}) > 1)
     return [first + second] if training.method == "vanilla" or not first else [first, second]
 
 
 def _fit_steps(
-    steps: Sequence[_Terms],
+    steps: Sequence[_StepDesign],
     labels: np.ndarray,
     weights: np.ndarray,
     offsets: np.ndarray,
@@ -133,12 +133,12 @@ def _fit_steps(
 def _assemble(
     inputs: ModelInputs,
     encoders: Mapping[str, Encoder],
-    steps: Sequence[_Terms],
+    steps: Sequence[_StepDesign],
     fits: Sequence[Fit],
     prior: Model | None,
 ) -> Model:
     terms = {
-        names: Term(names, step.step, weights, cross)
+        names: TableTerm(names, step.step, weights, cross)
         for step, fitted in zip(steps, fits, strict=True)
         for names, cross, weights in zip(step.fields, step.crosses, fitted.weights, strict=True)
     }

@@ -10,16 +10,14 @@ from installcast.model import Bins, CrossEncoder, Encoder, Model
 from installcast.solver import Fit
 
 
-def carried_over(
-    model: Model, encoders: Mapping[str, Encoder], step: int, crosses: Sequence[CrossEncoder | None]
-) -> Fit:
+def warm_start(model: Model, encoders: Mapping[str, Encoder], step: int, crosses: Sequence[CrossEncoder | None]) -> Fit:
     """Each new code starts at the weight that the model gives to a value of that code."""
     weights = []
     for term, cross in zip((term for term in model.terms if term.step == step), crosses, strict=True):
         earlier = {name: _earlier_codes(model.encoders[name], encoders[name]) for name in term.fields}
         if cross:
-            paired = {name: earlier[name][codes] for name, codes in zip(term.fields, cross.pairs(), strict=True)}
-            weights.append(term.weights[np.append(0, term.codes(paired))])
+            crossed = {name: earlier[name][codes] for name, codes in zip(term.fields, cross.field_codes(), strict=True)}
+            weights.append(term.weights[np.append(0, term.codes(crossed))])
         else:
             weights.append(term.weights[term.codes(earlier)])
     return Fit(model.intercepts[step - 1], tuple(weights), sweeps=0, converged=False)

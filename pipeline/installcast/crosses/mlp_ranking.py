@@ -12,10 +12,10 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
-from installcast.crosses.pool import Pair
-from installcast.crosses.problem import Problem, cross_codes
 from installcast.crosses.screening import Screen
+from installcast.crosses.search_data import SearchData, cross_codes
 from installcast.metrics.scores import Floats
+from installcast.model import Cross
 from installcast.solver import Design
 
 _SCREENED_PER_PROPOSAL = 1.5
@@ -27,22 +27,22 @@ _L1 = 4.0
 
 
 def rank_pairs(
-    problem: Problem, hidden: NDArray[np.float32], output_weights: NDArray[np.float32], top_k: int
-) -> list[Pair]:
+    data: SearchData, hidden: NDArray[np.float32], output_weights: NDArray[np.float32], top_k: int
+) -> list[Cross]:
     """Rank by the mean square of a pair's weights, with the hidden units combined as the output layer combines them."""
-    design = problem.design.select(problem.varying)
+    design = data.design.select(data.varying)
     live = np.flatnonzero(hidden.std(axis=0) * np.abs(output_weights) > 1e-6)
     if not len(live):
         return []
     # Scaled by its output weight, each unit is in log odds, and the units add up to the network's margin.
     outputs = (hidden[:, live] * output_weights[live]).astype(np.float64)
-    pairs = _screen(problem, design, outputs.sum(axis=1))[: round(top_k * _SCREENED_PER_PROPOSAL)]
+    pairs = _screen(data, design, outputs.sum(axis=1))[: round(top_k * _SCREENED_PER_PROPOSAL)]
     if not pairs:
         return []
     products = [cross_codes(design, pair, _LEAST_ROWS)[1] for pair in pairs]
     blocks = [*map(_one_hot, design.columns), *(_one_hot(codes)[:, 1:] for codes in products)]
     remainder = np.column_stack([_without_own_effects(design, unit) for unit in outputs.T])
-    lasso = Lasso(alpha=_L1 * remainder.std() / len(problem), max_iter=_LASSO_SWEEPS, fit_intercept=False)
+    lasso = Lasso(alpha=_L1 * remainder.std() / len(data), max_iter=_LASSO_SWEEPS, fit_intercept=False)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a ranking settles early
         weights = np.atleast_2d(lasso.fit(sparse.hstack(blocks, format="csc"), remainder).coef_).sum(axis=0)
     by_block = np.split(weights, np.cumsum([block.shape[1] for block in blocks])[:-1])
@@ -51,13 +51,13 @@ def rank_pairs(
     return sorted((pair for pair in pairs if sizes[pair] > 0), key=lambda pair: -sizes[pair])[:top_k]
 
 
-def _screen(problem: Problem, design: Design, margins: Floats) -> list[Pair]:
+def _screen(data: SearchData, design: Design, margins: Floats) -> list[Cross]:
     """The pairs that explain some of what the fields' own effects leave of the network's margins, the best first."""
     remainder = _without_own_effects(design, margins)
     if not remainder.any():
         return []
-    screen = Screen(design, problem.users, dict.fromkeys(design.names, 1.0))
-    evidence = screen.evidence(problem.pairs, remainder / remainder.std(), np.ones(len(problem)))
+    screen = Screen(design, data.users, dict.fromkeys(design.names, 1.0))
+    evidence = screen.evidence(data.pairs, remainder / remainder.std(), np.ones(len(data)))
     return sorted((pair for pair in evidence if evidence[pair][0] > 0), key=lambda pair: -evidence[pair][0])
 
 

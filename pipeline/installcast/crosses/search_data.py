@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from installcast.crosses.pool import Pair
-from installcast.datasets.split import TUNE_EIGHTH
+from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import sigmoid
 from installcast.metrics.scores import Floats
-from installcast.model import CrossEncoder
+from installcast.model import Cross, CrossEncoder
 from installcast.schema.roles import GLOBAL
 from installcast.solver import Design, Fit, fit
 
@@ -23,7 +22,7 @@ _FIRST_L2 = 8.0
 _EVIDENCE_ROUNDS = 3
 # The update overstates the penalty of fields that overlap, so this many weights' worth of evidence holds it back.
 _PRIOR_WEIGHTS = 2
-_FIRST_ROWS, _MOST_LOOSE_SHARE = 2000, 0.1
+_FIRST_ROWS, _MOST_UNNESTED_SHARE = 2000, 0.1
 
 
 @dataclass(frozen=True)
@@ -37,26 +36,26 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Problem:
+class SearchData:
     """Training and tuning rows in a random order, with labels and weights as `Examples` has them."""
 
     design: Design
     labels: Floats
     weights: Floats
     users: NDArray[np.int64]
-    eighth: NDArray[np.uint8]
+    fold: NDArray[np.uint8]
     verticals: NDArray[np.int32]  # positions in `vertical_names`
     vertical_names: tuple[str, ...] = (GLOBAL,)
-    known: tuple[Pair, ...] = ()  # crosses that the model has already
-    banned: tuple[Pair, ...] = ()
-    derived: frozenset[str] = frozenset()  # fields that are learnt, such as topics and clusters, and not logged
+    known: tuple[Cross, ...] = ()  # crosses that the model has already
+    banned: tuple[Cross, ...] = ()
+    learnt_fields: frozenset[str] = frozenset()  # fields that are learnt, such as topics and clusters, and not logged
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
     def is_training(self) -> NDArray[np.bool_]:
-        return self.eighth < TUNE_EIGHTH
+        return self.fold < TUNE_FOLD
 
     @cached_property
     def learnable(self) -> bool:
@@ -69,7 +68,7 @@ class Problem:
         return tuple(name for name in sorted(self.design.names) if len(self) and np.ptp(self.design.column(name)))
 
     @cached_property
-    def pairs(self) -> tuple[Pair, ...]:
+    def pairs(self) -> tuple[Cross, ...]:
         """The crosses that could be added."""
         pairs = (pair for pair in combinations(self.varying, 2) if pair not in (*self.known, *self.banned))
         return tuple(pair for pair in pairs if not _is_nested(self.design, pair))
@@ -96,7 +95,7 @@ class Problem:
         probabilities = sigmoid(margins)
         return self.weights * (self.labels - probabilities), self.weights * probabilities * (1 - probabilities)
 
-    def crossed(self, pairs: Iterable[Pair]) -> Design:
+    def crossed(self, pairs: Iterable[Cross]) -> Design:
         crosses = {cross_name(pair): cross_codes(self.design, pair) for pair in pairs}
         return Design(
             tuple(crosses),
@@ -104,11 +103,11 @@ class Problem:
             tuple(encoder.size for encoder, _ in crosses.values()),
         )
 
-    def take(self, rows: NDArray[Any]) -> "Problem":
-        by_row = {name: getattr(self, name)[rows] for name in ("labels", "weights", "users", "eighth", "verticals")}
+    def take(self, rows: NDArray[Any]) -> "SearchData":
+        by_row = {name: getattr(self, name)[rows] for name in ("labels", "weights", "users", "fold", "verticals")}
         return replace(self, design=self.design.take(rows), **by_row)
 
-    def sample(self, most_rows: int) -> "Problem":
+    def sample(self, most_rows: int) -> "SearchData":
         """At most so many rows. The commoner outcome is thinned first, and weights make up for it."""
         if len(self) <= most_rows:
             return self
@@ -123,8 +122,8 @@ class Problem:
             np.concatenate([rarer_kept, commoner_kept])[np.argsort(places, kind="stable")]
         )
 
-    def by_vertical(self, verticals: Sequence[str], most_rows: int) -> "Problems":
-        """A bounded problem for each of `verticals`, of which `global` has all the rows."""
+    def split_by_vertical(self, verticals: Sequence[str], most_rows: int) -> "DataByVertical":
+        """Bounded data for each of `verticals`, of which `global` has all the rows."""
         return {
             name: (self if name == GLOBAL else self.take(self.rows_of(name))).sample(most_rows) for name in verticals
         }
@@ -134,22 +133,22 @@ class Problem:
         return np.equal(self.verticals, code)
 
 
-Problems = Mapping[str, Problem]  # by vertical, `global` first
-Proposals = Mapping[str, Sequence[Pair]]  # by vertical, the likeliest first
+DataByVertical = Mapping[str, SearchData]  # by vertical, `global` first
+Proposals = Mapping[str, Sequence[Cross]]  # by vertical, the likeliest first
 
 
-def cross_name(pair: Pair) -> str:
+def cross_name(pair: Cross) -> str:
     return " x ".join(pair)
 
 
-def cross_codes(design: Design, pair: Pair, min_count: int = 2) -> tuple[CrossEncoder, NDArray[Any]]:
+def cross_codes(design: Design, pair: Cross, min_count: int = 2) -> tuple[CrossEncoder, NDArray[Any]]:
     """The pair's encoder and each row's code, which is 0 where the row's pair of values is rare."""
-    first, second = map(design.column, pair)
-    encoder = CrossEncoder.learn(first, second, min_count)
-    return encoder, encoder.encode(first, second)
+    columns = [design.column(name) for name in pair]
+    encoder = CrossEncoder.learn(*columns, min_count=min_count)
+    return encoder, encoder.encode(*columns)
 
 
-def _is_nested(design: Design, pair: Pair) -> bool:
+def _is_nested(design: Design, pair: Cross) -> bool:
     """Whether one field decides the other, as a campaign does its advertiser. Their cross is then that field again."""
     coarse, fine = sorted(pair, key=design.size)
     for rows in (slice(_FIRST_ROWS), slice(None)):  # the first rows settle most pairs
@@ -158,7 +157,7 @@ def _is_nested(design: Design, pair: Pair) -> bool:
         parent_of[children] = parents
         differs = parent_of[children] != parents
         # Code 0 pools rare values. Where it fills many rows, it is a value like any other.
-        if differs[children > 0].any() or differs.mean() > _MOST_LOOSE_SHARE:
+        if differs[children > 0].any() or differs.mean() > _MOST_UNNESTED_SHARE:
             return False
     return True
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from installcast.crosses.problem import Problem, cross_codes
+from installcast.crosses.search_data import SearchData, cross_codes
 from installcast.metrics import log_loss, sigmoid
 from installcast.metrics.scores import Floats
 from installcast.solver import Design
@@ -44,13 +44,13 @@ class Schedule:
 class Features:
     """Numbers the one-hot features of the fields and known crosses. Feature 0 stands for every rare value."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._crosses = {pair: cross_codes(problem.design, pair)[0] for pair in problem.known}
-        sizes = (*problem.design.sizes, *(encoder.size for encoder in self._crosses.values()))
+    def __init__(self, data: SearchData) -> None:
+        self._crosses = {pair: cross_codes(data.design, pair)[0] for pair in data.known}
+        sizes = (*data.design.sizes, *(encoder.size for encoder in self._crosses.values()))
         self._numbers: list[Codes] = []
         counts: list[Codes] = [np.zeros(1, np.intp)]
-        for codes, size in zip(self._columns(problem.design), sizes, strict=True):
-            seen = np.bincount(codes[problem.is_training], minlength=size)
+        for codes, size in zip(self._columns(data.design), sizes, strict=True):
+            seen = np.bincount(codes[data.is_training], minlength=size)
             kept = np.argsort(-seen, kind="stable")[:_MOST_VALUES]
             kept = kept[seen[kept] >= _LEAST_ROWS]
             self._numbers.append(np.zeros(size, np.int32))
@@ -75,14 +75,14 @@ class Features:
 class Network(nn.Module):
     """The first layer sums the active features' weights, which is the paper's equation 5.1 for a sparse input."""
 
-    def __init__(self, problem: Problem, schedule: Schedule) -> None:
+    def __init__(self, data: SearchData, schedule: Schedule) -> None:
         super().__init__()
-        self._features, widths = Features(problem), schedule.widths
+        self._features, widths = Features(data), schedule.widths
         rows = torch.from_numpy(self._features.rows).float()[:, None]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             columns = self._features.columns
-            reads = torch.rand(columns[-1] + 1, widths[0]) < max(_SHARE_READ, _LEAST_READ / len(problem.design.names))
+            reads = torch.rand(columns[-1] + 1, widths[0]) < max(_SHARE_READ, _LEAST_READ / len(data.design.names))
             self.scales = nn.Buffer(rows / (rows + schedule.damping) * reads[columns])
             self.first = nn.Parameter(torch.randn(len(rows), widths[0]) * self.scales / 16)
             layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())]
@@ -109,16 +109,16 @@ class Network(nn.Module):
         """Without the offsets that it was trained with."""
         return np.asarray(self.hidden(design) @ self.output_weights + self.output.bias.item(), np.float64)
 
-    def trained(self, problem: Problem, offsets: Floats, schedule: Schedule) -> tuple[Self, float]:
+    def trained(self, data: SearchData, offsets: Floats, schedule: Schedule) -> tuple[Self, float]:
         """A copy trained on from these weights, as it was when best for the tuning users, and its log loss there."""
-        held_out = np.flatnonzero(~problem.is_training)[:_MOST_TUNING_ROWS]
-        tuning = problem.take(held_out)
+        held_out = np.flatnonzero(~data.is_training)[:_MOST_TUNING_ROWS]
+        tuning = data.take(held_out)
 
         def loss_of(network: Self) -> float:
             return log_loss(tuning.labels, sigmoid(offsets[held_out] + network.margins(tuning.design)), tuning.weights)
 
         best, best_loss, stalled = self, loss_of(self), 0
-        for network in deepcopy(self)._descend(problem, offsets, schedule):
+        for network in deepcopy(self)._descend(data, offsets, schedule):
             loss = loss_of(network)
             best, best_loss, stalled = (
                 (deepcopy(network), loss, 0) if loss < best_loss else (best, best_loss, stalled + 1)
@@ -127,11 +127,11 @@ class Network(nn.Module):
                 break
         return best, best_loss
 
-    def _descend(self, problem: Problem, offsets: Floats, schedule: Schedule) -> Iterator[Self]:
+    def _descend(self, data: SearchData, offsets: Floats, schedule: Schedule) -> Iterator[Self]:
         """Run Adam, yielding a moving average of the weights after each pass over the rows, or each 100 steps."""
-        training = np.flatnonzero(problem.is_training)
-        active, total = self._features.active(problem.design), problem.weights[training].sum()
-        columns = (problem.labels, problem.weights * len(training) / total, offsets)
+        training = np.flatnonzero(data.is_training)
+        active, total = self._features.active(data.design), data.weights[training].sum()
+        columns = (data.labels, data.weights * len(training) / total, offsets)
         targets = torch.from_numpy(np.column_stack(columns)).float().to(DEVICE)
         optimizer, average = _Adam(list(self.parameters()), schedule.learning_rate, 1 / total), deepcopy(self)
         states = zip(average.state_dict().values(), self.state_dict().values(), strict=True)
