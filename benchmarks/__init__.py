@@ -1,1 +1,1 @@
-"""Measurements behind the figures in docs/benchmarks.md."""
+"""Measurements behind the metrics in docs/benchmarks.md."""

@@ -99,7 +99,7 @@ def _ending(readings: Iterator[Judgement]) -> tuple[str, int]:
     return "too_early", day
 
 
-def _null_figures(tests: Sequence[Sequence[Judgement]]) -> dict[str, Any]:
+def _null_metrics(tests: Sequence[Sequence[Judgement]]) -> dict[str, Any]:
     """Every reading counts here, including those after a verdict."""
 
     def ever(verdict: str) -> int:
@@ -119,7 +119,7 @@ def _null_figures(tests: Sequence[Sequence[Judgement]]) -> dict[str, Any]:
     }
 
 
-def _power_figures(endings: Sequence[tuple[str, int]]) -> dict[str, Any]:
+def _power_metrics(endings: Sequence[tuple[str, int]]) -> dict[str, Any]:
     verdicts = Counter(verdict for verdict, _ in endings)
     days = [day for verdict, day in endings if verdict == "promote"]
     return {
@@ -153,16 +153,16 @@ def main() -> None:
         for lift, found in endings.items():
             treatment = simulate(market, lift)
             found += [_ending(daily_readings(control, treatment, 0.5, test)) for test in range(arguments.lift_tests)]
-    by_lift = {lift: _power_figures(found) for lift, found in endings.items()}
-    figures = {
-        **_null_figures(null_tests),
+    by_lift = {lift: _power_metrics(found) for lift, found in endings.items()}
+    metrics = {
+        **_null_metrics(null_tests),
         "stated_lift": STATED_LIFT,
         "power": by_lift[STATED_LIFT]["power"],
         "by_lift": by_lift,
         "days": arguments.days,
         "impressions_per_day": arguments.impressions_per_day,
     }
-    report(figures, arguments.json)
+    report(metrics, arguments.json)
 
 
 if __name__ == "__main__":

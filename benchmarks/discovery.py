@@ -32,8 +32,8 @@ def main() -> None:
             progress("simulating")
             processes.submit(_simulate, arguments.rows, arguments.seed, stored).result()
             progress("discovering")
-            figures = processes.submit(_discover, stored).result()
-    report({"data": "simulated", **figures}, arguments.json)
+            metrics = processes.submit(_discover, stored).result()
+    report({"data": "simulated", **metrics}, arguments.json)
 
 
 def _simulate(rows: int, seed: int, stored: Path) -> None:

@@ -34,10 +34,10 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def report(figures: Mapping[str, Any], as_json: bool) -> None:
-    """Print the figures and the hardware on standard output, as JSON or as YAML for people to read."""
+def report(metrics: Mapping[str, Any], as_json: bool) -> None:
+    """Print the metrics and the hardware on standard output, as JSON or as YAML for people to read."""
     # The round trip turns numpy's numbers into plain ones, and nan and infinity, which JSON lacks, into null.
-    text = json.dumps({**figures, "hardware": hardware()}, default=lambda value: value.tolist())
+    text = json.dumps({**metrics, "hardware": hardware()}, default=lambda value: value.tolist())
     plain = json.loads(text, parse_constant=lambda _: None)
     print(json.dumps(plain, indent=2) if as_json else yaml.safe_dump(plain, sort_keys=False))
 

@@ -105,7 +105,7 @@ def measure(folder: Path, days: int, rows: int, repeats: int) -> dict[str, Any]:
     progress("building a week, and %d days", days)
     week, year = build_history(folder / "week", WEEK, rows), build_history(folder / "year", days, rows)
     render_page(week)  # the plugin's renderer has its imports behind it too
-    figures: dict[str, Any] = {"stored_days": days, "rows_a_day": rows}
+    metrics: dict[str, Any] = {"stored_days": days, "rows_a_day": rows}
     measures: dict[str, Callable[[Project], float]] = {
         "overview": time_overview,
         "validation": partial(time_new_day, validate_as_tasks, rows),
@@ -115,8 +115,8 @@ def measure(folder: Path, days: int, rows: int, repeats: int) -> dict[str, Any]:
         progress("timing %s", name)
         turns = [(time_once(week), time_once(year)) for _ in range(repeats)]
         short, long = (median(seconds) for seconds in zip(*turns, strict=True))
-        figures |= {f"{name}_slowdown": long / short, f"{name}_seconds": {"week": short, "year": long}}
-    return figures
+        metrics |= {f"{name}_slowdown": long / short, f"{name}_seconds": {"week": short, "year": long}}
+    return metrics
 
 
 def main() -> None:

@@ -51,7 +51,7 @@ class _Phase:
         self.in_a_row = self.in_a_row + 1 if version == self.version else 0
         self.last_other = self.last_other if self.in_a_row else now - self.began
 
-    def figures(self, ended: float) -> dict[str, Any]:
+    def metrics(self, ended: float) -> dict[str, Any]:
         return {
             "requests_per_second": len(self.latencies) / (ended - self.began),
             "p50_ms": 1000 * np.median(self.latencies),
@@ -75,9 +75,9 @@ def main() -> None:
         project = problem.project(Path(scratch, "project"), arguments.ads)
         newer = store_release(project, problem.models, "b", TRAINED_ON)
         with running_service(project, arguments.workers) as port:
-            figures = load(project, port, problem.requests, newer, arguments.connections, arguments.seconds)
-    report(figures | {name: getattr(arguments, name) for name in ("ads", "workers", "connections")}, arguments.json)
-    sys.exit(bool(figures["failed_requests"]))
+            metrics = load(project, port, problem.requests, newer, arguments.connections, arguments.seconds)
+    report(metrics | {name: getattr(arguments, name) for name in ("ads", "workers", "connections")}, arguments.json)
+    sys.exit(bool(metrics["failed_requests"]))
 
 
 @contextmanager
@@ -111,7 +111,7 @@ def load(
 
     async def conduct() -> dict[str, Any]:
         clients = [asyncio.create_task(_client(port, messages, phases)) for _ in range(connections)]
-        figures = {}
+        metrics = {}
         for name, slot in slots.items():
             assert slot.champion is not None
             progress(name)
@@ -120,14 +120,14 @@ def load(
             await asyncio.sleep(seconds)
             while phase.in_a_row < 50 * connections and time.perf_counter() < phase.began + _PATIENCE_SECONDS:
                 await asyncio.sleep(0.1)
-            figures[name] = phase.figures(time.perf_counter())
+            metrics[name] = phase.metrics(time.perf_counter())
         for client in clients:
             client.cancel()
-        return figures
+        return metrics
 
     by_phase = asyncio.run(conduct())
     whole = _Phase("", phases[0].began, [latency for phase in phases for latency in phase.latencies])
-    overall = whole.figures(time.perf_counter())
+    overall = whole.metrics(time.perf_counter())
     return {
         **{name: overall[name] for name in ("requests_per_second", "p50_ms", "p99_ms", "max_ms")},
         "requests": len(whole.latencies),

@@ -96,11 +96,11 @@ def main() -> None:
     if not DATA.is_dir():
         sys.exit(f"the public sample logs are not in {DATA}")
     changes = {"release": {"mlflow": False}} | ({"crosses": {"methods": []}} if given.no_crosses else {})
-    figures: dict[str, Any] = {"seeds": given.seeds}
+    metrics: dict[str, Any] = {"seeds": given.seeds}
     for log in (log for log in LOGS if given.only in (None, log.name)):
         with tempfile.TemporaryDirectory() as folder:
-            figures |= measure(log, given.seeds, changes, Path(folder))
-    report(figures, given.json)
+            metrics |= measure(log, given.seeds, changes, Path(folder))
+    report(metrics, given.json)
 
 
 if __name__ == "__main__":

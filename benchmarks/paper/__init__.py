@@ -1,1 +1,1 @@
-"""The paper's experiments, repeated. Each section has `measure(seeds, scale, folder)`, which returns its figures."""
+"""The paper's experiments, repeated. Each section has `measure(seeds, scale, folder)`, which returns its metrics."""

@@ -17,12 +17,12 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of the data")
     arguments = parser.parse_args()
     seeds = list(range(1, arguments.seeds + 1))
-    figures: dict[str, Any] = {"seeds": seeds, "scale": arguments.scale}
+    metrics: dict[str, Any] = {"seeds": seeds, "scale": arguments.scale}
     with tempfile.TemporaryDirectory() as folder:
         for section in arguments.only:
             progress("== %s", section)
-            figures |= import_module(f"benchmarks.paper.{section}").measure(seeds, arguments.scale, Path(folder))
-    report(figures, arguments.json)
+            metrics |= import_module(f"benchmarks.paper.{section}").measure(seeds, arguments.scale, Path(folder))
+    report(metrics, arguments.json)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,10 @@ Results = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 
 def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
-    return _figures([_run(simulate(seed, scale, folder), round(REQUESTS * scale)) for seed in seeds])
+    return _metrics([_run(simulate(seed, scale, folder), round(REQUESTS * scale)) for seed in seeds])
 
 
-def _figures(runs: Sequence[Results]) -> dict[str, Any]:
+def _metrics(runs: Sequence[Results]) -> dict[str, Any]:
     table_5 = _lifts(runs, "mlp_crosses", "gbdt_crosses")
     ratios = {
         f"{policy}_over_{baseline}": {

@@ -13,8 +13,8 @@ from typing import Any, Literal
 from joblib import Parallel, cpu_count, delayed
 
 from benchmarks.harness import mean_interval
+from benchmarks.paper.baselines import baseline_scores
 from benchmarks.paper.drawn import ALL_VERTICALS, INPUTS, Drawn, Found, marketplace, planted, recall_and_precision
-from benchmarks.paper.rivals import rival_scores
 from benchmarks.paper.transfer import transfer_aucs
 from installcast.config.crosses import Crosses, Method
 from installcast.config.modelling import Training
@@ -58,16 +58,16 @@ class _Run:
 def measure(seeds: Sequence[int], scale: float, _folder: Path) -> dict[str, Any]:
     runs = _run_all(seeds, scale)
 
-    def over_seeds(figure: Callable[..., float], *arguments: Any) -> dict[str, float]:
-        return mean_interval([figure(run, *arguments) for run in runs])
+    def over_seeds(metric: Callable[..., float], *arguments: Any) -> dict[str, float]:
+        return mean_interval([metric(run, *arguments) for run in runs])
 
     def lifts(task: Task, model: str, base: str, verticals: Sequence[str] = ALL_VERTICALS) -> dict[str, Any]:
         return {vertical: over_seeds(_lift, task, vertical, model, base) for vertical in verticals}
 
     headline = {
-        f"planted_{figure}{'' if pool == 'pool' else f'_{pool}'}": over_seeds(_recovery, pool, figure)
+        f"planted_{metric}{'' if pool == 'pool' else f'_{pool}'}": over_seeds(_recovery, pool, metric)
         for pool in _POOLS
-        for figure in ("recall", "precision")
+        for metric in ("recall", "precision")
     }
     headline |= {
         "crosses_with_nothing_planted": mean_interval([run.found_in_nothing for run in runs]),
@@ -98,7 +98,7 @@ def measure(seeds: Sequence[int], scale: float, _folder: Path) -> dict[str, Any]
             task: {model: mean_interval([run.aucs[task][GLOBAL][model] for run in runs]) for model in models[GLOBAL]}
             for task, models in runs[0].aucs.items()
         },
-        **{table: {"auc_lift_percent": figures, "paper": PAPER[table]} for table, figures in ours.items()},
+        **{table: {"auc_lift_percent": metrics, "paper": PAPER[table]} for table, metrics in ours.items()},
     }
     return {name: interval["mean"] for name, interval in headline.items()} | {"crosses": details}
 
@@ -157,18 +157,18 @@ def _aucs(search: Search, drawn: Drawn, found: dict[str, set[Found]]) -> dict[st
             "gbdt_vanilla": alone(vertical, crosses("gbdt", vertical), "vanilla"),
         }
         aucs[vertical] = {name: part.auc(model.predict(part.next_day.rows)) for name, model in models.items()}
-    scores = rival_scores(search, drawn.examples, served(GLOBAL, (), ()), drawn.next_day.rows)
+    scores = baseline_scores(search, drawn.examples, served(GLOBAL, (), ()), drawn.next_day.rows)
     scores["true_probabilities"] = drawn.next_day.probabilities
     aucs[GLOBAL] |= {name: drawn.auc(each) for name, each in scores.items()}
     if search.task == "cvr":
         by_trees = {vertical: crosses("gbdt", vertical) for vertical in ALL_VERTICALS}
-        for vertical, figures in transfer_aucs(search, drawn, by_trees).items():
-            aucs[vertical] |= figures
+        for vertical, metrics in transfer_aucs(search, drawn, by_trees).items():
+            aucs[vertical] |= metrics
     return aucs
 
 
-def _recovery(run: _Run, pool: str, figure: str, kind: str | None = None) -> float:
-    return recall_and_precision(run.found[pool], planted(kind))[figure]
+def _recovery(run: _Run, pool: str, metric: str, kind: str | None = None) -> float:
+    return recall_and_precision(run.found[pool], planted(kind))[metric]
 
 
 def _gap_closed(run: _Run, model: str, verticals: Sequence[str]) -> float:

@@ -29,12 +29,12 @@ def _judge_families(simulation: Simulation, task: Task) -> dict[str, dict[str, f
     examples, next_day = simulation.training_examples(task), simulation.next_day(task)
     families = feature_names(simulation.project.settings)
     choices = {RAW: [], **{name: [name] for name in families}, "all": families}
-    figures = {}
+    metrics = {}
     for name, chosen in choices.items():
         model = train_model(examples, _inputs_with(simulation, chosen), (), simulation.project.settings.training).model
-        figures[name] = next_day.judge(model.predict(next_day.rows))
-        progress("seed %d, %s, %s: %s", simulation.scenario.seed, task, name, figures[name])
-    return figures | {"true_probabilities": next_day.judge(next_day.probabilities)}
+        metrics[name] = next_day.judge(model.predict(next_day.rows))
+        progress("seed %d, %s, %s: %s", simulation.scenario.seed, task, name, metrics[name])
+    return metrics | {"true_probabilities": next_day.judge(next_day.probabilities)}
 
 
 def _inputs_with(simulation: Simulation, families: Sequence[str]) -> ModelInputs:
@@ -48,7 +48,7 @@ def _inputs_with(simulation: Simulation, families: Sequence[str]) -> ModelInputs
 
 
 def _gains(name: str, by_seed: Sequence[dict[str, dict[str, float]]]) -> dict[str, dict[str, float]]:
-    pairs = [(figures[name], figures[RAW]) for figures in by_seed]
+    pairs = [(metrics[name], metrics[RAW]) for metrics in by_seed]
     return {
         "auc": mean_interval([ours["auc"] for ours, _ in pairs]),
         "log_loss": mean_interval([ours["log_loss"] for ours, _ in pairs]),

@@ -16,13 +16,13 @@ from installcast.training import refit_model, train_model
 def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
     by_seed = [_judge_labels(simulate(seed, scale, folder)) for seed in seeds]
     table = {
-        labels: {figure: mean_interval([seed[labels][figure] for seed in by_seed]) for figure in figures}
-        for labels, figures in by_seed[0].items()
+        labels: {metric: mean_interval([seed[labels][metric] for seed in by_seed]) for metric in metrics}
+        for labels, metrics in by_seed[0].items()
     }
     gain = mean_interval([100 * (1 - seed["corrected"]["log_loss"] / seed["matured"]["log_loss"]) for seed in by_seed])
     return {
-        **{f"{labels}_cvr_bias": figures["bias"]["mean"] for labels, figures in table.items()},
-        **{f"{labels}_cvr_log_loss": figures["log_loss"]["mean"] for labels, figures in table.items()},
+        **{f"{labels}_cvr_bias": metrics["bias"]["mean"] for labels, metrics in table.items()},
+        **{f"{labels}_cvr_log_loss": metrics["log_loss"]["mean"] for labels, metrics in table.items()},
         "late_labels": {"data": "simulated", **table, "corrected_over_matured_log_loss_gain_percent": gain},
     }
 
@@ -38,9 +38,9 @@ def _judge_labels(simulation: Simulation) -> dict[str, dict[str, float]]:
         simulation.project.settings.training,
         simulation.next_day("cvr"),
     )
-    figures = {}
+    metrics = {}
     for name, examples in choices.items():
         penalties = train_model(examples, inputs, (), training).penalties
-        figures[name] = next_day.judge(refit_model(examples, inputs, (), training, penalties).predict(next_day.rows))
-        progress("seed %d, %s labels: %s", simulation.scenario.seed, name, figures[name])
-    return figures
+        metrics[name] = next_day.judge(refit_model(examples, inputs, (), training, penalties).predict(next_day.rows))
+        progress("seed %d, %s labels: %s", simulation.scenario.seed, name, metrics[name])
+    return metrics

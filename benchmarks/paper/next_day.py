@@ -35,7 +35,7 @@ class NextDay:
     outcomes: Floats
 
     def judge(self, scores: Floats) -> dict[str, float]:
-        """Figures averaged over all outcomes that the truth could give, so free of one day's luck."""
+        """Metrics averaged over all outcomes that the truth could give, so free of one day's luck."""
         chances = np.concatenate([self.probabilities, 1 - self.probabilities])
         return {
             "auc": auc(np.repeat([1, 0], len(scores)), np.tile(scores, 2), chances),

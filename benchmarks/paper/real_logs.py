@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from benchmarks.harness import mean_interval, progress
-from benchmarks.paper.rivals import rival_scores
+from benchmarks.paper.baselines import baseline_scores
 from installcast.config.loading import overridden
 from installcast.crosses.discovery import Search
 from installcast.datasets import examples_step, load_examples, model_inputs
@@ -38,7 +38,7 @@ def measure(seeds: Sequence[int], _scale: float, folder: Path) -> dict[str, Any]
                 return {"real_logs": {"skipped": f"the public sample {log['path']} is missing"}}
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
         table[name] = _measure_log(Project.open(folder / f"{name}.yaml"), seeds)
-    gains = [figures["pool"]["log_loss_gain_percent"]["mean"] for figures in table.values()]
+    gains = [metrics["pool"]["log_loss_gain_percent"]["mean"] for metrics in table.values()]
     return {
         "real_pool_log_loss_gain_percent": statistics.mean(gains),
         "real_pool_worst_log_loss_gain_percent": min(gains),
@@ -75,10 +75,10 @@ def _compare(project: Project) -> tuple[list[tuple[str, str]], dict[str, dict[st
     plain = train_model(examples, inputs, (), settings.training).model
     crossed = train_model(examples, inputs, pool, settings.training).model if pool else plain
     scores = {"plain": plain.predict(gate.rows), "pool": crossed.predict(gate.rows)}
-    scores |= rival_scores(search, examples, plain, gate.rows)
-    figures = {
+    scores |= baseline_scores(search, examples, plain, gate.rows)
+    metrics = {
         model: {"auc": auc(gate.labels, each, gate.weights), "log_loss": log_loss(gate.labels, each, gate.weights)}
         for model, each in scores.items()
     }
-    progress("%s, split %d: %s %s", Path(settings.file).stem, settings.training.split_seed, pool, figures)
-    return pool, figures
+    progress("%s, split %d: %s %s", Path(settings.file).stem, settings.training.split_seed, pool, metrics)
+    return pool, metrics

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.paper.baselines import SCHEDULES, constant_margins
 from benchmarks.paper.drawn import INPUTS, Drawn
-from benchmarks.paper.rivals import SCHEDULES, constant_margins
 from installcast.config.modelling import Training
 from installcast.crosses.discovery import Search
 from installcast.crosses.mlp import fine_tuning

@@ -21,7 +21,7 @@ def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
     for task in ("ctr", "cvr"):
         by_seed = [_judge(simulate(seed, scale, folder), task) for seed in seeds]
         table[task] = {
-            way: {figure: mean_interval([seed[way][figure] for seed in by_seed]) for figure in ("auc", "log_loss")}
+            way: {metric: mean_interval([seed[way][metric] for seed in by_seed]) for metric in ("auc", "log_loss")}
             | {"log_loss_gain_percent": mean_interval([_gain(seed[way], seed[GLOBAL]) for seed in by_seed])}
             for way in by_seed[0]
         }
@@ -29,7 +29,7 @@ def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
 
 
 def _judge(simulation: Simulation, task: Task) -> dict[str, dict[str, float]]:
-    """Every model has all features and is given its planted crosses. Figures are over all of the next day's rows."""
+    """Every model has all features and is given its planted crosses. Metrics are over all of the next day's rows."""
     examples, next_day = simulation.training_examples(task), simulation.next_day(task)
     inputs, training = model_inputs(simulation.project), simulation.project.settings.training
     shared = train_model(examples, inputs, _planted(simulation, task, GLOBAL), training).model
@@ -39,9 +39,9 @@ def _judge(simulation: Simulation, task: Task) -> dict[str, dict[str, float]]:
         for way, prior in (("alone", None), ("from_global", shared)):
             model = train_model(own, inputs, _planted(simulation, task, vertical), training, prior).model
             scores[way][served] = model.predict(next_day.rows.filter(served))
-    figures = {way: next_day.judge(scored) for way, scored in scores.items()}
-    progress("seed %d, %s: %s", simulation.scenario.seed, task, figures)
-    return figures
+    metrics = {way: next_day.judge(scored) for way, scored in scores.items()}
+    progress("seed %d, %s: %s", simulation.scenario.seed, task, metrics)
+    return metrics
 
 
 def _planted(simulation: Simulation, task: Task, vertical: str) -> list[tuple[str, str]]:
@@ -53,5 +53,5 @@ def _within(rows: pa.Table, vertical: str) -> np.ndarray:
     return np.asarray(pc.is_in(rows["vertical"], pa.array([vertical])))
 
 
-def _gain(figures: dict[str, float], baseline: dict[str, float]) -> float:
-    return 100 * (1 - figures["log_loss"] / baseline["log_loss"])
+def _gain(metrics: dict[str, float], baseline: dict[str, float]) -> float:
+    return 100 * (1 - metrics["log_loss"] / baseline["log_loss"])

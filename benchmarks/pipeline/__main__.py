@@ -22,16 +22,16 @@ PARTS = ("shared", "small", "large")
 
 
 def measure(impressions: int, parts: list[str], folder: Path) -> dict[str, Any]:
-    figures: dict[str, Any] = {"data": "simulated"}
+    metrics: dict[str, Any] = {"data": "simulated"}
     if "shared" in parts:
-        figures |= _shared_work(_simulate(impressions, folder)[1])
+        metrics |= _shared_work(_simulate(impressions, folder)[1])
     for size, count in (("small", impressions), ("large", 10 * impressions)):
         if size in parts:
-            figures[size] = whole = {"impressions": count, **_whole_path(*_simulate(count, folder))}
-            figures |= {f"{name}_{size}": whole[name] for name in ("seconds", "peak_gb", "rerun_share")}
+            metrics[size] = whole = {"impressions": count, **_whole_path(*_simulate(count, folder))}
+            metrics |= {f"{name}_{size}": whole[name] for name in ("seconds", "peak_gb", "rerun_share")}
     if "small" in parts and "large" in parts:
-        figures["time_ratio_10x"] = figures["seconds_large"] / figures["seconds_small"]
-    return figures
+        metrics["time_ratio_10x"] = metrics["seconds_large"] / metrics["seconds_small"]
+    return metrics
 
 
 def _simulate(impressions: int, folder: Path) -> tuple[Scenario, Path]:
@@ -62,14 +62,14 @@ def _whole_path(scenario: Scenario, config: Path) -> dict[str, Any]:
     pinned = sorted({tuple(cross["fields"]) for cross in planted_crosses(scenario)})
     crosses = {"methods": [], "pinned": list(map(list, pinned))}
     config = _save_beside(config, yaml.safe_load(config.read_text()) | {"crosses": crosses})
-    figures = _in_new_process(run_stages, config, True)
+    metrics = _in_new_process(run_stages, config, True)
     command = [sys.executable, "-m", "installcast", "run", str(config), "--json"]
     rerun = timed(lambda: subprocess.run(command, check=True, capture_output=True)).seconds
     stored = sum(file.stat().st_size for file in (config.parent / "workspace").rglob("*") if file.is_file())
     return {
-        **figures,
+        **metrics,
         "rerun_seconds": rerun,
-        "rerun_share": rerun / figures["seconds"],
+        "rerun_share": rerun / metrics["seconds"],
         "workspace_gb": stored / 2**30,
     }
 
@@ -84,12 +84,12 @@ def _save_beside(config: Path, settings: dict[str, Any]) -> Path:
 def _in_new_process(work: Callable[..., dict[str, Any]], *arguments: object) -> dict[str, Any]:
     """So that no run inherits another's memory or caches."""
     with ProcessPoolExecutor(1, get_context("spawn"), show_progress) as pool:
-        figures = pool.submit(work, *arguments).result()
-    stages = figures["stages"].values()
+        metrics = pool.submit(work, *arguments).result()
+    stages = metrics["stages"].values()
     return {
         "seconds": sum(stage["seconds"] for stage in stages),
         "peak_gb": max(stage["peak_gb"] for stage in stages),
-        **figures,
+        **metrics,
     }
 
 

@@ -36,8 +36,8 @@ def run_stages(config: Path, release: bool) -> dict[str, Any]:
     with watch.stage("tuning_and_training"):
         trained = list(side_by_side(project, partial(train, project, day=day), verticals))
     models = {
-        vertical: {f"{task}_auc": figures[task]["auc"] for task in figures}
-        for vertical, figures in zip(verticals, trained, strict=True)
+        vertical: {f"{task}_auc": metrics[task]["auc"] for task in metrics}
+        for vertical, metrics in zip(verticals, trained, strict=True)
     }
     if release:
         with watch.stage("gates_refit_and_promotion"):

@@ -19,12 +19,12 @@ class Stopwatch:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Entering a stage again adds to its time."""
-        figures = self.stages.setdefault(name, {"seconds": 0, "cpu_seconds": 0, "peak_gb": 0})
+        metrics = self.stages.setdefault(name, {"seconds": 0, "cpu_seconds": 0, "peak_gb": 0})
         process, done = psutil.Process(), threading.Event()
 
         def watch_memory() -> None:
             while not done.wait(_SAMPLE_SECONDS):
-                figures["peak_gb"] = max(figures["peak_gb"], process.memory_info().rss / 2**30)
+                metrics["peak_gb"] = max(metrics["peak_gb"], process.memory_info().rss / 2**30)
 
         watcher = threading.Thread(target=watch_memory)
         wall, cpu = time.perf_counter(), time.process_time()
@@ -34,6 +34,6 @@ class Stopwatch:
         finally:
             done.set()
             watcher.join()
-        figures["seconds"] += time.perf_counter() - wall
-        figures["cpu_seconds"] += time.process_time() - cpu
-        progress("%s: %.1f s, %.1f CPU s, %.1f GB", name, *figures.values())
+        metrics["seconds"] += time.perf_counter() - wall
+        metrics["cpu_seconds"] += time.process_time() - cpu
+        progress("%s: %.1f s, %.1f CPU s, %.1f GB", name, *metrics.values())

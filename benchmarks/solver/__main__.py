@@ -35,7 +35,7 @@ class Outcome:
     def seconds(self) -> float:
         return self.attempt.seconds if self.reached else math.inf
 
-    def figures(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, Any]:
         return {
             "outcome": "reached" if self.reached else "gave up short of the target",
             **asdict(self.attempt),
@@ -119,9 +119,9 @@ def measure(rows: int) -> dict[str, Any]:
         "optimum_held_out_log_loss": optimum,
         "target_held_out_log_loss": target,
         "give_up_rule": "a miss as slow as the best scikit-learn solver, or a loss that worsens with more effort",
-        "installcast": {"to_target": ours.figures(), "default_tolerance": asdict(converged)},
-        "sklearn": {peer.name: peer.figures() for peer in sklearn},
-        "vowpal_wabbit": {peer.name: peer.figures() for peer in vowpal},
+        "installcast": {"to_target": ours.metrics(), "default_tolerance": asdict(converged)},
+        "sklearn": {peer.name: peer.metrics() for peer in sklearn},
+        "vowpal_wabbit": {peer.name: peer.metrics() for peer in vowpal},
     }
 
 

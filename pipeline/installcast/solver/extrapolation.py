@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from installcast.solver.kernels import Doubles, Singles
-from installcast.solver.objective import Field, Objective
+from installcast.solver.objective import FieldState, Objective
 
 MEMORY = 5
 PERIOD = 2  # Sweeps between tries. A try costs about a third of a sweep.
-FIRST_STRETCH = 4
+FIRST_DRIFT_MULTIPLE = 4
 
 
 class Extrapolation:
@@ -19,7 +19,7 @@ class Extrapolation:
     `weights` holds the weights of `fields`, end to end and in that order.
     """
 
-    def __init__(self, objective: Objective, fields: Sequence[Field], weights: Doubles) -> None:
+    def __init__(self, objective: Objective, fields: Sequence[FieldState], weights: Doubles) -> None:
         self._objective, self._weights = objective, weights
         self._before = weights.copy()
         self._iterates: deque[Doubles] = deque(maxlen=MEMORY)
@@ -39,8 +39,8 @@ class Extrapolation:
         self._value = self._objective.value()
         self._try(self._mix())
         if self._lasso.any():
-            # L1 gives valleys a constant slope. Sweeps then repeat one move, which no mix can cancel, so stretch it.
-            drift = (self._iterates[-1] - self._iterates[-2]) * FIRST_STRETCH
+            # L1 gives valleys a constant slope. Sweeps then repeat one move, which no mix can cancel, so extend it.
+            drift = (self._iterates[-1] - self._iterates[-2]) * FIRST_DRIFT_MULTIPLE
             while self._try(self._weights + drift):
                 drift *= 2
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from installcast.solver.design import Codes
 from installcast.solver.kernels import LARGEST_STEP, Doubles, Singles, kernel, row_derivatives
-from installcast.solver.objective import Field
+from installcast.solver.objective import FieldState
 
 Positions = NDArray[np.int32]
 
@@ -29,14 +29,14 @@ class Nesting:
     A child code under several parents, as the pruned code 0 usually is, has none, and its rows are loose.
     """
 
-    child: Field
-    parent: Field
+    child: FieldState
+    parent: FieldState
     owners: Positions
     loose_rows: Positions
     loose_parents: Positions
 
 
-def find_nestings(fields: Sequence[Field]) -> list[Nesting]:
+def find_nestings(fields: Sequence[FieldState]) -> list[Nesting]:
     """Find nested pairs, finest first, among L2-only fields given coarsest first."""
     fields = [field for field in fields if _is_ridge(field) and len(field.weights) > 1]
     if len(fields) < 2:
@@ -56,7 +56,7 @@ def find_nestings(fields: Sequence[Field]) -> list[Nesting]:
     return nestings[::-1]
 
 
-def rebalance(intercept: Field, fields: Sequence[Field], nestings: Sequence[Nesting], state: Singles) -> None:
+def rebalance(intercept: FieldState, fields: Sequence[FieldState], nestings: Sequence[Nesting], state: Singles) -> None:
     """Step along each nesting, then hand each field's mean weight to the intercept, which costs no penalty."""
     for nesting in nestings:
         child, parent = nesting.child, nesting.parent
@@ -68,11 +68,11 @@ def rebalance(intercept: Field, fields: Sequence[Field], nestings: Sequence[Nest
         intercept.weights[:] += mean
 
 
-def _is_ridge(field: Field) -> bool:
+def _is_ridge(field: FieldState) -> bool:
     return field.l2 > 0 and field.l1 == 0
 
 
-def _nest(child: Field, parent: Field) -> Nesting | None:
+def _nest(child: FieldState, parent: FieldState) -> Nesting | None:
     owners = _find_owners(child.codes, parent.codes, len(child.weights))
     loose_rows = _loose_rows(child.codes, owners) if (owners == LOOSE).any() else np.empty(0, np.int32)
     if len(loose_rows) > MOST_LOOSE_SHARE * len(child.codes):

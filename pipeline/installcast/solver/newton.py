@@ -17,7 +17,7 @@ from installcast.solver.design import Codes, Design, Fit, narrow
 from installcast.solver.extrapolation import Extrapolation
 from installcast.solver.kernels import Doubles, Singles
 from installcast.solver.nesting import find_nestings, rebalance
-from installcast.solver.objective import Field, Objective
+from installcast.solver.objective import FieldState, Objective
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _default_tolerance(rows: int) -> float:
 
 
 def _descend(
-    intercept: Field, fields: list[Field], weights: Doubles, state: Singles, enough: float, max_sweeps: int
+    intercept: FieldState, fields: list[FieldState], weights: Doubles, state: Singles, enough: float, max_sweeps: int
 ) -> tuple[int, bool]:
     # Coarse fields go first, to take what their finer ones share: that is where the penalty wants it.
     by_size = sorted(fields, key=lambda field: len(field.weights))
@@ -105,8 +105,8 @@ def _row_state(labels: NDArray[Any], offsets: NDArray[Any] | None, row_weights: 
     return state
 
 
-def _fields(design: Design, rows: int, weights: Doubles, l2: Penalty, l1: Penalty) -> list[Field]:
-    """The intercept and the design's fields, each holding its own stretch of `weights`."""
+def _fields(design: Design, rows: int, weights: Doubles, l2: Penalty, l1: Penalty) -> list[FieldState]:
+    """The intercept and the design's fields, each holding its own slice of `weights`."""
     if design.names and design.rows != rows:
         raise ValueError(f"the design has {design.rows} rows but there are {rows} labels")
     penalties = np.array([np.broadcast_to(penalty, len(design.names)) for penalty in (l2, l1)], np.float64)
@@ -114,8 +114,8 @@ def _fields(design: Design, rows: int, weights: Doubles, l2: Penalty, l1: Penalt
         raise ValueError("penalties must be finite and not negative")
     columns = [_checked_codes("intercept", np.zeros(rows, np.uint8), 1)]
     columns += map(_checked_codes, design.names, design.columns, design.sizes)
-    stretches = np.split(weights, np.cumsum([1, *design.sizes])[:-1])
-    return list(map(Field, columns, stretches, [0.0, *penalties[0].tolist()], [0.0, *penalties[1].tolist()]))
+    slices = np.split(weights, np.cumsum([1, *design.sizes])[:-1])
+    return list(map(FieldState, columns, slices, [0.0, *penalties[0].tolist()], [0.0, *penalties[1].tolist()]))
 
 
 def _checked_codes(name: str, codes: Codes, size: int) -> Codes:

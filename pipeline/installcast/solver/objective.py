@@ -17,7 +17,7 @@ ROWS_PER_SUM = 8  # Each chunk has its own sums to clear and merge, so a field o
 
 
 @dataclass(frozen=True)
-class Field:
+class FieldState:
     """A column with its penalties. The intercept is a field of one code with no penalty."""
 
     codes: Codes
@@ -47,7 +47,7 @@ class Objective:
     `state` has shape (3, rows): margins, labels and row weights. It arrives with the offsets as its margins.
     """
 
-    def __init__(self, fields: Sequence[Field], state: Singles, pool: Executor, threads: int) -> None:
+    def __init__(self, fields: Sequence[FieldState], state: Singles, pool: Executor, threads: int) -> None:
         self.fields, self.state = fields, state
         self._pool, self._threads = pool, threads
         self._offsets = state[0].copy()
@@ -59,7 +59,7 @@ class Objective:
             for field, bounds in zip(fields, chunks, strict=True)
         ]
         scratch = np.empty(max(2 * copies * slots for copies, slots, _ in shapes))
-        self._passes: list[tuple[Field, list[Callable[[], None]], Doubles]] = []
+        self._passes: list[tuple[FieldState, list[Callable[[], None]], Doubles]] = []
         for index, (field, bounds, shape) in enumerate(zip(fields, chunks, shapes, strict=True)):
             sums = np.ndarray(shape, buffer=scratch)
             moved, summed = fields[index - 1].column, field.column
@@ -90,7 +90,7 @@ class Objective:
         losses = np.log(1 + np.exp(-np.abs(margins))) + (np.maximum(margins, 0) - labels * margins)
         return float((row_weights * losses).sum(dtype=np.float64)) + sum(field.penalty() for field in self.fields)
 
-    def _move(self, moves: Sequence[tuple[Field, Singles]]) -> None:
+    def _move(self, moves: Sequence[tuple[FieldState, Singles]]) -> None:
         def move_chunk(start: int, stop: int) -> None:
             for field, steps in moves:
                 kernels.move(start, stop, self.state[0], *field.column, steps)

@@ -32,8 +32,8 @@ _MOST_ROUNDS, _PATIENCE = 500, 20
 SCHEDULES = (SCHEDULE, replace(SCHEDULE, l2=SCHEDULE.l2 / 5, damping=SCHEDULE.damping / 5))
 
 
-def rival_scores(search: Search, examples: Examples, plain: Model, rows: pa.Table) -> dict[str, Floats]:
-    """Each rival's probabilities for `rows`, from the examples that `search` and `plain` were made of, unsampled."""
+def baseline_scores(search: Search, examples: Examples, plain: Model, rows: pa.Table) -> dict[str, Floats]:
+    """Each baseline's probabilities for `rows`, from the examples that `search` and `plain` were made of, unsampled."""
     problem, design = search.by_vertical[GLOBAL], encode_design(plain.fields, search.encoders, rows)
     starts = [
         (constant_margins(problem, len(problem)), constant_margins(problem, design.rows)),
