@@ -17,7 +17,7 @@ from benchmarks.harness import argument_parser, progress, report
 from installcast.config.loading import overridden
 from installcast.lake import Project
 from installcast.release import ModelRecord
-from installcast.release.gates import pass_gates
+from installcast.release.gates_step import run_gates
 from installcast.release.promotion import promote_candidate
 from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL
@@ -44,7 +44,7 @@ def measure(scenarios: Sequence[Scenario], retrains: int) -> dict[str, Any]:
                 if day == days[-1]:
                     bad += _bad_candidates(project, day)
                 healthy += (record for record in _retrain(project, day) if record.compared_with)
-    tasks = [(task, judged.outcome) for record in healthy for task, judged in record.judged.items()]
+    tasks = [(task, judged.outcome) for record in healthy for task, judged in record.task_results.items()]
     return {
         "bad_stopped_by_their_gate": sum(each["by_its_gate"] for each in bad) / len(bad),
         "bad_not_released": sum(not each["released"] for each in bad) / len(bad),
@@ -56,7 +56,7 @@ def measure(scenarios: Sequence[Scenario], retrains: int) -> dict[str, Any]:
         "healthy_not_passed": [
             f"{record.version}: {record.reason}"
             for record in healthy
-            if any(judged.outcome != "passed" for judged in record.judged.values())
+            if any(judged.outcome != "passed" for judged in record.task_results.values())
         ],
         "alerts": alerts,
         "bad": bad,
@@ -65,7 +65,7 @@ def measure(scenarios: Sequence[Scenario], retrains: int) -> dict[str, Any]:
 
 def _retrain(project: Project, day: date) -> Iterator[ModelRecord]:
     for job in plan_training(project, day):
-        record = pass_gates(project, candidate(project, job["vertical"], day))
+        record = run_gates(project, candidate(project, job["vertical"], day))
         promote_candidate(project, record)
         yield record
 
@@ -74,9 +74,9 @@ def _bad_candidates(project: Project, day: date) -> Iterator[dict[str, Any]]:
     sound = candidate(project, GLOBAL, day)
     for spoil, gate in GATE_MEANT_FOR.items():
         for task in sound.facts["tasks"]:
-            record = pass_gates(project, spoiled(project, sound, spoil, [task]))
-            failed = [verdict.gate for verdict in record.verdicts if verdict.binding and verdict.outcome == "failed"]
-            meant = next(each for each in record.verdicts if each.gate == gate and each.task in (task, None))
+            record = run_gates(project, spoiled(project, sound, spoil, [task]))
+            failed = [result.gate for result in record.gate_results if result.blocking and result.outcome == "failed"]
+            meant = next(each for each in record.gate_results if each.gate == gate and each.task in (task, None))
             yield {
                 "candidate": spoil.__name__,
                 "task": task,

@@ -68,7 +68,7 @@ def record_release(project: Project, day: date) -> None:
     champion = Release(vertical="global", version=f"{day}-global-0", day=day, bundle="", evaluated="")
     ReleaseLog(project.lake).change(
         "global",
-        lambda slot: slot.model_copy(update={"champion": champion}),
+        lambda state: state.model_copy(update={"champion": champion}),
         action="promote",
         version=champion.version,
         actor="benchmark",

@@ -24,9 +24,9 @@ import numpy as np
 
 from benchmarks.harness import argument_parser, progress, report
 from benchmarks.ranker.problem import TRAINED_ON, make_problem
-from benchmarks.ranker.workspace import set_slot, store_release
+from benchmarks.ranker.workspace import set_state, store_release
 from installcast.lake import Project
-from installcast.registry import Release, ReleaseLog, Slot
+from installcast.registry import Release, ReleaseLog, VerticalState
 
 HOST = "127.0.0.1"
 _PATIENCE_SECONDS = 180
@@ -102,9 +102,13 @@ def load(
     project: Project, port: int, requests: Sequence[dict[str, Any]], newer: Release, connections: int, seconds: float
 ) -> dict[str, Any]:
     """Three phases: as it is, with `newer` promoted, and rolled back. Each lasts until its champion answers all."""
-    before = ReleaseLog(project.lake).slots()[newer.vertical]
+    before = ReleaseLog(project.lake).states()[newer.vertical]
     assert before.champion is not None
-    slots = {"steady": before, "promotion": Slot(champion=newer, previous=(before.champion,)), "rollback": before}
+    states = {
+        "steady": before,
+        "promotion": VerticalState(champion=newer, previous=(before.champion,)),
+        "rollback": before,
+    }
     bodies = [json.dumps({"features": request}).encode() for request in requests]
     messages = [b"POST /v1/rank HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(b), b) for b in bodies]
     phases: list[_Phase] = []
@@ -112,11 +116,11 @@ def load(
     async def conduct() -> dict[str, Any]:
         clients = [asyncio.create_task(_client(port, messages, phases)) for _ in range(connections)]
         metrics = {}
-        for name, slot in slots.items():
-            assert slot.champion is not None
+        for name, state in states.items():
+            assert state.champion is not None
             progress(name)
-            phases.append(phase := _Phase(slot.champion.version))
-            await asyncio.to_thread(set_slot, project, newer.vertical, slot)
+            phases.append(phase := _Phase(state.champion.version))
+            await asyncio.to_thread(set_state, project, newer.vertical, state)
             await asyncio.sleep(seconds)
             while phase.in_a_row < 50 * connections and time.perf_counter() < phase.began + _PATIENCE_SECONDS:
                 await asyncio.sleep(0.1)

@@ -59,42 +59,42 @@ def fit_steps_1_and_2(job: dict[str, str]) -> Any:
 @task(**HEAVY, **LABELLED, multiple_outputs=False)
 def gates(job: dict[str, str]) -> dict[str, Any]:
     label(job)
-    verdict = call("gate", **job)
-    report_page("model", verdict["version"])
-    return {**verdict, "label": label(job, verdict["outcome"])}
+    result = call("gate", **job)
+    report_page("model", result["version"])
+    return {**result, "label": label(job, result["outcome"])}
 
 
 @task(outlets=[REQUESTS], **HEAVY, **LABELLED)
-def promote(job: dict[str, str], verdict: dict[str, Any]) -> Any:
-    report_page("model", verdict["version"])
+def promote(job: dict[str, str], result: dict[str, Any]) -> Any:
+    report_page("model", result["version"])
     decision = call("promote", **job)
-    rejected = verdict["outcome"] == "failed"
+    rejected = result["outcome"] == "failed"
     label(job, "rejected" if rejected else decision["action"])
     if rejected:
-        raise AirflowSkipException(verdict["reason"])
+        raise AirflowSkipException(result["reason"])
     if decision["action"] == "awaiting_approval":
-        request = {"vertical": job["vertical"], "version": decision["version"], "reason": verdict["reason"]}
+        request = {"vertical": job["vertical"], "version": decision["version"], "reason": result["reason"]}
         get_current_context()["outlet_events"][REQUESTS].add(APPROVAL_WANTED, extra=request)
     return decision
 
 
 @task_group
 def vertical(job: Any) -> Any:
-    verdict = fit_steps_1_and_2(job) >> with_report(gates(job))
-    with_report(promote(job, verdict))
-    return verdict
+    result = fit_steps_1_and_2(job) >> with_report(gates(job))
+    with_report(promote(job, result))
+    return result
 
 
 @task(**LIGHT)
-def candidate_rejected(verdicts: Any) -> list[dict[str, Any]]:
+def candidate_rejected(results: Any) -> list[dict[str, Any]]:
     """Skipped unless a gate refused a candidate."""
-    if isinstance(verdicts, dict):  # Airflow hands over a lone vertical's result without a list
-        verdicts = [verdicts]
-    rejected = [verdict for verdict in verdicts if verdict["outcome"] == "failed"]
+    if isinstance(results, dict):  # Airflow hands over a lone vertical's result without a list
+        results = [results]
+    rejected = [result for result in results if result["outcome"] == "failed"]
     if not rejected:
         raise AirflowSkipException("no candidate was rejected")
     report_page("model", rejected[0]["version"])
-    lines = [f"{verdict['label']}: {verdict['reason']}" for verdict in rejected]
+    lines = [f"{result['label']}: {result['reason']}" for result in rejected]
     alert(get_current_context(), "\n".join(["Rejected at the gates:", *lines]))
     return rejected
 

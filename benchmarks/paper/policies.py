@@ -13,7 +13,7 @@ from installcast.crosses.steps import pool_step
 from installcast.datasets import examples_step, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Output, Project, Step
 from installcast.model import Bundle, Model, save_bundle
-from installcast.registry import Release, ReleaseLog, Slot
+from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, Task
 from installcast.simulator import VERTICALS
@@ -111,8 +111,8 @@ class Workshop:
     def _release(self, name: str, champions: Mapping[str, Release]) -> None:
         """No gate stands in the way, since a baseline must serve however poor it is."""
         log = ReleaseLog(self.project.lake)
-        for vertical in {*log.slots(), *champions}:
-            slot = Slot(champion=champions.get(vertical))
+        for vertical in {*log.states(), *champions}:
+            state = VerticalState(champion=champions.get(vertical))
             log.change(
-                vertical, lambda _, slot=slot: slot, action="promote", version=name, actor="benchmark", reason=""
+                vertical, lambda _, state=state: state, action="promote", version=name, actor="benchmark", reason=""
             )

@@ -11,12 +11,12 @@ import pyarrow as pa
 import yaml
 
 from benchmarks.harness import progress
-from benchmarks.ranker.workspace import set_slot, store_release, store_table
+from benchmarks.ranker.workspace import set_state, store_release, store_table
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, ModelInputs
 from installcast.lake import Project
 from installcast.model import Field, Model
-from installcast.registry import Slot
+from installcast.registry import VerticalState
 from installcast.schema.columns import stored_name
 from installcast.schema.roles import GLOBAL, Task
 from installcast.simulator import Marketplace, Scenario, planted_crosses
@@ -54,7 +54,11 @@ class Problem:
         (folder / "installcast.yaml").write_text(yaml.safe_dump(settings))
         project = Project.open(folder / "installcast.yaml")
         store_table(project, "admitted/ads", TRAINED_ON, self.catalogue[:ads])
-        set_slot(project, GLOBAL, Slot(champion=store_release(project, self.models, "a", TRAINED_ON, GLOBAL, n1_share)))
+        set_state(
+            project,
+            GLOBAL,
+            VerticalState(champion=store_release(project, self.models, "a", TRAINED_ON, GLOBAL, n1_share)),
+        )
         return project
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import Bundle, Model, save_bundle
-from installcast.registry import Release, ReleaseLog, Slot
+from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.roles import GLOBAL, Task
 
 
@@ -26,6 +26,6 @@ def store_release(
     return Release(vertical=vertical, version=version, day=day, bundle=folder, evaluated=folder, n1_share=n1_share)
 
 
-def set_slot(project: Project, vertical: str, slot: Slot) -> None:
-    version = slot.champion.version if slot.champion else None
-    ReleaseLog(project.lake).change(vertical, lambda _: slot, action="promote", version=version, actor="", reason="")
+def set_state(project: Project, vertical: str, state: VerticalState) -> None:
+    version = state.champion.version if state.champion else None
+    ReleaseLog(project.lake).change(vertical, lambda _: state, action="promote", version=version, actor="", reason="")

@@ -80,7 +80,7 @@ def test_from_a_trigger_to_a_champion_and_from_a_backfill_to_a_broken_day(projec
     runs = {run["logical_date"][:10]: run for run in airflow.runs("ingest", run_type="backfill")}
     read = {day: airflow.report_link(run, "impressions").rpartition("/")[2] for day, run in runs.items()}
     assert read == {str(tiny.day(number)): str(tiny.day(number)) for number in (4, 5, 6)}
-    promoted = [entry.slots["global"].champion.day for entry in ReleaseLog(project.lake).history()]
+    promoted = [entry.states["global"].champion.day for entry in ReleaseLog(project.lake).history()]
     assert promoted == [tiny.day(3), tiny.day(6)]
 
     airflow_ui.follow_report_link(page, airflow, runs[str(broken)], "day_blocked")

@@ -3,7 +3,7 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from installcast.registry import Challenger, Release, ReleaseLog, Slot
+from installcast.registry import Challenger, Release, ReleaseLog, VerticalState
 from installcast.schema.errors import InputError
 from installcast.tasks.analyse import analyse, analysis_as_of
 from tests.experiments.logged import admit, analysed, drawn, settings
@@ -75,8 +75,8 @@ def test_an_uneven_split_withholds_the_verdict_until_the_settings_or_a_release_e
     assert analyse(make_project(settings(shares={"control": 80, "b": 20})))["verdicts"][0]["verdict"] == "promote"
 
     release = Release(vertical="mail", version="1", day=date(2026, 2, 28), bundle="", evaluated="")
-    slot = Slot(challengers={"b": Challenger(release=release, share=0.2)})
-    ReleaseLog(project.lake).change("mail", lambda _: slot, action="challenge", version="1", actor="", reason="")
+    state = VerticalState(challengers={"b": Challenger(release=release, share=0.2)})
+    ReleaseLog(project.lake).change("mail", lambda _: state, action="challenge", version="1", actor="", reason="")
     assert analyse(project)["verdicts"][0]["verdict"] == "promote"
 
 

@@ -143,8 +143,8 @@ def test_old_models_in_service_keep_their_bundles_and_snapshots(nine_days, tmp_p
     project = configure(tmp_path, [10], synthesized={"click_feedback": {"by": []}}, **unchanged, **SHORT)
     run(project)
     assert clean(project)["first_day"] == "2024-03-05"
-    slot = ReleaseLog(project.lake).slots()["global"]
-    for served in (slot.champion, slot.challengers["challenger"].release):
+    state = ReleaseLog(project.lake).states()["global"]
+    for served in (state.champion, state.challengers["challenger"].release):
         assert served.day < day(4) and load_bundle(project.lake, served.evaluated).models
         for lookup in load_bundle(project.lake, served.bundle).models["ctr"].lookups:
             assert project.lake.paths([lookup.manifest(project.lake)], lookup.table)[0].exists()

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from installcast.lake import Journal, Lake
 from installcast.lake.storage import Storage
-from installcast.registry import Release, ReleaseLog, Slot
+from installcast.registry import Release, ReleaseLog, VerticalState
 
 
 class Count(BaseModel):
@@ -56,7 +56,9 @@ def test_verticals_promoted_at_once_all_get_their_champion(tmp_path):
 
     def promote(vertical):
         release = Release(vertical=vertical, version=f"{vertical}-1", day=date(2026, 3, 1), bundle="b", evaluated="e")
-        log.change(vertical, lambda _: Slot(champion=release), action="promote", version=None, actor="a", reason="r")
+        log.change(
+            vertical, lambda _: VerticalState(champion=release), action="promote", version=None, actor="a", reason="r"
+        )
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(promote, "aabbccdd"))

@@ -67,12 +67,12 @@ def retrain(project, number, vertical="global"):
     return model_record(project, version), decision
 
 
-def slot(project, vertical="global"):
-    return ReleaseLog(project.lake).slots()[vertical]
+def state(project, vertical="global"):
+    return ReleaseLog(project.lake).states()[vertical]
 
 
-def verdict(record, name, task):
-    (found,) = (each for each in record.verdicts if (each.gate, each.task) == (name, task))
+def gate_result(record, name, task):
+    (found,) = (each for each in record.gate_results if (each.gate, each.task) == (name, task))
     return found
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from installcast.config.release import Gates
 from installcast.datasets import Examples
 from installcast.model import Field, Model, Vocabulary
 from installcast.release.bias import bias_interval, slice_biases
-from installcast.release.checks import Checks
-from installcast.release.evidence import Scored, newest_days
+from installcast.release.gates import Evaluation, champion, constant
+from installcast.release.scoring import Scored, newest_days
+from tests.release.shop import configure
 
 
 def examples(labels, users=None, days=None, mature=None, rows=None):
@@ -51,24 +51,23 @@ def test_two_hundred_sound_slices_hold_together():
     assert alarms <= 3
 
 
-def test_a_dozen_positives_vouch_for_a_good_ranking_and_not_for_a_random_one():
+def test_a_dozen_positives_vouch_for_a_good_ranking_and_not_for_a_random_one(tmp_path):
+    settings = configure(tmp_path).settings
     random, outcomes = np.random.default_rng(0), {"good": [], "random": []}
     scores = np.where(np.arange(1000) < 30, 0.35, 0.0015) * random.uniform(0.8, 1.2, 1000)
     for _ in range(20):
         drawn = examples(random.random(1000) < scores, users=np.arange(1000) % 200)
         for name, given in (("good", scores), ("random", random.uniform(0.008, 0.016, 1000))):
-            outcomes[name].append(Checks("cvr", Scored(drawn, given), Gates()).constant().outcome)
+            outcomes[name].append(constant(Evaluation("cvr", None, Scored(drawn, given), settings)).outcome)
     assert outcomes["good"].count("passed") >= 18
     assert outcomes["random"] == ["insufficient"] * 20
 
 
-def test_a_doubtful_loss_against_the_champion_is_neither_passed_nor_failed():
-    labels = np.arange(400) % 10 == 0
-    verdict = Checks("ctr", Scored(examples(labels), np.full(400, 0.135)), Gates()).against(
-        "champion", np.full(400, 0.1)
-    )
-    assert verdict.interval[0] < 0.01 < verdict.figure
-    assert verdict.outcome == "insufficient"
+def test_a_doubtful_loss_against_the_champion_is_neither_passed_nor_failed(tmp_path):
+    ours, theirs = (Scored(examples(np.arange(400) % 10 == 0), np.full(400, score)) for score in (0.135, 0.1))
+    result = champion(Evaluation("ctr", None, ours, configure(tmp_path).settings, champion=theirs))
+    assert result.interval[0] < 0.01 < result.value
+    assert result.outcome == "insufficient"
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from installcast.registry import ReleaseLog
-from installcast.release.gates import pass_gates
+from installcast.release.gates_step import run_gates
 from installcast.release.promotion import promote_candidate
 from installcast.schema.errors import DamagedError, InputError
 from installcast.tasks.release import release
 from installcast.tasks.train import candidate
-from tests.release.shop import DAYS, configure, retrain, slot
+from tests.release.shop import DAYS, configure, retrain, state
 
 
-def by_hand(project, action, version=None, **more):
+def manually(project, action, version=None, **more):
     return release(project, action, "global", version, actor="kim", reason="a test", **more)
 
 
@@ -22,18 +22,18 @@ def history(project):
 def test_old_days_never_replace_a_newer_champion(project):
     newest, _ = retrain(project, 3)
     assert [retrain(project, number)[1]["action"] for number in (1, 2)] == ["kept", "kept"]
-    assert (slot(project).champion.version, len(history(project))) == (newest.version, 1)
+    assert (state(project).champion.version, len(history(project))) == (newest.version, 1)
 
 
 def test_racing_writers_make_one_entry(project):
-    record = pass_gates(project, candidate(project, "global", DAYS[3]))
+    record = run_gates(project, candidate(project, "global", DAYS[3]))
     with ThreadPoolExecutor(8) as pool:
         actions = list(pool.map(lambda _: promote_candidate(project, record)[0], range(8)))
     assert (actions, len(history(project))) == (["promoted"] * 8, 1)
 
 
 def test_a_candidate_does_not_replace_a_champion_that_it_was_not_compared_with(project):
-    record = pass_gates(project, candidate(project, "global", DAYS[3]))
+    record = run_gates(project, candidate(project, "global", DAYS[3]))
     retrain(project, 2)
     assert promote_candidate(project, record)[0] == "kept"
     assert retrain(project, 3)[1]["action"] == "promoted"
@@ -41,44 +41,44 @@ def test_a_candidate_does_not_replace_a_champion_that_it_was_not_compared_with(p
 
 def test_a_rollback_holds_until_resumed_and_its_version_does_not_return(project):
     first, second = retrain(project, 1)[0], retrain(project, 2)[0]
-    assert by_hand(project, "rollback")["version"] == first.version
+    assert manually(project, "rollback")["version"] == first.version
     third, decision = retrain(project, 3)
     assert (third.outcome, decision["action"]) == ("passed", "kept")
     with pytest.raises(InputError, match="a rollback holds"):
-        by_hand(project, "approve", third.version)
-    assert not by_hand(project, "resume")["held"]
+        manually(project, "approve", third.version)
+    assert not manually(project, "resume")["held"]
     assert retrain(project, 2) == (second, {"action": "kept", "version": second.version, "reason": WITHDRAWN})
     assert retrain(project, 3)[1]["action"] == "promoted"
     assert history(project)[2:] == [("rollback", "kim"), ("resume", "kim"), ("promote", "installcast")]
 
 
-WITHDRAWN = "this version was taken out of service by hand; `installcast promote` brings it back"
+WITHDRAWN = "this version was taken out of service manually; `installcast promote` brings it back"
 
 
 def test_a_second_rollback_goes_further_back(project):
     versions = [retrain(project, number)[0].version for number in (1, 2, 3)]
-    assert [by_hand(project, "rollback")["version"] for _ in range(2)] == [versions[1], versions[0]]
+    assert [manually(project, "rollback")["version"] for _ in range(2)] == [versions[1], versions[0]]
     with pytest.raises(InputError, match="no earlier champion"):
-        by_hand(project, "rollback")
-    assert by_hand(project, "promote", versions[2])["held"]
+        manually(project, "rollback")
+    assert manually(project, "promote", versions[2])["held"]
 
 
 def test_a_damaged_model_is_not_rolled_back_to(project):
     first, second = retrain(project, 2)[0], retrain(project, 3)[0]
     (project.folder / first.release.bundle / "cvr.npz").unlink()
     with pytest.raises(DamagedError):
-        by_hand(project, "rollback")
-    assert slot(project).champion.version == second.version
+        manually(project, "rollback")
+    assert state(project).champion.version == second.version
 
 
 def test_approval(project, folder):
     project = configure(folder, release={"promotion": "approval"})
     older, newer = retrain(project, 2), retrain(project, 3)
     assert (older[1]["action"], newer[1]["action"], history(project)) == ("awaiting_approval", "awaiting_approval", [])
-    assert by_hand(project, "approve")["version"] == newer[0].version
-    assert not by_hand(project, "approve", newer[0].version)["changed"]
+    assert manually(project, "approve")["version"] == newer[0].version
+    assert not manually(project, "approve", newer[0].version)["changed"]
     with pytest.raises(InputError, match="a later day"):
-        by_hand(project, "approve", older[0].version)
+        manually(project, "approve", older[0].version)
 
 
 def test_a_rejected_candidate_is_promoted_only_by_force(project, folder):
@@ -86,18 +86,18 @@ def test_a_rejected_candidate_is_promoted_only_by_force(project, folder):
     project = configure(folder)
     rejected, _ = retrain(project, 3)
     with pytest.raises(InputError, match="--force"):
-        by_hand(project, "promote", rejected.version)
-    assert by_hand(project, "promote", rejected.version, force=True)["version"] == rejected.version
+        manually(project, "promote", rejected.version)
+    assert manually(project, "promote", rejected.version, force=True)["version"] == rejected.version
 
 
 def test_challengers_follow_the_settings(project, folder):
     project = configure(folder, release={"promotion": "challenger"})
     assert [retrain(project, number)[1]["action"] for number in (1, 3, 2)] == ["promoted", "challenger", "kept"]
-    assert (slot(project).champion.day, slot(project).challengers["challenger"].share) == (DAYS[1], 0)
+    assert (state(project).champion.day, state(project).challengers["challenger"].share) == (DAYS[1], 0)
     record, _ = retrain(configure(folder, release={"promotion": "challenger", "challenger_share": 0.1}), 3)
-    assert slot(project).challengers["challenger"].share == 0.1
-    by_hand(project, "promote", record.version)
-    assert (slot(project).champion.day, slot(project).challengers) == (DAYS[3], {})
+    assert state(project).challengers["challenger"].share == 0.1
+    manually(project, "promote", record.version)
+    assert (state(project).champion.day, state(project).challengers) == (DAYS[3], {})
 
 
 def test_a_recipe_serves_its_bucket_until_it_is_made_the_default(project, folder):
@@ -106,12 +106,12 @@ def test_a_recipe_serves_its_bucket_until_it_is_made_the_default(project, folder
     champion, _ = retrain(project, 3)
     record, decision = retrain(project.with_recipe("colour"), 3)
     assert (decision["action"], record.compared_with.version) == ("challenger", champion.version)
-    challenger = slot(project).challengers["colour"]
+    challenger = state(project).challengers["colour"]
     assert (challenger.release.version, challenger.share) == (record.version, 0.2)
-    assert slot(project).champion.version == champion.version
+    assert state(project).champion.version == champion.version
 
     assert retrain(configure(folder, features=colour), 3)[1]["action"] == "promoted"
-    assert slot(project).challengers == {}
+    assert state(project).challengers == {}
 
 
 @pytest.mark.parametrize(

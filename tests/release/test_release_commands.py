@@ -32,6 +32,15 @@ def test_a_rollback_from_the_command_line_shows_in_the_history(project):
     assert command(project, "promote", second, "--reason", "sound") == f"The champion of global is {second}.\n"
 
 
+def test_records_and_releases_are_stored_and_printed_under_their_first_keys(project):
+    record, _ = retrain(project, 3)
+    stored = project.lake.manifest("gates", record.version).facts
+    assert json.loads(command(project, "models", record.version, "--json")) == stored
+    assert {"figure", "binding"} < stored["verdicts"][0].keys()
+    assert "figures" in stored["judged"]["ctr"]
+    assert "global" in json.loads((project.folder / "releases/00000001.json").read_text())["slots"]
+
+
 def test_a_backtest_from_the_command_line(project):
     arguments = ("--from", DAYS[2], "--vertical", "global")
     ctr, _ = json.loads(command(project, "backtest", *arguments, "--json"))["results"]

@@ -11,10 +11,9 @@ from installcast.experiments import latest_analysis
 from installcast.lake import Project, Step
 from installcast.quality import accept
 from installcast.release import model_records
-from installcast.release.records import MONITORING_KIND, Monitored
+from installcast.release.records import MONITORING_KIND, GateResult, MonitoringResult
 from installcast.reports import charts
 from installcast.reports.formats import percent
-from installcast.schema.verdicts import Verdict
 from installcast.tasks.arrival import take_in
 from tests.reports.reading import BROKEN_DAY, DAYS, MARKUP, Read, read
 
@@ -81,7 +80,7 @@ def test_a_model_shows_each_gate_and_both_steps(project):
     record = global_model(project)
     page = read(project, f"model/{record.version}")
     assert "and is the champion" in page.text
-    assert all(f"{verdict.outcome} {verdict.reason} {verdict.limit}" in page.text for verdict in record.verdicts)
+    assert all(f"{gate.outcome} {gate.reason} {gate.limit}" in page.text for gate in record.gate_results)
     for facts in record.facts["tasks"].values():
         assert f"step 1 alone {facts['step_1']['log_loss']:.4f} {facts['step_1']['auc']:.4f}" in page.text
         assert f"Gate users {facts['test']['log_loss']:.4f} {facts['test']['auc']:.4f}" in page.text
@@ -90,10 +89,10 @@ def test_a_model_shows_each_gate_and_both_steps(project):
 
 def test_an_alert_on_a_champion_is_on_the_overview_and_on_its_page(copy):
     record = global_model(copy)
-    verdict = Verdict(gate="bias", task="ctr", outcome="failed", limit="1.2", reason="it expects twice the positives")
-    figures = record.facts["tasks"]["ctr"]["test"]
-    result = Monitored(
-        day=DAYS[-1], vertical="global", version=record.version, task="ctr", figures=figures, verdicts=[verdict]
+    gate = GateResult(gate="bias", task="ctr", outcome="failed", limit="1.2", reason="it expects twice the positives")
+    metrics = record.facts["tasks"]["ctr"]["test"]
+    result = MonitoringResult(
+        day=DAYS[-1], vertical="global", version=record.version, task="ctr", metrics=metrics, gate_results=[gate]
     )
     store(copy, MONITORING_KIND, {"results": [result.model_dump(mode="json")]})
     assert "badly on new traffic CTR of global on Fri 8 Mar 2024 · it expects twice" in read(copy, "").text

@@ -5,10 +5,10 @@ from datetime import UTC, date, datetime
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.ranker.workspace import set_slot, store_release, store_table
+from benchmarks.ranker.workspace import set_state, store_release, store_table
 from installcast import Ranker
 from installcast.model import Bins, CrossEncoder, Field, Lookup, Model, Term, Vocabulary
-from installcast.registry import Challenger, Slot
+from installcast.registry import Challenger, VerticalState
 
 DAY = date(2026, 3, 2)
 NOON = datetime(2026, 3, 3, 12, tzinfo=UTC)
@@ -150,7 +150,7 @@ class Market:
 
     def promote(self, vertical, version, models, previous=(), n1_share=1):
         release = store_release(self.project, models, version, DAY, vertical, n1_share)
-        set_slot(self.project, vertical, Slot(champion=release, previous=previous))
+        set_state(self.project, vertical, VerticalState(champion=release, previous=previous))
         return release
 
     def challenge(self, vertical, shares):
@@ -159,7 +159,7 @@ class Market:
             bucket: Challenger(release=store_release(self.project, models, bucket, DAY, vertical), share=share)
             for bucket, share in shares.items()
         }
-        set_slot(self.project, vertical, Slot(champion=self.releases.get(vertical), challengers=challengers))
+        set_state(self.project, vertical, VerticalState(champion=self.releases.get(vertical), challengers=challengers))
         return models
 
     def ranker(self, **options):

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 import pytest
 import yaml
 
-from benchmarks.ranker.workspace import set_slot
+from benchmarks.ranker.workspace import set_state
 from examples import scorer
 from installcast import Ranker
 from installcast.datasets import load_examples
 from installcast.lake import Project
 from installcast.model import load_bundle
-from installcast.registry import Release, ReleaseLog, Slot
+from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.hashing import stable_hash
 from installcast.serving.export import export
 from installcast.simulator import Scenario, write_logs
@@ -46,7 +46,7 @@ def project(tmp_path_factory):
     for vertical in ("mail", "news"):
         bundle = candidate(project, vertical, LAST_DAY).facts["bundle"]
         release = Release(vertical=vertical, version=vertical, day=LAST_DAY, bundle=bundle, evaluated=bundle)
-        set_slot(project, vertical, Slot(champion=release))
+        set_state(project, vertical, VerticalState(champion=release))
     return project
 
 

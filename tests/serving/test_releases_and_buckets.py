@@ -4,8 +4,8 @@ from datetime import date
 import numpy as np
 import pytest
 
-from benchmarks.ranker.workspace import set_slot
-from installcast.registry import Slot
+from benchmarks.ranker.workspace import set_state
+from installcast.registry import VerticalState
 from installcast.schema.errors import DamagedError, NotReadyError
 from tests.serving.handmade import random_model, random_tables
 
@@ -83,7 +83,7 @@ def test_with_nothing_sound_to_serve_the_ranker_does_not_start(market):
 
 
 def test_a_vertical_with_no_model_and_no_global_one_is_refused(market):
-    set_slot(market.project, "global", Slot())
+    set_state(market.project, "global", VerticalState())
     ranker = market.ranker()
     assert best(ranker, slot="inbox").pcvr is None
     with pytest.raises(NotReadyError, match="no champion serves this vertical"):

@@ -108,17 +108,17 @@ def _print_run(summary: dict[str, Any]) -> None:
         (
             _model_name(model),
             task.upper(),
-            *(figures[name] for name in ("rows", "auc", "log_loss", "constant_log_loss", "bias")),
-            *_fate(model, task),
+            *(metrics[name] for name in ("rows", "auc", "log_loss", "constant_log_loss", "bias")),
+            *_task_outcome(model, task),
         )
         for model in summary["models"]
-        for task, figures in model["figures"].items()
+        for task, metrics in model["figures"].items()
     ]
     if rows:
         headings = ("vertical", "task", "rows", "AUC", "log loss", "constant", "bias", "gates", "release")
         print_table(f"Models of {summary['models'][0]['day']}, on the gate users", headings, rows)
     for model in summary["models"]:
-        if any(_fate(model, task)[0] != "passed" for task in model["figures"]):
+        if any(_task_outcome(model, task)[0] != "passed" for task in model["figures"]):
             typer.echo(f"{_model_name(model)}: {model['gates']['reason']}")
     # Each reason names its log. Blocked outcomes also block the main log, for the same reason.
     for day, reasons in dict.fromkeys((entry["day"], "; ".join(entry["reasons"])) for entry in summary["blocked"]):
@@ -128,8 +128,8 @@ def _print_run(summary: dict[str, Any]) -> None:
     typer.echo("Every vertical has a champion." if summary["served"] else "Not every vertical has a champion.")
 
 
-def _fate(model: dict[str, Any], task: str) -> tuple[str, str]:
-    """One task's verdict and release. A candidate can go ahead with the other task's model alone."""
+def _task_outcome(model: dict[str, Any], task: str) -> tuple[str, str]:
+    """One task's gate outcome and release. A candidate can go ahead with the other task's model alone."""
     gates, action = model["gates"], model["release"]["action"]
     if not any(each["accepted"] for each in gates["tasks"].values()):
         return gates["outcome"], action

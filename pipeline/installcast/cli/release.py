@@ -23,14 +23,14 @@ _VERSION_HELP = "As `installcast models` lists it."
 
 def models(
     config: Config,
-    version: Annotated[str | None, typer.Argument(help="Show this model's verdicts.", show_default=False)] = None,
+    version: Annotated[str | None, typer.Argument(help="Show this model's gate results.", show_default=False)] = None,
     vertical: OneVertical = None,
     limit: Annotated[int, typer.Option(min=1, help="How many of the newest models and changes to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List what serves, the newest models, and who changed what and why."""
     project = open_project(config)
-    from installcast.release.by_hand import named_record
+    from installcast.release.manual import named_record
     from installcast.release.overview import overview
 
     if version and as_json:
@@ -53,7 +53,7 @@ def promote(
 ) -> None:
     """Make a version its vertical's champion. This also approves a candidate that awaits approval."""
     project = open_project(config)
-    from installcast.release.by_hand import named_record
+    from installcast.release.manual import named_record
 
     vertical = named_record(project, version).vertical
     _change(project, as_json, actor, action="promote", vertical=vertical, version=version, reason=reason, force=force)
@@ -110,8 +110,8 @@ def backtest(
         )
         for result in results
     ]
-    figures = ("rows", "positives", "AUC", "log loss", "constant", "production", "bias")
-    print_table("Each day, scored by a model of the day before", ("day", "vertical", "task", *figures, "labels"), rows)
+    metrics = ("rows", "positives", "AUC", "log loss", "constant", "production", "bias")
+    print_table("Each day, scored by a model of the day before", ("day", "vertical", "task", *metrics, "labels"), rows)
 
 
 def _change(project: "Project", as_json: bool, actor: str | None, **request: Any) -> None:
@@ -155,10 +155,10 @@ def _print_record(record: "ModelRecord") -> None:
         typer.echo(f"Compared with {record.compared_with.version}")
     rows = [
         (
-            *((verdict.task or "").upper(), verdict.gate),
-            verdict.outcome + ("" if verdict.binding else " (not binding)"),
-            *(verdict.figure, verdict.limit, verdict.reason),
+            *((result.task or "").upper(), result.gate),
+            result.outcome + ("" if result.blocking else " (advisory)"),
+            *(result.value, result.limit, result.reason),
         )
-        for verdict in record.verdicts
+        for result in record.gate_results
     ]
-    print_table("Gates", ("task", "gate", "outcome", "figure", "limit", "finding"), rows)
+    print_table("Gates", ("task", "gate", "outcome", "value", "limit", "finding"), rows)

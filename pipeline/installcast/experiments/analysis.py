@@ -69,7 +69,7 @@ def _expected_shares(project: Project) -> dict[str, float]:
 
 def _released_plan(entry: ReleaseEntry, control: str) -> dict[str, float]:
     """A user is in one bucket in all verticals, so a bucket's share is the largest that any of them gives it."""
-    given = [(each.share, bucket) for slot in entry.slots.values() for bucket, each in slot.challengers.items()]
+    given = [(each.share, bucket) for state in entry.states.values() for bucket, each in state.challengers.items()]
     shares = {bucket: share for share, bucket in sorted(given)}
     return shares | {control: 1 - sum(shares.values())}
 

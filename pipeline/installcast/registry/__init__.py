@@ -1,5 +1,6 @@
 """The release log, which alone says what is served."""
 
-from installcast.registry.release_log import Challenger, Origin, Release, ReleaseEntry, ReleaseLog, Slot
+from installcast.registry.fallback import with_global_fallback
+from installcast.registry.release_log import Challenger, Origin, Release, ReleaseEntry, ReleaseLog, VerticalState
 
-__all__ = ["Challenger", "Origin", "Release", "ReleaseEntry", "ReleaseLog", "Slot"]
+__all__ = ["Challenger", "Origin", "Release", "ReleaseEntry", "ReleaseLog", "VerticalState", "with_global_fallback"]

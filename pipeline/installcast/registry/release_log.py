@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from datetime import UTC, date, datetime
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from installcast.lake import Journal, Lake
 from installcast.lake.manifest import FORMAT_VERSION
 from installcast.schema.roles import DEFAULT_RECIPE, Task
+
+# Every entry of the log repeats the lists of earlier versions, so they are bounded.
+MAX_EARLIER_VERSIONS = 10
 
 
 class Origin(BaseModel, frozen=True):
@@ -39,7 +42,7 @@ class Challenger(BaseModel, frozen=True):
     share: float  # of users; 0 is in shadow
 
 
-class Slot(BaseModel, frozen=True):
+class VerticalState(BaseModel, frozen=True):
     """What serves one vertical."""
 
     champion: Release | None = None
@@ -48,8 +51,23 @@ class Slot(BaseModel, frozen=True):
     held: bool = False  # after a rollback, nothing is promoted automatically
     withdrawn: tuple[str, ...] = ()  # versions that a person took out of service, which only a person brings back
 
+    def is_champion(self, version: str) -> bool:
+        return self.champion is not None and self.champion.version == version
 
-class ReleaseEntry(BaseModel, frozen=True):
+    def with_champion(self, release: Release) -> "VerticalState":
+        earlier = (each for each in (self.champion, *self.previous) if each and each.version != release.version)
+        return VerticalState(
+            champion=release,
+            previous=tuple(earlier)[:MAX_EARLIER_VERSIONS],
+            challengers={
+                name: each for name, each in self.challengers.items() if each.release.version != release.version
+            },
+            held=self.held,
+            withdrawn=tuple(version for version in self.withdrawn if version != release.version),
+        )
+
+
+class ReleaseEntry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     format: int = FORMAT_VERSION
     number: int
     time: datetime
@@ -58,7 +76,7 @@ class ReleaseEntry(BaseModel, frozen=True):
     version: str | None
     actor: str
     reason: str
-    slots: dict[str, Slot]
+    states: dict[str, VerticalState] = Field(alias="slots")  # by vertical
 
 
 class ReleaseLog:
@@ -71,28 +89,31 @@ class ReleaseLog:
     def latest(self) -> ReleaseEntry | None:
         return self._journal.latest()
 
-    def slots(self) -> dict[str, Slot]:
+    def states(self) -> dict[str, VerticalState]:
         latest = self.latest()
-        return latest.slots if latest else {}
+        return latest.states if latest else {}
+
+    def state(self, vertical: str) -> VerticalState:
+        return self.states().get(vertical, VerticalState())
 
     def champions(self) -> dict[str, Release]:
-        return {vertical: slot.champion for vertical, slot in sorted(self.slots().items()) if slot.champion}
+        return {vertical: state.champion for vertical, state in sorted(self.states().items()) if state.champion}
 
     def change(
         self,
         vertical: str,
-        decide: Callable[[Slot], Slot],
+        decide: Callable[[VerticalState], VerticalState],
         *,
         action: str,
         version: str | None,
         actor: str,
         reason: str,
     ) -> ReleaseEntry | None:
-        """Record what `decide` makes of the vertical's slot, unless that is no change. It may be asked again."""
+        """Record what `decide` makes of the vertical's state, unless that is no change. It may be asked again."""
 
         def next_entry(latest: ReleaseEntry | None) -> ReleaseEntry | None:
-            slots = latest.slots if latest else {}
-            before = slots.get(vertical, Slot())
+            states = latest.states if latest else {}
+            before = states.get(vertical, VerticalState())
             after = decide(before)
             if after == before:
                 return None
@@ -104,7 +125,7 @@ class ReleaseLog:
                 version=version,
                 actor=actor,
                 reason=reason,
-                slots=slots | {vertical: after},
+                states=states | {vertical: after},
             )
 
         return self._journal.append(next_entry)

@@ -8,9 +8,9 @@ from functools import partial
 from installcast.datasets import examples_step, load_examples, training_day
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import load_bundle
-from installcast.release.evidence import production_scored
 from installcast.release.monitoring import score_day
 from installcast.release.refit import examples_of, refit
+from installcast.release.scoring import production_scored
 from installcast.schema.days import shift
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
@@ -45,8 +45,8 @@ def _build(project: Project, candidate: Manifest, later: Mapping[Task, Manifest]
         scored = score_day(project, served, task, later[task], vertical, shift(candidate.day, 1))
         production = production_scored(project, task, scored.examples)
         results[task] = {
-            **scored.figures(),
+            **scored.metrics(),
             "corrected": not scored.examples.mature.all(),
-            "production": production.known().figures() if production else None,
+            "production": production.known().metrics() if production else None,
         }
     output.facts = {"tasks": results}

@@ -14,7 +14,7 @@ from scipy.special import gammaincinv
 from installcast.metrics import Interval
 from installcast.model import Bins, Model
 from installcast.model.encoding import split_dictionary
-from installcast.release.evidence import Scored
+from installcast.release.scoring import Scored
 
 _LONGEST_VALUE = 60
 

@@ -1,182 +1,197 @@
-"""The step that judges a candidate and, if it is accepted, refits it into a release."""
+"""The gates. Each holds one model's scores to a limit, and fails only when its whole interval lies beyond it.
 
-import logging
+A gate is a function of an `Evaluation`, which returns None where it does not apply. The lists at the end name them.
+"""
+
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
 
-from installcast.datasets import Examples, load_examples
-from installcast.lake import Manifest, Output, Project, Step
-from installcast.model import Bundle, Model, is_intact, load_bundle, save_bundle
-from installcast.registry import Origin, Release, ReleaseLog
-from installcast.release.judging import Incumbent, Judgement, excuse_unlearnt, explain, judge, worst
-from installcast.release.records import GATES_KIND, Lineage, ModelRecord, model_record, version_of
-from installcast.release.refit import examples_of, refit
-from installcast.release.sequential import check_sequential
-from installcast.schema.errors import DamagedError
+import numpy as np
+from numpy.typing import NDArray
+
+from installcast.config import Settings
+from installcast.config.release import Gates
+from installcast.metrics import Interval, auc_interval, ratio_interval, row_losses
+from installcast.model import Model
+from installcast.release.bias import bias_interval, slice_biases
+from installcast.release.records import GateOutcome, GateResult
+from installcast.release.scoring import Scored
 from installcast.schema.roles import Task
-from installcast.schema.verdicts import Outcome, Verdict
-from installcast.training import evaluate
-
-logger = logging.getLogger(__name__)
-
-_REPRODUCTION_TOLERANCE = 1e-9
 
 
-def pass_gates(project: Project, candidate: Manifest) -> ModelRecord:
-    """The candidate's record, made now unless it is fresh."""
-    return ModelRecord.model_validate(project.lake.ensure(gates_step(project, candidate)).facts)
+@dataclass(frozen=True)
+class Evaluation:
+    """What the gates see of one task's model."""
+
+    task: Task
+    model: Model
+    held_out: Scored
+    settings: Settings
+    training: Scored | None = None
+    # The baselines' scores of the held-out rows. NaN marks a row that cannot be compared.
+    champion: Scored | None = None
+    production: Scored | None = None
+    auc_floor: float | None = None  # of a champion: the lower bound of its AUC when it was released
+
+    @property
+    def limits(self) -> Gates:
+        return self.settings.release.gates
+
+    def auc(self, scored: Scored) -> Interval:
+        examples = scored.examples
+        return auc_interval(examples.labels, scored.scores, examples.users, examples.weights, self.limits.confidence)
+
+    def too_few_positives(self, scored: Scored) -> str | None:
+        count, least = scored.positives, self.limits.min_positives
+        return f"{count} positives, where release.gates.min_positives is {least}" if count < least else None
+
+    def result(self, gate: str, outcome: GateOutcome, interval: Interval, limit: str, finding: str) -> GateResult:
+        bounded = math.isfinite(interval.low) and math.isfinite(interval.high)
+        return GateResult(
+            gate=gate,
+            task=self.task,
+            outcome=outcome,
+            value=interval.estimate if math.isfinite(interval.estimate) else None,
+            interval=(interval.low, interval.high) if bounded else None,
+            limit=limit,
+            reason=f"too little evidence: {finding}" if outcome == "insufficient" else finding,
+        )
+
+    def passed_unless(self, failed: bool, gate: str, interval: Interval, limit: str, finding: str) -> GateResult:
+        if not failed and (too_few := self.too_few_positives(self.held_out)):
+            return self.result(gate, "insufficient", interval, limit, too_few)
+        return self.result(gate, "failed" if failed else "passed", interval, limit, finding)
 
 
-def gates_step(project: Project, candidate: Manifest) -> Step:
-    champion = _rival(project, candidate)
-    return Step(
-        kind=GATES_KIND,
-        key=version_of(candidate),
-        build=partial(_build, project, candidate, champion),
-        inputs=[candidate],
-        settings={
-            "gates": project.settings.release.gates.model_dump(),
-            "serving": project.settings.serving.model_dump(include={"top_k", "folded_crosses"}),
-            "champion": champion.model_dump(mode="json") if champion else None,
-            # So that a verdict on a damaged file ends once the file is restored.
-            "intact": is_intact(project.lake, candidate.facts["bundle"]),
-        },
-    )
+Gate = Callable[[Evaluation], GateResult | None]
 
 
-def _rival(project: Project, candidate: Manifest) -> Release | None:
-    """The champion that the candidate would replace. One that cannot replace it keeps the rival that it had."""
-    version = version_of(candidate)
-    champion = ReleaseLog(project.lake).champions().get(candidate.settings["vertical"])
-    if champion and (champion.version == version or champion.day > candidate.day):
-        record = model_record(project, version)
-        return record.compared_with if record else None
-    return champion
+def apply_gates(gates: Sequence[Gate], evaluation: Evaluation) -> dict[str, GateResult]:
+    """The results by the gate's name."""
+    return {result.gate: result for gate in gates if (result := gate(evaluation))}
 
 
-def _load(project: Project, folder: str) -> Bundle | None:
-    try:
-        return load_bundle(project.lake, folder)
-    except DamagedError as error:
-        logger.warning("%s", error)
+def constant(evaluation: Evaluation) -> GateResult:
+    """The one gate that needs evidence in favour, since it alone vouches for a first model."""
+    scored, limits = evaluation.held_out, evaluation.limits
+    increase = _loss_increase(scored, scored.constant, limits.confidence)
+    gain, least = Interval(-increase.estimate, -increase.high, -increase.low), limits.min_gain
+    enough = not evaluation.too_few_positives(scored)
+    outcome: GateOutcome = "insufficient"
+    # With a few dozen positives, the order of the rows is much stronger evidence than their loss.
+    if (gain.low > least and enough) or (gain.estimate > least and _ranks_above_chance(scored, limits.confidence)):
+        outcome = "passed"
+    elif gain.high < least and enough:
+        outcome = "failed"
+    finding = f"log loss is {_change(increase)} a constant's, on {scored.positives:,} positives"
+    finding = finding if scored.positives else "there are no positives"
+    return evaluation.result("constant", outcome, gain, f"gain of at least {least:.1%}", finding)
+
+
+def overfit(evaluation: Evaluation) -> GateResult | None:
+    if evaluation.training is None:
         return None
-
-
-def _build(project: Project, candidate: Manifest, champion: Release | None, output: Output) -> None:
-    vertical, version = candidate.settings["vertical"], version_of(candidate)
-    logger.info("putting %s through the gates", version)
-    bundle = _load(project, candidate.facts["bundle"])
-    rival, serving = _champion_bundles(project, champion)
-    origins = dict(champion.origins) if champion and rival else {}
-
-    verdicts = [] if bundle else [_integrity(None, "a file of the stored model is missing or damaged")]
-    judgements: dict[Task, Judgement] = {}
-    examples: dict[Task, Examples] = {}
-    models = bundle.models if bundle else {}
-    for task, model in models.items():
-        stored = examples_of(project, candidate, task)
-        examples[task] = load_examples(project, stored, vertical)
-        verdicts.append(_reproduces(task, model, examples[task], candidate.facts["tasks"][task]["test"]["log_loss"]))
-        incumbent = Incumbent(rival[task], origins.get(task)) if task in rival else None
-        judgements[task] = judge(project, task, stored, examples[task], model, incumbent)
-    verdicts += excuse_unlearnt(judgements, list(rival))
-    sequential, n1 = check_sequential(project, models, examples)
-    verdicts += sequential
-
-    cleared = [task for task, judgement in judgements.items() if judgement.cleared]
-    accepted = bool(cleared) and worst(verdicts) != "failed"
-    folders = dict.fromkeys(("bundle", "evaluated"), candidate.facts["bundle"])
-    if accepted and bundle:
-        logger.info("refitting %s on all users", version)
-        refitted = {task: refit(project, candidate, task, models[task], examples[task]) for task in cleared}
-        folders["bundle"] = save_bundle(replace(bundle, models=_merged(serving, refitted)), output)
-        if {*rival, *models} != set(cleared):
-            evaluated = _merged(rival, {task: models[task] for task in cleared})
-            folders["evaluated"] = save_bundle(replace(bundle, models=evaluated), output, "evaluated")
-    # A candidate that was not accepted can only be promoted by force, and then serves whole, as it was trained.
-    origins = (origins if accepted else {}) | {
-        task: _origin(project, candidate, judgements[task]) for task in (cleared if accepted else judgements)
-    }
-    record = ModelRecord(
-        version=version,
-        vertical=vertical,
-        recipe=project.recipe,
-        day=candidate.day,
-        outcome=_outcome(verdicts, judgements),
-        reason=explain(verdicts, judgements, list(rival)),
-        verdicts=verdicts,
-        judged={task: judgement.judged for task, judgement in judgements.items()},
-        facts=candidate.facts,
-        n1=n1,
-        lineage=_lineage(candidate),
-        compared_with=champion,
-        accepted=accepted,
-        release=Release(
-            vertical=vertical,
-            version=version,
-            day=candidate.day,
-            recipe=project.recipe,
-            provisional=any(origin.provisional for origin in origins.values()),
-            n1_share=n1["share"] if n1 else 1.0,
-            origins=origins,
-            **folders,
-        ),
+    seen, unseen = evaluation.auc(evaluation.training), evaluation.auc(evaluation.held_out)
+    gap, limit = seen.estimate - unseen.estimate, evaluation.settings.training.max_overfit
+    interval = Interval(
+        gap,
+        gap - math.hypot(seen.estimate - seen.low, unseen.high - unseen.estimate),
+        gap + math.hypot(seen.high - seen.estimate, unseen.estimate - unseen.low),
     )
-    output.facts = record.model_dump(mode="json")
+    finding = f"AUC is {seen.estimate:.3f} on training users and {unseen.estimate:.3f} on held-out ones"
+    return evaluation.passed_unless(interval.low > limit, "overfit", interval, f"gap of at most {limit:g}", finding)
 
 
-def _champion_bundles(project: Project, champion: Release | None) -> tuple[Mapping[Task, Model], Mapping[Task, Model]]:
-    """Its models from before and after the refit. A damaged champion has none, so that it can be replaced."""
-    evaluated = _load(project, champion.evaluated) if champion else None
-    serving = _load(project, champion.bundle) if champion else None
-    return (evaluated.models, serving.models) if evaluated and serving else ({}, {})
+def bias(evaluation: Evaluation) -> GateResult:
+    interval = bias_interval(evaluation.held_out, evaluation.limits.confidence)
+    return _bias_within(evaluation, "bias", interval, evaluation.limits.max_bias)
 
 
-def _reproduces(task: Task, model: Model, examples: Examples, trained: float | None) -> Verdict:
-    """The model as read back gives the log loss that it gave in memory."""
-    loaded = evaluate(model, examples.gate)["log_loss"]
-    same = not len(examples.gate) or math.isclose(loaded, trained or math.nan, rel_tol=_REPRODUCTION_TOLERANCE)
-    return _integrity(task, None if same else f"read back, its log loss is {loaded} and not {trained}")
+def slices(evaluation: Evaluation) -> GateResult:
+    limits = evaluation.limits
+    biases = slice_biases(evaluation.held_out, evaluation.model, limits.min_slice_share, limits.confidence)
+    if not biases:
+        task = evaluation.task
+        return GateResult(gate="slices", task=task, outcome="passed", limit="none", reason="no slice is large")
+    name, interval = max(biases.items(), key=lambda entry: _excess(entry[1]))
+    where = f"where {name}, the worst of {len(biases)} slices, "
+    return _bias_within(evaluation, "slices", interval, limits.max_slice_bias, where)
 
 
-def _integrity(task: Task | None, fault: str | None) -> Verdict:
-    return Verdict(
-        gate="integrity",
-        task=task,
-        outcome="failed" if fault else "passed",
-        limit="loads and scores as trained",
-        reason=fault or "the stored model loads and reproduces its scores",
-    )
+def champion(evaluation: Evaluation) -> GateResult | None:
+    return _no_worse_than(evaluation, "champion", evaluation.champion)
 
 
-def _merged(kept: Mapping[Task, Model], new: Mapping[Task, Model]) -> dict[Task, Model]:
-    models = {**kept, **new}
-    return {task: models[task] for task in sorted(models)}
+def production(evaluation: Evaluation) -> GateResult | None:
+    result = _no_worse_than(evaluation, "production", evaluation.production)
+    return result.model_copy(update={"blocking": evaluation.limits.production == "block"}) if result else None
 
 
-def _origin(project: Project, candidate: Manifest, judgement: Judgement) -> Origin:
-    return Origin(
-        version=version_of(candidate),
-        day=candidate.day,
-        split_seed=project.settings.training.split_seed,
-        auc_floor=judgement.auc_floor,
-        provisional=judgement.judged.outcome != "passed",
-    )
+def auc_drop(evaluation: Evaluation) -> GateResult | None:
+    if evaluation.auc_floor is None:
+        return None
+    interval = evaluation.auc(evaluation.held_out)
+    least = evaluation.auc_floor - evaluation.settings.release.max_auc_drop
+    finding = f"AUC is {interval.estimate:.3f}, and was at least {evaluation.auc_floor:.3f} at the gates"
+    failed = interval.high < least and not evaluation.too_few_positives(evaluation.held_out)
+    return evaluation.passed_unless(failed, "auc", interval, f"at least {least:.3f}", finding)
 
 
-def _outcome(verdicts: list[Verdict], judgements: Mapping[Task, Judgement]) -> Outcome:
-    if worst(verdicts) == "failed":
-        return "failed"
-    return "passed" if any(each.judged.outcome == "passed" for each in judgements.values()) else "insufficient"
+def _bias_within(evaluation: Evaluation, gate: str, interval: Interval, limit: float, where: str = "") -> GateResult:
+    times = f"{interval.estimate:.2f} times ({interval.low:.2f} to {interval.high:.2f})"
+    finding = f"{where}it expects {times} the positives seen"
+    return evaluation.passed_unless(_excess(interval) > limit, gate, interval, f"{1 / limit:.3g} to {limit:g}", finding)
 
 
-def _lineage(candidate: Manifest) -> Lineage:
-    return Lineage(
-        days=sorted({day for facts in candidate.facts["tasks"].values() for day in facts["days"]}),
-        inputs=candidate.inputs,
-        settings=candidate.settings,
-        pool_version=candidate.settings["pool_version"],
-        fingerprint=candidate.fingerprint,
-    )
+def _no_worse_than(evaluation: Evaluation, name: str, baseline: Scored | None) -> GateResult | None:
+    """On the rows that the baseline has scored. A doubtful loss is no reason to replace it."""
+    if baseline is None:
+        return None
+    known = ~np.isnan(baseline.scores)
+    scored, limit = evaluation.held_out.take(known), evaluation.limits.max_loss_increase
+    increase = _loss_increase(scored, baseline.scores[known], evaluation.limits.confidence)
+    too_few = evaluation.too_few_positives(scored)
+    outcome: GateOutcome = "insufficient"
+    if increase.low > limit and not too_few:
+        outcome = "failed"
+    elif increase.estimate <= limit and not too_few:
+        outcome = "passed"
+    finding = too_few or f"log loss is {_change(increase)} the {name} model's"
+    return evaluation.result(name, outcome, increase, f"increase of at most {limit:.1%}", finding)
+
+
+def _ranks_above_chance(scored: Scored, confidence: float) -> bool:
+    """The rank-sum test, counting a user's positives as one draw. AUC's own interval needs more positives."""
+    examples = scored.examples
+    ranks = np.unique(scored.scores, return_inverse=True)[1]
+    shares = np.bincount(ranks, examples.weights) / examples.weights.sum()
+    centred = np.cumsum(shares) - shares / 2 - 0.5
+    positive = examples.labels > 0
+    by_user = np.unique(examples.users[positive], return_counts=True)[1]
+    spread = math.sqrt(np.sum(shares * centred**2) * np.sum(by_user**2))
+    return bool(centred[ranks[positive]].sum() > NormalDist().inv_cdf((1 + confidence) / 2) * spread)
+
+
+def _loss_increase(scored: Scored, baseline: NDArray[np.float64], confidence: float) -> Interval:
+    labels, weights = scored.examples.labels, scored.examples.weights
+    if not scored.positives:
+        return Interval(math.nan, -math.inf, math.inf)
+    ours, theirs = (weights * row_losses(labels, scores) for scores in (scored.scores, baseline))
+    return ratio_interval(ours - theirs, theirs, scored.examples.users, confidence)
+
+
+def _excess(ratio: Interval) -> float:
+    """The factor by which the bias is surely off, in either direction."""
+    return max(ratio.low, 1 / ratio.high if ratio.high else math.inf)
+
+
+def _change(increase: Interval) -> str:
+    if increase.estimate > 0:
+        return f"{increase.estimate:z.1%} ({increase.low:z.1%} to {increase.high:z.1%}) above"
+    return f"{-increase.estimate:z.1%} ({-increase.high:z.1%} to {-increase.low:z.1%}) below"
+
+
+CANDIDATE_GATES: tuple[Gate, ...] = (constant, overfit, bias, slices, champion, production)
+MONITORING_GATES: tuple[Gate, ...] = (constant, bias, slices, auc_drop)

@@ -53,7 +53,7 @@ class MlflowStore:
         now = int(time.time() * 1000)
         client.log_batch(
             run.info.run_id,
-            metrics=[Metric(name, figure, now, 0) for name, figure in _metrics(record) if figure is not None],
+            metrics=[Metric(name, value, now, 0) for name, value in _metrics(record) if value is not None],
             params=[Param(name, _text(value)) for name, value in _parameters(record).items()],
             tags=[RunTag(name, value) for name, value in (tags | _gate_tags(record)).items()],
         )
@@ -68,9 +68,9 @@ class MlflowStore:
             )
 
     def put_release(self, entry: ReleaseEntry) -> None:
-        client, model, slot = self._client, self._model(entry.vertical), entry.slots[entry.vertical]
-        wanted = {"champion": slot.champion.version} if slot.champion else {}
-        for bucket, challenger in slot.challengers.items():
+        client, model, state = self._client, self._model(entry.vertical), entry.states[entry.vertical]
+        wanted = {"champion": state.champion.version} if state.champion else {}
+        for bucket, challenger in state.challengers.items():
             wanted["challenger" if bucket == "challenger" else f"challenger_{bucket}"] = challenger.release.version
         for alias in client.get_registered_model(model).aliases:
             if alias not in wanted and alias.startswith("challenger"):
@@ -78,7 +78,7 @@ class MlflowStore:
         for alias, version in wanted.items():
             if number := self._number(model, version):
                 client.set_registered_model_alias(model, alias, number)
-        client.set_registered_model_tag(model, "held", str(slot.held).lower())
+        client.set_registered_model_tag(model, "held", str(state.held).lower())
         if entry.version and (number := self._number(model, entry.version)):
             note = f"{entry.time:%Y-%m-%d %H:%M} UTC, {entry.action} by {entry.actor}: {entry.reason}"
             client.set_model_version_tag(model, number, f"release.{entry.number}", note[:_LONGEST_TEXT])
@@ -134,13 +134,13 @@ def _metrics(record: ModelRecord) -> Iterator[tuple[str, float | None]]:
     for task, facts in record.facts["tasks"].items():
         yield f"{task}.weights", facts["weights"]
         for part in ("train", "step_1", "test"):
-            yield from ((f"{task}.{part}.{name}", figure) for name, figure in facts[part].items())
-    for verdict in record.verdicts:
-        yield _gate_name(verdict.task, verdict.gate), verdict.figure
+            yield from ((f"{task}.{part}.{name}", value) for name, value in facts[part].items())
+    for result in record.gate_results:
+        yield _gate_name(result.task, result.gate), result.value
 
 
 def _gate_tags(record: ModelRecord) -> dict[str, str]:
-    return {_gate_name(verdict.task, verdict.gate): verdict.outcome for verdict in record.verdicts}
+    return {_gate_name(result.task, result.gate): result.outcome for result in record.gate_results}
 
 
 def _gate_name(task: str | None, gate: str) -> str:

@@ -10,10 +10,9 @@ from installcast.datasets import ensure_examples, load_examples
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import Model, load_bundle
 from installcast.registry import Release, ReleaseLog
-from installcast.release.checks import Checks
-from installcast.release.evidence import Scored, rows_for
-from installcast.release.judging import describe
-from installcast.release.records import MONITORING_KIND, Monitored
+from installcast.release.gates import MONITORING_GATES, Evaluation, apply_gates
+from installcast.release.records import MONITORING_KIND, MonitoringResult
+from installcast.release.scoring import Scored, rows_for
 from installcast.schema.days import day_key
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import Task
@@ -21,21 +20,21 @@ from installcast.schema.roles import Task
 
 def monitor_champions(project: Project, day: date) -> list[str]:
     """Store how the champions did on `day`, and return an alert for each model that did badly or cannot be read."""
-    slots = ReleaseLog(project.lake).slots()
+    states = ReleaseLog(project.lake).states()
     alerts, watched = [], []
-    for vertical, slot in sorted(slots.items()):
-        if slot.champion and (damage := _damage(project, slot.champion)):
-            alerts.append(f"{vertical}: champion {slot.champion.version} cannot be read: {damage}")
+    for vertical, state in sorted(states.items()):
+        if state.champion and (damage := _damage(project, state.champion)):
+            alerts.append(f"{vertical}: champion {state.champion.version} cannot be read: {damage}")
         # Once `day` has been trained on, it is still the champion before that one which met its traffic unseen.
-        release = next((each for each in (slot.champion, *slot.previous) if each and each.day < day), None)
+        release = next((each for each in (state.champion, *state.previous) if each and each.day < day), None)
         if release and not _damage(project, release):
             watched.append(release)
     if not watched:
         return alerts
-    serving = {slot.champion.version for slot in slots.values() if slot.champion}
+    serving = {state.champion.version for state in states.values() if state.champion}
     for stored in project.lake.ensure(_step(project, day, watched)).facts["results"]:
-        result = Monitored.model_validate(stored)
-        failed = [describe(verdict) for verdict in result.verdicts if verdict.outcome == "failed"]
+        result = MonitoringResult.model_validate(stored)
+        failed = [each.describe() for each in result.gate_results if each.outcome == "failed"]
         if failed and result.version in serving:
             alerts.append(f"{result.vertical}: champion {result.version} on {day_key(day)}: {'; '.join(failed)}")
     return alerts
@@ -76,7 +75,7 @@ def _step(project: Project, day: date, releases: list[Release]) -> Step:
 def _build(
     project: Project, day: date, releases: list[Release], examples: dict[Task, Manifest], output: Output
 ) -> None:
-    limits, results = project.settings.release, []
+    results = []
     for release in releases:
         for task, model in load_bundle(project.lake, release.bundle).models.items():
             scored = (
@@ -84,18 +83,16 @@ def _build(
             )
             if scored is None or not len(scored.scores):
                 continue
-            checks = Checks(task, scored, limits.gates)
-            verdicts = [checks.constant(), checks.bias(), checks.slices(model)]
-            if origin := release.origins.get(task):
-                verdicts.append(checks.auc_drop(origin.auc_floor, limits.max_auc_drop))
+            floor = release.origins[task].auc_floor if task in release.origins else None
+            evaluation = Evaluation(task, model, scored, project.settings, auc_floor=floor)
             results.append(
-                Monitored(
+                MonitoringResult(
                     day=day,
                     vertical=release.vertical,
                     version=release.version,
                     task=task,
-                    figures=scored.figures(),
-                    verdicts=verdicts,
+                    metrics=scored.metrics(),
+                    gate_results=list(apply_gates(MONITORING_GATES, evaluation).values()),
                 )
             )
     output.facts = {"results": [result.model_dump(mode="json") for result in results]}

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from installcast.lake import Project
-from installcast.registry import ReleaseLog, Slot
-from installcast.release.promotion import obstacle
+from installcast.registry import ReleaseLog, VerticalState
+from installcast.release.promotion import reason_to_withhold
 from installcast.release.records import ModelRecord, model_records
 from installcast.schema.days import day_key
 from installcast.schema.errors import InputError, suggest
@@ -14,43 +14,47 @@ from installcast.schema.roles import DEFAULT_RECIPE
 
 def overview(project: Project, vertical: str | None, limit: int) -> dict[str, list[dict[str, Any]]]:
     log = ReleaseLog(project.lake)
-    slots, records = log.slots(), model_records(project, vertical, limit)
-    if vertical is not None and not records and vertical not in slots:
-        raise InputError(f"vertical {vertical!r} has no models; {suggest(vertical, slots)}")
+    states, records = log.states(), model_records(project, vertical, limit)
+    if vertical is not None and not records and vertical not in states:
+        raise InputError(f"vertical {vertical!r} has no models; {suggest(vertical, states)}")
     history = [entry for entry in reversed(log.history()) if vertical in (None, entry.vertical)]
     return {
-        "serving": [row for name in sorted(slots) if vertical in (None, name) for row in _serving(slots[name])],
+        "serving": [row for name in sorted(states) if vertical in (None, name) for row in _serving(states[name])],
         "models": [
             record.model_dump(include={"version", "vertical", "recipe", "outcome", "reason"})
-            | {"day": day_key(record.day), "state": _state(slots.get(record.vertical, Slot()), record)}
+            | {"day": day_key(record.day), "state": _role(states.get(record.vertical, VerticalState()), record)}
             for record in records
         ],
         "history": [
-            entry.model_dump(exclude={"format", "slots"}) | {"time": entry.time.isoformat(timespec="seconds")}
+            entry.model_dump(exclude={"format", "states"}) | {"time": entry.time.isoformat(timespec="seconds")}
             for entry in history[:limit]
         ],
     }
 
 
-def _serving(slot: Slot) -> Iterator[dict[str, Any]]:
-    buckets = {bucket: (each.release, each.share) for bucket, each in slot.challengers.items()}
-    if slot.champion:
-        buckets = {"control": (slot.champion, round(1 - sum(share for _, share in buckets.values()), 9))} | buckets
+def _serving(state: VerticalState) -> Iterator[dict[str, Any]]:
+    buckets = {bucket: (each.release, each.share) for bucket, each in state.challengers.items()}
+    if state.champion:
+        buckets = {"control": (state.champion, round(1 - sum(share for _, share in buckets.values()), 9))} | buckets
     for bucket, (release, share) in buckets.items():
         named = release.model_dump(include={"vertical", "version", "provisional"})
-        yield named | {"bucket": bucket, "share": share, "held": slot.held}
+        yield named | {"bucket": bucket, "share": share, "held": state.held}
 
 
-def _state(slot: Slot, record: ModelRecord) -> str:
-    if slot.champion and slot.champion.version == record.version:
+def _role(state: VerticalState, record: ModelRecord) -> str:
+    if state.is_champion(record.version):
         return "champion"
-    if any(each.release.version == record.version for each in slot.challengers.values()):
+    if any(each.release.version == record.version for each in state.challengers.values()):
         return "challenger"
-    if record.version in slot.withdrawn:
+    if record.version in state.withdrawn:
         return "withdrawn"
-    if any(each.version == record.version for each in slot.previous):
+    if any(each.version == record.version for each in state.previous):
         return "former champion"
     if record.outcome == "failed":
         return "rejected"
-    waiting = record.recipe == DEFAULT_RECIPE and record.compared_with == slot.champion and not obstacle(slot, record)
+    waiting = (
+        record.recipe == DEFAULT_RECIPE
+        and record.compared_with == state.champion
+        and not reason_to_withhold(state, record)
+    )
     return "ready to promote" if waiting else "not released"

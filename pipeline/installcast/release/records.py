@@ -2,20 +2,37 @@
 
 import re
 from datetime import date
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from installcast.lake import Manifest, Project
 from installcast.registry import Release
 from installcast.schema.days import day_key
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
-from installcast.schema.verdicts import Outcome, Verdict
 
 GATES_KIND, MONITORING_KIND = "gates", "monitoring"
 
-Figures = dict[str, float | None]  # as training.evaluate gives them
+Metrics = dict[str, float | None]  # as training.evaluate gives them
+
+
+GateOutcome = Literal["passed", "failed", "insufficient"]
+
+
+class GateResult(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
+    gate: str
+    task: Task | None
+    outcome: GateOutcome
+    value: float | None = Field(None, alias="figure")
+    interval: tuple[float, float] | None = None
+    limit: str
+    reason: str
+    blocking: bool = Field(True, alias="binding")  # otherwise a failure is reported, and rejects nothing
+
+    def describe(self) -> str:
+        subject = f"{self.task.upper()} {self.gate}" if self.task else self.gate
+        return f"{subject}: {self.reason} (limit: {self.limit})"
 
 
 class Lineage(BaseModel, frozen=True):
@@ -26,24 +43,24 @@ class Lineage(BaseModel, frozen=True):
     fingerprint: str  # of the candidate
 
 
-class Judged(BaseModel, frozen=True):
+class TaskResult(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """One task at the gates."""
 
-    outcome: Outcome
+    outcome: GateOutcome
     days: list[str]
     corrected: bool  # whether any label was corrected for lag, for want of mature ones
-    figures: dict[str, Figures]  # of `candidate`, and of `champion` and `production` where there are such
+    metrics: dict[str, Metrics] = Field(alias="figures")  # of `candidate`, and of `champion` and `production` if any
 
 
-class ModelRecord(BaseModel, frozen=True):
+class ModelRecord(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     version: str
     vertical: str
     recipe: str
     day: date
-    outcome: Outcome
+    outcome: GateOutcome
     reason: str
-    verdicts: list[Verdict]
-    judged: dict[Task, Judged]
+    gate_results: list[GateResult] = Field(alias="verdicts")
+    task_results: dict[Task, TaskResult] = Field(alias="judged")
     facts: dict[str, Any]  # the candidate's
     n1: dict[str, Any] | None  # `share` and `curve`, as serving.measure_n1 gives them
     lineage: Lineage
@@ -57,15 +74,15 @@ class ModelRecord(BaseModel, frozen=True):
         return self.accepted and origin is not None and origin.version == self.version
 
 
-class Monitored(BaseModel, frozen=True):
+class MonitoringResult(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """How one task's model of a champion did on one day that it was not trained on."""
 
     day: date
     vertical: str
     version: str
     task: Task
-    figures: Figures
-    verdicts: list[Verdict]
+    metrics: Metrics = Field(alias="figures")
+    gate_results: list[GateResult] = Field(alias="verdicts")
 
 
 def version_of(candidate: Manifest) -> str:
@@ -87,8 +104,13 @@ def model_records(project: Project, vertical: str | None = None, limit: int | No
     return [record for version in versions[:limit] if (record := model_record(project, version))]
 
 
-def monitoring_results(project: Project, last_days: int = 90) -> list[Monitored]:
+def monitoring_results(project: Project, last_days: int = 90) -> list[MonitoringResult]:
     """Oldest first, for the newest days that were monitored."""
     days = project.lake.days(MONITORING_KIND)[-last_days:]
     stored = (project.lake.manifest(MONITORING_KIND, day_key(day)) for day in days)
-    return [Monitored.model_validate(result) for manifest in stored if manifest for result in manifest.facts["results"]]
+    return [
+        MonitoringResult.model_validate(result)
+        for manifest in stored
+        if manifest
+        for result in manifest.facts["results"]
+    ]

@@ -6,26 +6,26 @@ from typing import Any
 from installcast.datasets import Examples
 from installcast.lake import Project
 from installcast.model import Model
+from installcast.release.records import GateResult
 from installcast.schema.roles import Task
-from installcast.schema.verdicts import Verdict
 from installcast.serving import measure_n1
 
 
 def check_sequential(
     project: Project, models: Mapping[Task, Model], examples: Mapping[Task, Examples]
-) -> tuple[list[Verdict], dict[str, Any] | None]:
-    """The verdict and the N1 curve. The ranker uses the measured N1, so what is limited is its cost."""
+) -> tuple[list[GateResult], dict[str, Any] | None]:
+    """The result and the N1 curve. The ranker uses the measured N1, so what is limited is its cost."""
     if not models:
         return [], None
     rows = examples["ctr" if "ctr" in examples else "cvr"].gate.rows
     n1, limit = measure_n1(models, rows, project.settings), project.settings.release.gates.max_n1_share
     finding = f"with step 2 on {n1.share:.0%} of {n1.ads:,} ads, {n1.kept:.1%} of requests keep their top {n1.k}"
-    verdict = Verdict(
+    result = GateResult(
         gate="sequential",
         task=None,
         outcome="passed" if n1.exact or n1.share <= limit else "failed",
-        figure=0 if n1.exact else n1.share,
+        value=0 if n1.exact else n1.share,
         limit=f"step 2 on at most {limit:.0%} of the ads",
         reason="the first pass gives every ad its whole score" if n1.exact else finding,
     )
-    return [verdict], n1.model_dump(mode="json")
+    return [result], n1.model_dump(mode="json")

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from matplotlib.ticker import NullLocator
 
 from installcast.lake import Project
-from installcast.registry import ReleaseLog, Slot
+from installcast.registry import ReleaseLog, VerticalState
 from installcast.release import model_record, model_records, monitoring_results
 from installcast.reports import charts
 from installcast.reports.formats import number, percent
@@ -22,7 +22,7 @@ def models(project: Project) -> View:
     log = ReleaseLog(project.lake)
     content = {
         "records": model_records(project, limit=_LISTED),
-        "roles": _roles(log.slots()),
+        "roles": _roles(log.states()),
         "releases": log.history()[::-1][:_LISTED],
         "listed": _LISTED,
         "prefix": project.settings.airflow.prefix,
@@ -40,7 +40,7 @@ def model(project: Project, version: str) -> View:
     monitored = [result for result in monitoring_results(project) if result.version == version]
     content = {
         "record": record,
-        "role": _roles(log.slots()).get(version),
+        "role": _roles(log.states()).get(version),
         "charts": {task: _fit_charts(facts) for task, facts in tasks.items()},
         "monitored": {task: [result for result in monitored if result.task == task] for task in tasks},
         "n1_chart": _n1_curve(record.n1) if record.n1 and record.n1["curve"] else None,
@@ -49,13 +49,13 @@ def model(project: Project, version: str) -> View:
     return View("model", content, version)
 
 
-def _roles(slots: Mapping[str, Slot]) -> dict[str, str]:
+def _roles(states: Mapping[str, VerticalState]) -> dict[str, str]:
     """What each version that has been released is now."""
     roles: dict[str, str] = {}
-    for slot in slots.values():
-        roles |= {release.version: "former champion" for release in slot.previous}
-        roles |= {challenger.release.version: "challenger" for challenger in slot.challengers.values()}
-        roles |= {slot.champion.version: "champion"} if slot.champion else {}
+    for state in states.values():
+        roles |= {release.version: "former champion" for release in state.previous}
+        roles |= {challenger.release.version: "challenger" for challenger in state.challengers.values()}
+        roles |= {state.champion.version: "champion"} if state.champion else {}
     return roles
 
 

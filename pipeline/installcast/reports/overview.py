@@ -4,12 +4,11 @@ from collections import Counter
 
 from installcast.lake import Project
 from installcast.quality import day_quality, overrides
-from installcast.registry import ReleaseLog, Slot
-from installcast.release import Monitored, monitoring_results
+from installcast.registry import ReleaseLog, VerticalState
+from installcast.release import GateResult, MonitoringResult, monitoring_results
 from installcast.reports.quality import stored_days, trend_charts
 from installcast.reports.view import View, day_in_route
 from installcast.schema.days import UNDATED, day_key, days_between, shift
-from installcast.schema.verdicts import Verdict
 
 _CALENDAR_DAYS = 28
 _MONITORED_DAYS = 7
@@ -34,22 +33,22 @@ def overview(project: Project, key: str | None = None) -> View:
         "earlier": shift(calendar[0], -1) if stored and stored[0] < calendar[0] else None,
         "later": min(shift(sunday, _CALENDAR_DAYS), stored[-1]) if stored and stored[-1] > sunday else None,
         "charts": trend_charts(project, covered[-1]) if covered else {},
-        "slots": dict(sorted(release.slots.items())) if release else {},
+        "verticals": dict(sorted(release.states.items())) if release else {},
         "release": release,
-        "alerts": _alerts(project, release.slots) if release else [],
+        "alerts": _alerts(project, release.states) if release else [],
         "overrides": [each for each in overrides(project) if each.first <= sunday and calendar[0] <= each.last],
         "prefix": project.settings.airflow.prefix,
     }
     return View("overview", content, day_key(covered[-1]) if covered else "")
 
 
-def _alerts(project: Project, slots: dict[str, Slot]) -> list[tuple[Monitored, Verdict]]:
+def _alerts(project: Project, states: dict[str, VerticalState]) -> list[tuple[MonitoringResult, GateResult]]:
     """Each limit that a champion broke on the newest day that it was monitored."""
-    serving = {slot.champion.version for slot in slots.values() if slot.champion}
+    serving = {state.champion.version for state in states.values() if state.champion}
     newest = {(each.version, each.task): each for each in monitoring_results(project, _MONITORED_DAYS)}
     return [
-        (result, verdict)
+        (result, gate)
         for result in newest.values()
-        for verdict in result.verdicts
-        if result.version in serving and verdict.outcome == "failed"
+        for gate in result.gate_results
+        if result.version in serving and gate.outcome == "failed"
     ]

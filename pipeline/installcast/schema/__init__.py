@@ -1,1 +1,1 @@
-"""The words that every layer shares: roles, ids, times, hashes, verdicts and errors."""
+"""The words that every layer shares: roles, ids, times, hashes and errors."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from installcast.registry import Slot
+from installcast.registry import VerticalState
 from installcast.schema.hashing import stable_hash
 
 CONTROL = "control"
@@ -12,10 +12,10 @@ _DEFAULT_RECIPES_BUCKET = "challenger"
 class Buckets:
     """Users lie evenly from 0 to 1. Recipes take ranges from 0 up in order of name, and `challenger` from 1 down."""
 
-    def __init__(self, slots: Mapping[str, Slot], salt: str) -> None:
+    def __init__(self, states: Mapping[str, VerticalState], salt: str) -> None:
         shares: dict[str, float] = {}
-        for slot in slots.values():
-            for bucket, challenger in slot.challengers.items():
+        for state in states.values():
+            for bucket, challenger in state.challengers.items():
                 shares[bucket] = max(shares.get(bucket, 0), challenger.share)
         self._prefix = f"bucket:{salt}:"  # keeps buckets independent of the split into training and test users
         self._ranges: dict[str, tuple[float, float]] = {}

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 from installcast.config import Settings
 from installcast.lake import Project
 from installcast.model import Bundle, Lookup, load_bundle
-from installcast.registry import Release, ReleaseLog, Slot
+from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.columns import stored_name
 from installcast.schema.days import shift
 from installcast.schema.errors import DamagedError, InstallcastError, NotReadyError
@@ -19,7 +19,7 @@ _OLDER_COPIES_TRIED = 3
 
 @dataclass
 class ServingData:
-    slots: dict[str, Slot] = field(default_factory=dict)
+    states: dict[str, VerticalState] = field(default_factory=dict)
     releases: dict[tuple[str, str], Release] = field(default_factory=dict)  # by vertical and bucket
     bundles: dict[str, Bundle] = field(default_factory=dict)  # by folder
     tables: dict[Lookup, FeatureTable] = field(default_factory=dict)
@@ -28,17 +28,17 @@ class ServingData:
     problems: list[str] = field(default_factory=list)
 
     def same_as(self, other: "ServingData") -> bool:
-        return (self.slots, self.releases, self.tables) == (other.slots, other.releases, other.tables)
+        return (self.states, self.releases, self.tables) == (other.states, other.releases, other.tables)
 
 
 def load_serving_data(project: Project, day: date | None, before: ServingData) -> ServingData:
     """As the workspace stands for requests served on `day`, by default today. What `before` has is not read again."""
-    settings, data = project.settings, ServingData(ReleaseLog(project.lake).slots())
-    for vertical, slot in data.slots.items():
-        if slot.champion:
-            fallbacks = [before.releases.get((vertical, CONTROL)), *slot.previous]
-            _load_first_intact(project, data, before, (vertical, CONTROL), [slot.champion, *fallbacks])
-        for bucket, challenger in slot.challengers.items():
+    settings, data = project.settings, ServingData(ReleaseLog(project.lake).states())
+    for vertical, state in data.states.items():
+        if state.champion:
+            fallbacks = [before.releases.get((vertical, CONTROL)), *state.previous]
+            _load_first_intact(project, data, before, (vertical, CONTROL), [state.champion, *fallbacks])
+        for bucket, challenger in state.challengers.items():
             choices = [challenger.release, before.releases.get((vertical, bucket))]
             _load_first_intact(project, data, before, (vertical, bucket), choices)
     if not any(bucket == CONTROL for _, bucket in data.releases):

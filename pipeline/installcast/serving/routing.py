@@ -22,7 +22,7 @@ class Router:
         self.data = data
         self.ad_column, self.bids = ad_column(settings), BidReader.of(settings)
         self.knows_ad_ids = bool(settings.tables.ads or settings.role_column("ad"))
-        self.buckets = Buckets(data.slots, settings.serving.bucket_salt)
+        self.buckets = Buckets(data.states, settings.serving.bucket_salt)
         models = [model for bundle in data.bundles.values() for model in bundle.models.values()]
         self.parser = RequestParser(settings, models, data.tables.values(), amounts=self.bids.columns[1:])
         self.vertical_column = settings.role_column("vertical")
@@ -72,8 +72,8 @@ class Router:
 
     def _challengers(self, vertical: str) -> dict[str, float]:
         """Shares by bucket, of the vertical's own challengers and then of the global ones."""
-        slots = (self.data.slots[name] for name in (GLOBAL, vertical) if name in self.data.slots)
-        return {bucket: challenger.share for slot in slots for bucket, challenger in slot.challengers.items()}
+        states = (self.data.states[name] for name in (GLOBAL, vertical) if name in self.data.states)
+        return {bucket: challenger.share for state in states for bucket, challenger in state.challengers.items()}
 
     def _taking_traffic(self, vertical: str) -> set[str]:
         return {bucket for bucket, share in self._challengers(vertical).items() if share}
@@ -94,7 +94,7 @@ class Router:
             for owner in (vertical, GLOBAL)
             for each in buckets
             if (owner, each) in data.releases
-            and (each == CONTROL or in_shadow or data.slots[owner].challengers[each].share)
+            and (each == CONTROL or in_shadow or data.states[owner].challengers[each].share)
         ]
         for task in TASKS:
             for release in (data.releases[place] for place in places):

@@ -34,7 +34,7 @@ def backtest(project: Project, first: date, last: date, vertical: str | None = N
             logger.info("backtesting %s through %s", name, day)
             tasks = project.lake.ensure(backtest_step(project, candidate(project, name, day))).facts["tasks"]
             job = {"trained_through": day_key(day), "day": day_key(shift(day, 1)), "vertical": name}
-            results += [{**job, "task": task, **figures} for task, figures in tasks.items()]
+            results += [{**job, "task": task, **metrics} for task, metrics in tasks.items()]
     if not results:
         whose = f"vertical {vertical!r}" if vertical else "every vertical"
         nearest = f"; {suggest(vertical, known)}" if vertical and known else ""

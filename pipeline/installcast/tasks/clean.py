@@ -126,8 +126,8 @@ def _retention(project: Project, days: int) -> _Retention:
 def _releases(project: Project) -> list[Release]:
     return [
         release
-        for slot in ReleaseLog(project.lake).slots().values()
-        for release in (slot.champion, *slot.previous, *(each.release for each in slot.challengers.values()))
+        for state in ReleaseLog(project.lake).states().values()
+        for release in (state.champion, *state.previous, *(each.release for each in state.challengers.values()))
         if release
     ]
 

@@ -1,16 +1,16 @@
-"""Releasing a vertical's candidate, as its verdicts and the settings allow."""
+"""Releasing a vertical's candidate, as the gates and the settings allow."""
 
 from datetime import date
 
 from installcast.lake import Project
-from installcast.release.gates import pass_gates
+from installcast.release.gates_step import run_gates
+from installcast.release.mlflow_mirror import mirror
 from installcast.release.promotion import promote_candidate
-from installcast.release.tracking import mirror
 from installcast.tasks.train import candidate
 
 
 def promote(project: Project, vertical: str, day: date) -> dict[str, str]:
-    record = pass_gates(project, candidate(project, vertical, day))
+    record = run_gates(project, candidate(project, vertical, day))
     action, reason = promote_candidate(project, record)
     mirror(project)
     return {"action": action, "version": record.version, "reason": reason}

@@ -3,9 +3,9 @@
 from typing import Any
 
 from installcast.lake import Project
-from installcast.registry import ReleaseLog, Slot
-from installcast.release.by_hand import change_by_hand
-from installcast.release.tracking import mirror
+from installcast.registry import ReleaseLog, VerticalState
+from installcast.release.manual import change_manually
+from installcast.release.mlflow_mirror import mirror
 
 
 def release(
@@ -19,13 +19,13 @@ def release(
     force: bool = False,
 ) -> dict[str, Any]:
     """Approve, promote, roll back or resume. Returns how the vertical then stands."""
-    entry = change_by_hand(project, action, vertical, version, actor, reason, force)
+    entry = change_manually(project, action, vertical, version, actor, reason, force)
     mirror(project)
-    slot = (entry.slots if entry else ReleaseLog(project.lake).slots()).get(vertical, Slot())
+    state = (entry.states if entry else ReleaseLog(project.lake).states()).get(vertical, VerticalState())
     return {
         "action": action,
         "vertical": vertical,
         "changed": entry is not None,
-        "version": slot.champion.version if slot.champion else None,
-        "held": slot.held,
+        "version": state.champion.version if state.champion else None,
+        "held": state.held,
     }

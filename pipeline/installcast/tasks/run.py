@@ -80,12 +80,12 @@ def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
     for name, of_recipe in groupby(plan_training(project, day), itemgetter("recipe")):
         recipe, jobs = project.with_recipe(name), list(of_recipe)
         verticals = [job["vertical"] for job in jobs]
-        trained, judged = (
+        trained, gated = (
             list(side_by_side(recipe, partial(task, recipe, day=day), verticals)) for task in (train, gate)
         )
-        for job, figures, verdict in zip(jobs, trained, judged, strict=True):
-            outcome = {"figures": figures, "gates": verdict, "release": promote(recipe, job["vertical"], day)}
-            models.append({**job, "version": verdict["version"], **outcome})
+        for job, metrics, gates in zip(jobs, trained, gated, strict=True):
+            outcome = {"figures": metrics, "gates": gates, "release": promote(recipe, job["vertical"], day)}
+            models.append({**job, "version": gates["version"], **outcome})
     return models
 
 

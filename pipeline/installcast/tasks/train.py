@@ -77,5 +77,5 @@ def _candidate(project: Project, vertical: str, day: date, examples: dict[Task, 
 
 
 def train(project: Project, vertical: str, day: date) -> dict[str, Any]:
-    """Returns each task's figures on the gate users."""
+    """Returns each task's metrics on the gate users."""
     return {task: facts["test"] for task, facts in candidate(project, vertical, day).facts["tasks"].items()}

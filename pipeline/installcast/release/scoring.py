@@ -1,4 +1,4 @@
-"""The rows on which a model is judged, and other models' scores of them."""
+"""Choosing the held-out rows for the gates, and scoring them with a candidate and its baselines."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -45,9 +45,9 @@ class Scored:
     def known(self) -> "Scored":
         return self.take(~np.isnan(self.scores))
 
-    def figures(self) -> dict[str, float | None]:
+    def metrics(self) -> dict[str, float | None]:
         labels, weights = self.examples.labels, self.examples.weights
-        figures = {
+        metrics = {
             "rows": len(labels),
             "positives": self.positives,
             "log_loss": log_loss(labels, self.scores, weights),
@@ -55,7 +55,7 @@ class Scored:
             "auc": auc(labels, self.scores, weights),
             "bias": bias(labels, self.scores, weights),
         }
-        return {name: figure if np.isfinite(figure) else None for name, figure in figures.items()}
+        return {name: value if np.isfinite(value) else None for name, value in metrics.items()}
 
 
 def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:

@@ -1,11 +1,12 @@
-"""The changes that people make: approve, promote, roll back and resume."""
+"""Manual changes to what serves: approve, promote, roll back and resume."""
 
 from collections.abc import Callable
 
 from installcast.lake import Project
 from installcast.model import load_bundle
-from installcast.registry import Release, ReleaseEntry, ReleaseLog, Slot
-from installcast.release.promotion import REMEMBERED, crowned, obstacle
+from installcast.registry import Release, ReleaseEntry, ReleaseLog, VerticalState
+from installcast.registry.release_log import MAX_EARLIER_VERSIONS
+from installcast.release.promotion import reason_to_withhold
 from installcast.release.records import GATES_KIND, ModelRecord, model_record, model_records
 from installcast.schema.errors import InputError, suggest
 from installcast.schema.roles import DEFAULT_RECIPE
@@ -13,10 +14,10 @@ from installcast.schema.roles import DEFAULT_RECIPE
 ACTIONS = ("approve", "promote", "rollback", "resume")
 _NEWEST_RECORDS = 30
 
-Change = Callable[[Slot], Slot]
+Change = Callable[[VerticalState], VerticalState]
 
 
-def change_by_hand(
+def change_manually(
     project: Project, action: str, vertical: str, version: str | None, actor: str, reason: str, force: bool = False
 ) -> ReleaseEntry | None:
     """Returns the log's new entry, or None where things already stand as asked."""
@@ -25,14 +26,14 @@ def change_by_hand(
     if not reason.strip():
         raise InputError("give a reason, for the history")
     log = ReleaseLog(project.lake)
-    slot = log.slots().get(vertical, Slot())
-    if slot == Slot() and not model_records(project, vertical, limit=1):
-        known = {record.vertical for record in model_records(project, limit=_NEWEST_RECORDS)} | log.slots().keys()
+    state = log.state(vertical)
+    if state == VerticalState() and not model_records(project, vertical, limit=1):
+        known = {record.vertical for record in model_records(project, limit=_NEWEST_RECORDS)} | log.states().keys()
         raise InputError(f"vertical {vertical!r} has no models; {suggest(vertical, known)}")
 
     change: Change = _resume
     if action == "rollback":
-        release = _rollback_target(slot, vertical, version)
+        release = _rollback_target(state, vertical, version)
         change = _rollback(release)
     elif action != "resume":
         record = _record(project, vertical, version)
@@ -67,63 +68,61 @@ def _record(project: Project, vertical: str, version: str | None) -> ModelRecord
     return accepted[0]
 
 
-def _serves(slot: Slot, version: str) -> bool:
-    return slot.champion is not None and slot.champion.version == version
-
-
-def _withdrawing(before: Slot, after: Slot) -> Slot:
+def _withdrawing(before: VerticalState, after: VerticalState) -> VerticalState:
     """Note the champion that was displaced, so that the next run does not bring it straight back."""
     displaced = (before.champion.version,) if before.champion else ()
-    return after.model_copy(update={"withdrawn": tuple(dict.fromkeys(displaced + after.withdrawn))[:REMEMBERED]})
+    return after.model_copy(
+        update={"withdrawn": tuple(dict.fromkeys(displaced + after.withdrawn))[:MAX_EARLIER_VERSIONS]}
+    )
 
 
 def _approve(record: ModelRecord) -> Change:
-    def change(slot: Slot) -> Slot:
-        if _serves(slot, record.version):
-            return slot
-        if reason := obstacle(slot, record):
+    def change(state: VerticalState) -> VerticalState:
+        if state.is_champion(record.version):
+            return state
+        if reason := reason_to_withhold(state, record):
             raise InputError(f"{record.version} cannot be approved: {reason}")
-        return crowned(slot, record.release)
+        return state.with_champion(record.release)
 
     return change
 
 
 def _promote(record: ModelRecord, force: bool) -> Change:
-    def change(slot: Slot) -> Slot:
-        if _serves(slot, record.version):
-            return slot
+    def change(state: VerticalState) -> VerticalState:
+        if state.is_champion(record.version):
+            return state
         if not record.release.origins:
             raise InputError(f"{record.version} has no model that could serve: {record.reason}")
         if not (record.accepted or force):
             raise InputError(f"{record.version} needs `installcast promote --force`: {record.reason}")
-        return _withdrawing(slot, crowned(slot, record.release))
+        return _withdrawing(state, state.with_champion(record.release))
 
     return change
 
 
-def _rollback_target(slot: Slot, vertical: str, version: str | None) -> Release:
-    if version and slot.champion and _serves(slot, version):
-        return slot.champion
-    earlier = {release.version: release for release in slot.previous}
+def _rollback_target(state: VerticalState, vertical: str, version: str | None) -> Release:
+    if version and state.champion and state.is_champion(version):
+        return state.champion
+    earlier = {release.version: release for release in state.previous}
     if version and version not in earlier:
         raise InputError(f"{version} is not among the earlier champions of {vertical!r}; {suggest(version, earlier)}")
-    sound = [name for name in earlier if name not in slot.withdrawn]
+    sound = [name for name in earlier if name not in state.withdrawn]
     if not (version or sound):
         raise InputError(f"{vertical!r} has no earlier champion to return to")
     return earlier[version or sound[0]]
 
 
 def _rollback(release: Release) -> Change:
-    def change(slot: Slot) -> Slot:
-        if _serves(slot, release.version):
-            return slot.model_copy(update={"held": True})
+    def change(state: VerticalState) -> VerticalState:
+        if state.is_champion(release.version):
+            return state.model_copy(update={"held": True})
         # What came after the target is dropped, so that a second rollback goes further back and not forward.
-        versions = [each.version for each in slot.previous]
-        older = slot.previous[versions.index(release.version) + 1 :] if release.version in versions else slot.previous
-        return _withdrawing(slot, crowned(slot, release)).model_copy(update={"previous": older, "held": True})
+        versions = [each.version for each in state.previous]
+        older = state.previous[versions.index(release.version) + 1 :] if release.version in versions else state.previous
+        return _withdrawing(state, state.with_champion(release)).model_copy(update={"previous": older, "held": True})
 
     return change
 
 
-def _resume(slot: Slot) -> Slot:
-    return slot.model_copy(update={"held": False})
+def _resume(state: VerticalState) -> VerticalState:
+    return state.model_copy(update={"held": False})

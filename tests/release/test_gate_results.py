@@ -4,38 +4,38 @@ import pytest
 from benchmarks.bad_candidates import GATE_MEANT_FOR, shuffled_labels, spoiled
 from installcast.datasets import load_examples, model_inputs
 from installcast.model import load_bundle
-from installcast.release.gates import pass_gates
+from installcast.release.gates_step import run_gates
 from installcast.release.promotion import promote_candidate
 from installcast.release.refit import examples_of
 from installcast.tasks.run import prepare, read_files
 from installcast.tasks.train import candidate
 from installcast.training import Penalty, refit_model, train_model
 from tests.commands.network import command
-from tests.release.shop import DAYS, SETTINGS, configure, retrain, slot, stored_files, verdict
+from tests.release.shop import DAYS, SETTINGS, configure, gate_result, retrain, state, stored_files
 
 
 @pytest.mark.parametrize("spoil", GATE_MEANT_FOR, ids=lambda spoil: spoil.__name__)
 def test_a_bad_candidate_is_stopped_by_its_gate_and_the_champion_stays(project, spoil):
     champion, _ = retrain(project, 2)
-    record = pass_gates(project, spoiled(project, candidate(project, "global", DAYS[3]), spoil, ["ctr"]))
+    record = run_gates(project, spoiled(project, candidate(project, "global", DAYS[3]), spoil, ["ctr"]))
     assert record.outcome == "failed"
-    assert GATE_MEANT_FOR[spoil] in [each.gate for each in record.verdicts if each.outcome == "failed"]
+    assert GATE_MEANT_FOR[spoil] in [each.gate for each in record.gate_results if each.outcome == "failed"]
     assert GATE_MEANT_FOR[spoil] in record.reason
     assert promote_candidate(project, record)[0] == "kept"
-    assert slot(project).champion.version == champion.version
+    assert state(project).champion.version == champion.version
 
 
 def test_shuffled_labels_make_no_first_champion(project):
-    record = pass_gates(
+    record = run_gates(
         project, spoiled(project, candidate(project, "global", DAYS[3]), shuffled_labels, ["ctr", "cvr"])
     )
     assert (record.outcome, promote_candidate(project, record)[0]) == ("failed", "kept")
 
 
 def test_a_task_with_nothing_to_learn_does_not_hold_up_the_other(project):
-    record = pass_gates(project, spoiled(project, candidate(project, "global", DAYS[3]), shuffled_labels, ["cvr"]))
+    record = run_gates(project, spoiled(project, candidate(project, "global", DAYS[3]), shuffled_labels, ["cvr"]))
     assert promote_candidate(project, record)[0] == "promoted"
-    assert list(load_bundle(project.lake, slot(project).champion.bundle).models) == ["ctr"]
+    assert list(load_bundle(project.lake, state(project).champion.bundle).models) == ["ctr"]
     assert "CVR gets no model" in record.reason
 
 
@@ -43,17 +43,17 @@ def test_a_healthy_retrain_is_compared_before_the_refit_and_served_after_it(proj
     first, _ = retrain(project, 2)
     second, decision = retrain(project, 3)
     assert (second.outcome, decision["action"]) == ("passed", "promoted")
-    assert {each.outcome for each in second.verdicts} == {"passed"}
-    assert second.judged["ctr"].days[-1] == str(DAYS[3])
+    assert {each.outcome for each in second.gate_results} == {"passed"}
+    assert second.task_results["ctr"].days[-1] == str(DAYS[3])
 
     gate_users = load_examples(project, project.lake.manifest("examples/default/ctr", DAYS[3])).gate
-    recent = gate_users.take(np.isin(gate_users.days.astype(str), second.judged["ctr"].days))
+    recent = gate_users.take(np.isin(gate_users.days.astype(str), second.task_results["ctr"].days))
 
     def loss(folder):
         scores = load_bundle(project.lake, folder).models["ctr"].predict(recent.rows)
         return -np.mean(np.log(np.where(recent.labels, scores, 1 - scores)))
 
-    assert second.judged["ctr"].figures["champion"]["log_loss"] == pytest.approx(loss(first.release.evaluated))
+    assert second.task_results["ctr"].metrics["champion"]["log_loss"] == pytest.approx(loss(first.release.evaluated))
     assert loss(second.release.bundle) < loss(second.release.evaluated)
 
 
@@ -77,10 +77,10 @@ def test_a_rerun_stores_nothing_and_gives_the_same_answer(project):
 def test_a_thin_task_keeps_its_model_while_the_other_moves_on(project):
     first, decision = retrain(project, 2, "games")
     assert decision["action"] == "promoted"
-    assert (first.judged["cvr"].outcome, first.release.provisional) == ("insufficient", True)
+    assert (first.task_results["cvr"].outcome, first.release.provisional) == ("insufficient", True)
     second, decision = retrain(project, 3, "games")
     assert (second.outcome, decision["action"]) == ("passed", "promoted")
-    origins = slot(project, "games").champion.origins
+    origins = state(project, "games").champion.origins
     assert (origins["ctr"].version, origins["cvr"].version) == (second.version, first.version)
     for folder in ("bundle", "evaluated"):
         old, new = (load_bundle(project.lake, getattr(each.release, folder)).models for each in (first, second))
@@ -99,7 +99,11 @@ def test_a_run_says_which_task_was_left_out(project):
 def test_thin_evidence_gives_a_provisional_champion_and_never_replaces_one(project, folder):
     project = configure(folder, release={"gates": {"min_positives": 100_000}})
     first, decision = retrain(project, 2)
-    assert (first.outcome, decision["action"], slot(project).champion.provisional) == ("insufficient", "promoted", True)
+    assert (first.outcome, decision["action"], state(project).champion.provisional) == (
+        "insufficient",
+        "promoted",
+        True,
+    )
     second, decision = retrain(project, 3)
     assert (second.outcome, decision["action"]) == ("insufficient", "kept")
 
@@ -107,16 +111,16 @@ def test_thin_evidence_gives_a_provisional_champion_and_never_replaces_one(proje
 def test_a_champion_is_scored_with_a_field_that_the_candidate_lacks(project, folder):
     retrain(configure(folder, features={"user": ["colour"]}), 2)
     record, decision = retrain(configure(folder), 3)
-    assert (verdict(record, "champion", "ctr").outcome, decision["action"]) == ("failed", "kept")
+    assert (gate_result(record, "champion", "ctr").outcome, decision["action"]) == ("failed", "kept")
     # Colour moves the log odds by 0.8, which is worth about 2.7% of the loss.
-    assert verdict(record, "champion", "ctr").figure == pytest.approx(0.027, abs=0.012)
+    assert gate_result(record, "champion", "ctr").value == pytest.approx(0.027, abs=0.012)
 
 
 def test_under_another_split_seed_only_rows_that_neither_model_saw_are_compared(project, folder):
     retrain(project, 3)
     record, _ = retrain(configure(folder, training={"split_seed": 1}), 3)
-    figures = record.judged["ctr"].figures
-    assert figures["champion"]["rows"] / figures["candidate"]["rows"] == pytest.approx(0.25, abs=0.04)
+    metrics = record.task_results["ctr"].metrics
+    assert metrics["champion"]["rows"] / metrics["candidate"]["rows"] == pytest.approx(0.25, abs=0.04)
     assert record.outcome == "passed"
 
 
@@ -128,7 +132,7 @@ def test_a_better_production_score_warns_or_blocks(project, folder):
     prepare(project)
     assert retrain(project, 3)[0].outcome == "failed"
     record, decision = retrain(configure(folder, logs=logs), 3)
-    assert (verdict(record, "production", "ctr").outcome, decision["action"]) == ("failed", "promoted")
+    assert (gate_result(record, "production", "ctr").outcome, decision["action"]) == ("failed", "promoted")
     assert "warning: CTR production" in record.reason
 
 
@@ -136,12 +140,12 @@ def test_a_model_that_needs_too_long_a_shortlist_is_refused(project, folder):
     features = {"demand": ["ad", "noise"], "context": ["depth"], "crosses": [["noise", "site"]]}
     slow = {"features": features, "training": {"l2": [3]}, "serving": {"folded_crosses": 0}}
     record, _ = retrain(configure(folder, **slow, release={"gates": {"max_n1_share": 0.01}}), 1)
-    assert verdict(record, "sequential", None).outcome == "failed"
+    assert gate_result(record, "sequential", None).outcome == "failed"
     record, _ = retrain(configure(folder, **slow), 1)
-    assert 0.01 < slot(project).champion.n1_share == record.n1["share"]
+    assert 0.01 < state(project).champion.n1_share == record.n1["share"]
 
 
-def test_a_verdict_on_a_damaged_file_ends_when_it_is_restored(project):
+def test_a_failure_on_a_damaged_file_ends_when_it_is_restored(project):
     file = project.folder / candidate(project, "global", DAYS[3]).facts["bundle"] / "bundle.json"
     whole = file.read_bytes()
     file.write_bytes(whole[:100])

@@ -1,0 +1,119 @@
+"""Putting one task's model through the gates, and deciding from all tasks' results which models are accepted."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from installcast.datasets import GATE, TRAIN, Examples
+from installcast.lake import Manifest, Project
+from installcast.model import Model
+from installcast.registry import Origin
+from installcast.release.gates import CANDIDATE_GATES, Evaluation, apply_gates
+from installcast.release.records import GateOutcome, GateResult, TaskResult
+from installcast.release.scoring import Scored, newest_days, production_scored, rows_for, unseen_by
+from installcast.schema.days import day_key
+from installcast.schema.roles import Task
+
+_TRAINING_ROWS_SCORED = 200_000
+
+
+@dataclass(frozen=True)
+class ChampionModel:
+    """The champion's model for a task, from before its refit."""
+
+    model: Model
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class GatedModel:
+    """One task's model after the gates."""
+
+    evaluation: Evaluation
+    results: dict[str, GateResult]  # by gate
+
+    @property
+    def outcome(self) -> GateOutcome:
+        return worst(self.results.values())
+
+    @property
+    def beats_constant(self) -> bool:
+        return self.results["constant"].outcome == "passed"
+
+    @property
+    def accepted(self) -> bool:
+        """It passed, or beats a constant where there is no model to replace."""
+        first = self.evaluation.champion is None
+        return self.outcome == "passed" or (self.outcome == "insufficient" and first and self.beats_constant)
+
+    def summary(self) -> TaskResult:
+        evaluation, examples = self.evaluation, self.evaluation.held_out.examples
+        baselines = {"champion": evaluation.champion, "production": evaluation.production}
+        return TaskResult(
+            outcome=self.outcome,
+            days=[day_key(day) for day in np.unique(examples.days).tolist()],
+            corrected=not examples.mature.all(),
+            metrics={"candidate": evaluation.held_out.metrics()}
+            | {name: scored.known().metrics() for name, scored in baselines.items() if scored},
+        )
+
+
+def gate_model(
+    project: Project, task: Task, stored: Manifest, examples: Examples, model: Model, champion: ChampionModel | None
+) -> GatedModel:
+    settings = project.settings
+    recent = newest_days(examples, settings.release.gates.days)
+    held_out = examples.take(recent & (examples.part == GATE))
+    seen = examples.take(np.flatnonzero(recent & (examples.part == TRAIN))[:_TRAINING_ROWS_SCORED])
+    baseline = None
+    if champion:
+        scores = champion.model.predict(rows_for(project, champion.model, task, stored, held_out))
+        fair = unseen_by(champion.origin, held_out, settings.training.split_seed)
+        baseline = Scored(held_out, np.where(fair, scores, np.nan))
+    evaluation = Evaluation(
+        task,
+        model,
+        Scored(held_out, model.predict(held_out.rows)),
+        settings,
+        training=Scored(seen, model.predict(seen.rows)),
+        champion=baseline,
+        production=production_scored(project, task, held_out),
+    )
+    return GatedModel(evaluation, apply_gates(CANDIDATE_GATES, evaluation))
+
+
+def worst(results: Collection[GateResult]) -> GateOutcome:
+    outcomes = {result.outcome for result in results if result.blocking}
+    return "failed" if "failed" in outcomes else "insufficient" if "insufficient" in outcomes else "passed"
+
+
+def combined_results(gated: Mapping[Task, GatedModel], served: Collection[Task]) -> list[GateResult]:
+    """Of all tasks. One that has never had a model, and still has nothing to learn, does not block the others."""
+    any_accepted = any(model.accepted for model in gated.values())
+    return [
+        result.model_copy(update={"blocking": False})
+        if any_accepted and task not in served and not model.beats_constant
+        else result
+        for task, model in gated.items()
+        for result in model.results.values()
+    ]
+
+
+def explain(results: Sequence[GateResult], gated: Mapping[Task, GatedModel], served: Collection[Task]) -> str:
+    """One line on the gates that failed, or else on what becomes of each task's model."""
+    if failed := [result for result in results if result.blocking and result.outcome == "failed"]:
+        return "; ".join(result.describe() for result in failed)
+    parts = []
+    for task, model in gated.items():
+        doubt = next((each for each in model.results.values() if each.blocking and each.outcome != "passed"), None)
+        if doubt is None:
+            parts.append(f"{task.upper()} passed")
+        elif model.accepted:
+            parts.append(f"{task.upper()} beats a constant, and is provisional ({doubt.reason})")
+        else:
+            effect = "keeps the champion's model" if task in served else "gets no model"
+            parts.append(f"{task.upper()} {effect} ({doubt.gate} gate, {doubt.reason})")
+    warnings = (each for model in gated.values() for each in model.results.values() if not each.blocking)
+    parts += [f"warning: {each.describe()}" for each in warnings if each.outcome == "failed"]
+    return "; ".join(parts) or "no task has examples with known outcomes"
