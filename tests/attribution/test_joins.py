@@ -152,3 +152,62 @@ def test_a_named_event_can_be_the_conversion(make_project, named, expected):
         "conversions": [event(name, at(day), click, kind=kind) for name, day, click, kind in events],
     }
     assert joins(load(make_project, logs, rows, attribution={"conversion_event": named}), "conversions") == expected
+
+
+PROVIDER_LOGS = {
+    "clicks": with_roles(CLICKS, impression_id=None, user="user"),
+    "conversions": with_roles(
+        CONVERSIONS, user="user", touch_time="touched", touch_type="touch", media_source="source"
+    ),
+}
+
+
+def test_the_click_that_the_provider_credits_wins_and_no_other_touch_earns_one(make_project):
+    users = ("paid", "viewed", "elsewhere", "organic", "by id")
+    clicks = [event(f"{user} {hour}", at(1, hour), user=user) for user in users for hour in (3, 9)]
+    ours = {"touched": at(1, 3, 2), "touch": "click", "source": "Us"}
+    installs = [
+        event("paid", at(1), user="paid", **ours),
+        event("viewed", at(1), user="viewed", **ours | {"touch": "impression"}),
+        event("elsewhere", at(1), user="elsewhere", **ours | {"source": "them"}),
+        event("organic", at(1), user="organic", source="Organic"),
+        event("by id", at(1), "by id 9", user="by id", **ours),
+        event("no such click", at(1), user="organic", **ours | {"touched": at(1, 5)}),
+    ]
+    rows = {"clicks": clicks, "conversions": installs}
+    project = load(make_project, PROVIDER_LOGS, rows, attribution={"media_sources": ["us"]})
+    assert joins(project, "conversions") == [("by id", "by id 9", 1), ("paid", "paid 3", 1)]
+
+
+def test_a_credited_click_that_arrives_after_its_install_earns_it_once(make_project):
+    clicks = [event("late", at(1, 3), arrived=at(2)), event("later", at(1, 3, 1), arrived=at(3))]
+    installs = [event("install", at(1), touched=at(1, 3, 1), touch="click", source="us")]
+    project = load(make_project, PROVIDER_LOGS, {"clicks": clicks, "conversions": installs})
+    assert joins(project, "conversions") == [("install", "late", 2)]
+
+
+def test_ids_join_in_any_spelling_and_from_the_first_filled_column(make_project):
+    idfa, roles = "6d92078a-8246-4ba4-ae5b-76104861e7dc", {"user": ["idfa", "gaid"]}
+    logs = {
+        "impressions": with_roles(IMPRESSIONS, **roles),
+        "clicks": CLICKS,
+        "conversions": with_roles(CONVERSIONS, app="app", **roles),
+    }
+    rows = {
+        "impressions": [
+            event("1.0", at(1), idfa=idfa, gaid=None, ad="5.0"),
+            event("2", at(1), idfa=NO_ADVERTISING_ID, gaid="7", ad="5"),
+            event("3", at(1), idfa="\\N", gaid="NULL", ad="5"),
+        ],
+        "clicks": [event(f"{number}.00", at(1), number) for number in (1, 2, 3)],
+        "conversions": [
+            event("upper", at(2), idfa=idfa.upper(), gaid=None, app="40"),
+            event("float", at(2), "NULL", idfa=None, gaid="7.0", app="40.0"),
+            event("nobody", at(2), idfa="\\N", gaid="NULL", app="40"),
+            event("zeros", at(2), "003", idfa=None, gaid=None, app="40"),
+        ],
+    }
+    ads = {"path": "ads.csv", "key": "ad", "columns": {"app": "app"}}
+    files = {"ads.csv": "ad,app\n5.00,40\n"}
+    project = load(lambda settings, written: make_project(settings, written | files), logs, rows, tables={"ads": ads})
+    assert joins(project, "conversions") == [("float", "2", 2), ("upper", "1", 2)]

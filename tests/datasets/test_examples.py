@@ -108,3 +108,16 @@ def test_examples_come_from_the_window_and_small_verticals_get_no_model(make_pro
     assert trainable_verticals(project, stored) == ["global", "it's/mail", "news"]
     assert (len(load_examples(project, stored)), len(load_examples(project, stored, "it's/mail"))) == (440, 200)
     assert set(load_examples(project, stored).days.tolist()) == {march(2), march(3)}
+
+
+def test_a_click_with_no_id_of_any_kind_is_left_out_and_counted(make_project):
+    ids = {"both": ("c1", "ann"), "click id": ("c2", ""), "user": ("", "bob"), "neither": ("\\N", "NULL")}
+    clicks = [event(click, at(1), user=user, ad=ad) for ad, (click, user) in ids.items()]
+    logs = {"clicks": with_roles(TWO_LOGS["clicks"], user="user"), "conversions": with_roles(CONVERSIONS, user="user")}
+    rows = {"clicks": clicks, "conversions": [event("i1", at(1, 13), user="bob")]}
+    project = load(make_project, logs, rows, training={"late_labels": "naive"})
+
+    examples = examples_of(project, "cvr", 1)
+    labels = dict(zip(examples.rows["c_ad"].to_pylist(), examples.labels, strict=True))
+    assert labels == {"both": 0, "click id": 0, "user": 1}
+    assert project.lake.ensure(examples_step(project, "cvr", march(1))).facts["unmatchable"] == 1

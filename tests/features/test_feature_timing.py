@@ -8,6 +8,8 @@ import sqlglot
 from installcast.features import feature_names, skipped_features, synthesis
 from installcast.lake.engine import DuckDB
 from installcast.schema.errors import InputError
+from installcast.tasks.planner import build, synthesis_steps
+from tests.attribution.logs import CLICKS, at, event, load, with_roles
 from tests.features.handmade import ADS, LOGS, SETTINGS, History, day, served, synthesized
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sql_feature" / "click_habits.sql"
@@ -48,6 +50,22 @@ def test_nothing_that_arrives_on_or_after_a_day_changes_its_features(make_projec
     assert [name for name, values in before.items() if not values] == []
     assert served(projects[1], 3) == before
     assert served(projects[1], 4) != before
+
+
+@pytest.mark.parametrize(("role", "installed", "known_on"), [("converted", 1, 4), ("conversion_time", at(1, 13), 2)])
+def test_an_install_with_no_time_of_its_own_is_unknown_until_its_window_has_passed(
+    make_project, role, installed, known_on
+):
+    clicks = [event(f"{user}{number}", at(number), user=user, done="") for user in "ab" for number in range(1, 6)]
+    for click in clicks:
+        click["done"] = installed if click["id"] == "a1" else 0
+    logs = {"clicks": with_roles(CLICKS, impression_id=None, user="user", **{role: "done"})}
+    settings = {"attribution": {"conversion_window_days": 2}, "synthesized": {"click_feedback": {"by": ["user"]}}}
+    project = load(make_project, logs, {"clicks": clicks}, **settings)
+    build(project, synthesis_steps(project, "click_feedback"))
+
+    rates = {number: served(project, number)["user_past_cvr"] for number in range(2, 6)}
+    assert [number for number, rate in rates.items() if rate["a"] != rate["b"]] == list(range(known_on, 6))
 
 
 def test_a_daily_run_builds_only_the_new_day(make_project):

@@ -4,8 +4,10 @@ from installcast.attribution.events import arrival_days, arrivals, event_view, f
 from installcast.attribution.joins import attributed_streams, attribution_days, attribution_step
 from installcast.attribution.lag import LagCurve, estimate_lag
 from installcast.attribution.lookups import column_holder, join_lookups, lookup_inputs, table_lookups
+from installcast.attribution.matching import ConversionRules
 
 __all__ = [
+    "ConversionRules",
     "LagCurve",
     "arrival_days",
     "arrivals",

@@ -11,6 +11,7 @@ from functools import partial
 
 from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day
 from installcast.attribution.lookups import join_lookups, lookup_inputs, table_lookups
+from installcast.attribution.matching import CLOCK_SKEW_SECONDS, ConversionRules, within_window
 from installcast.config import Settings
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import Engine
@@ -18,8 +19,6 @@ from installcast.model import Lookup
 from installcast.schema.columns import sql_text
 from installcast.schema.days import SECONDS_PER_DAY, day_key, shift, start_of
 
-# An outcome may be stamped this long before its cause, since two servers' clocks differ.
-CLOCK_SKEW_SECONDS = 300
 _PARENTS = {"clicks": "impressions", "conversions": "clicks"}
 
 
@@ -35,12 +34,6 @@ class _Join:
     @property
     def midnight(self) -> str:
         return f"TIMESTAMP '{start_of(self.day)}'"
-
-    def within_window(self, skew_seconds: int) -> str:
-        return (
-            f"child.event_time >= parent.event_time - INTERVAL {skew_seconds} SECOND AND child.event_time"
-            f" <= parent.event_time + INTERVAL {round(self.window_days * SECONDS_PER_DAY)} SECOND"
-        )
 
 
 def attributed_streams(settings: Settings) -> list[str]:
@@ -61,7 +54,7 @@ def attribution_step(project: Project, name: str, day: date) -> Step:
         shift(first_event_day(arrivals(project, _PARENTS[name], day, day), day), -CLOCK_SKEW_SECONDS / SECONDS_PER_DAY),
     )
     first = max(first, shift(day, -window - rules.max_delay_days))
-    column = _format_column(settings) if name == "clicks" else _app_column(settings)
+    column = _format_column(settings) if name == "clicks" else ConversionRules.of(settings).click_app
     join = _Join(
         day,
         window,
@@ -86,11 +79,12 @@ def attribution_step(project: Project, name: str, day: date) -> Step:
 
 def _build_clicks(project: Project, join: _Join, output: Output) -> None:
     with project.engine() as engine:
-        _define_sides(project, engine, join, ("events",))
+        event_view(project, engine, "children", join.children)
+        _define_parents(project, engine, join, ("events",))
         matches = f"""
             SELECT {_joined_columns(engine)}, {_is_outcome(project.settings)} AS counts
             FROM ({_pending_children(join)}) AS child JOIN parents AS parent ON parent.event_id = child.parent_id
-            WHERE {join.within_window(CLOCK_SKEW_SECONDS)}"""
+            WHERE {within_window(join.window_days)}"""
         ranked = output.scratch / "ranked.parquet"
         engine.write(_arrived_today(join, matches, "example_id, counts"), ranked)
         engine.view("ranked", [ranked], {})
@@ -101,31 +95,17 @@ def _build_clicks(project: Project, join: _Join, output: Output) -> None:
 
 
 def _build_conversions(project: Project, join: _Join, output: Output) -> None:
-    rules = _conversion_rules(project.settings)
+    rules = ConversionRules.of(project.settings)
     with project.engine() as engine:
-        _define_sides(project, engine, join, ("events", "repeats"))
-        columns = _joined_columns(engine)
-        matches = f"""
-            SELECT {columns} FROM children AS child
-            JOIN parents AS parent ON parent.{rules["parent_key"]} = child.parent_id
-            WHERE {rules["wanted"]} AND {join.within_window(CLOCK_SKEW_SECONDS)}"""
-        if rules["last_click"]:
-            # Only clicks known on the conversion's day compete, or a late click would win the same install again.
-            matches += f"""
-                UNION ALL SELECT {columns} FROM children AS child JOIN parents AS parent ON {rules["last_click"]}
-                WHERE child.parent_id IS NULL AND {rules["wanted"]} AND {join.within_window(0)}
-                    AND CAST(parent.arrival_time AS DATE) <= CAST(child.arrival_time AS DATE)
-                QUALIFY ROW_NUMBER() OVER (
-                    PARTITION BY child.event_id ORDER BY parent.event_time DESC, parent.event_id) = 1"""
+        event_view(project, engine, "children", join.children, rules.columns)
+        _define_parents(project, engine, join, ("events", "repeats"))
+        matches = rules.matches(_joined_columns(engine))
         engine.define("ranked", _arrived_today(join, matches, "example_id"))
         first = f"SELECT {_stored_columns(engine, 'ranked')} FROM ranked WHERE arrival_rank = 1"
         output.facts["rows"] = engine.write(first, output.path("events"))
 
 
-def _define_sides(project: Project, engine: Engine, join: _Join, parent_tables: Sequence[str]) -> None:
-    conversions = project.settings.logs.conversions
-    app = conversions.column("app") if conversions else None
-    event_view(project, engine, "children", join.children, [app] if app else [])
+def _define_parents(project: Project, engine: Engine, join: _Join, parent_tables: Sequence[str]) -> None:
     in_log = [join.parent_column] if join.parent_column and not join.lookups else []
     event_view(project, engine, "parent_events", join.parents, in_log, parent_tables)
     join_lookups(project, engine, "parent_events", join.lookups, "parents", join.day)
@@ -146,6 +126,7 @@ def _joined_columns(engine: Engine) -> str:
     return ", ".join(
         [
             "child.event_id, child.event_name, child.event_time, child.row_key, child.spend",
+            "COALESCE(child.id_missing, parent.id_missing) AS id_missing",
             "GREATEST(child.arrival_time, parent.arrival_time) AS arrival_time",
             "parent.event_id AS parent_id, parent.event_time AS parent_time",
             *(f"parent.{column}" for column in ("example_id", "serve_time", "user_id", "user_key", *inherited)),
@@ -185,27 +166,7 @@ def _is_outcome(settings: Settings) -> str:
     return f"(({is_video}) = (LOWER(COALESCE(child.event_name, '')) = {completed}))"
 
 
-def _app_column(settings: Settings) -> str | None:
-    conversions, clicks = settings.logs.conversions, settings.logs.clicks
-    if conversions is None or not {"user", "app"} <= conversions.columns.keys():
-        return None
-    return settings.role_column("app") or (clicks.column("app") if clicks else None)
-
-
 def _conversion_rules(settings: Settings) -> dict[str, str]:
-    """SQL for which conversions count, which id of the parent they name, and how those with none find a click."""
-    log = settings.logs.conversions
-    if log is None:
-        in_impression_row = settings.log_of("conversions") == "impressions"
-        return {"wanted": "TRUE", "parent_key": "example_id" if in_impression_row else "event_id", "last_click": ""}
-    event = sql_text((settings.attribution.conversion_event or "install").lower())
-    last_click = ["parent.user_id = child.user_id"] if {"user", "time"} <= log.columns.keys() else []
-    if last_click and (app := _app_column(settings)):
-        last_click.append(f"parent.{app} = child.{log.column('app')}")
-    if last_click and "touch_time" in log.columns:
-        last_click.append("child.touch_time IS NOT NULL")  # the others are organic
-    return {
-        "wanted": f"LOWER(child.event_name) = {event}" if "event" in log.columns else "TRUE",
-        "parent_key": "event_id" if settings.logs.clicks else "example_id",
-        "last_click": " AND ".join(last_click),
-    }
+    rules = ConversionRules.of(settings)
+    by_user = rules.same_user and f"{rules.same_user}, nearest to the touch time"
+    return {"wanted": rules.wanted, "parent_key": rules.parent_key, "last_click": by_user}

@@ -8,6 +8,7 @@ from installcast.lake.engine import Engine
 from installcast.model import Lookup
 from installcast.schema.columns import stored_name
 from installcast.schema.days import UNDATED, days_between
+from installcast.schema.ids import canonical_id_sql
 
 
 def source_columns(project: Project, source: str) -> dict[str, str]:
@@ -58,7 +59,8 @@ def join_lookups(
     for position, lookup in enumerate(lookups):
         alias = f"{view}_lookup_{position}"
         condition = _define_copies(project, engine, lookup, days, alias)
-        joins.append(f"LEFT JOIN {alias} ON {alias}.lookup_key = {selected.get(lookup.on, 'NULL')}{condition}")
+        on = canonical_id_sql(selected[lookup.on]) if lookup.on in selected else "NULL"
+        joins.append(f"LEFT JOIN {alias} ON {alias}.lookup_key = {on}{condition}")
         selected |= {column: f"{alias}.{column}" for column in lookup.columns if column not in columns}
     select = ", ".join(f"{expression} AS {column}" for column, expression in selected.items())
     engine.define(view, f"SELECT {select} FROM {source_view} AS events {' '.join(joins)}")
@@ -79,9 +81,23 @@ def _define_copies(project: Project, engine: Engine, lookup: Lookup, days: Seque
         engine.view(f"{alias}_{number}", project.lake.paths([copies[key]] if copies else [], lookup.table), required)
         columns = ", ".join(lookup.columns)
         selects.append(f"SELECT {number} AS copy_number, {lookup.key} AS lookup_key, {columns} FROM {alias}_{number}")
-    engine.define(alias, " UNION ALL ".join(selects))
+    engine.define(f"{alias}_spelt", " UNION ALL ".join(selects))
+    engine.define(alias, _with_canonical_keys(engine, f"{alias}_spelt", lookup.columns))
     if not copies or (len(copies) == 1 and all(copy_of.values())):
         return ""
     numbers = {key: number for number, key in enumerate(copies)}
     cases = " ".join(f"WHEN DATE '{day}' THEN {numbers[copy.key]}" for day, copy in copy_of.items() if copy)
     return f" AND {alias}.copy_number = CASE CAST(events.serve_time AS DATE) {cases} END"
+
+
+def _with_canonical_keys(engine: Engine, copies: str, columns: Sequence[str]) -> str:
+    """Of keys that are one id, the one already in canonical spelling counts, or else the first."""
+    key = canonical_id_sql("spelt.lookup_key")
+    if not engine.rows(f"SELECT 1 AS found FROM {copies} AS spelt WHERE spelt.lookup_key <> {key} LIMIT 1"):
+        return f"SELECT * FROM {copies}"  # spares a large table the sort
+    return f"""
+        SELECT copy_number, canonical_key AS lookup_key, {", ".join(columns)} FROM (
+            SELECT *, {key} AS canonical_key, ROW_NUMBER() OVER (
+                PARTITION BY copy_number, {key} ORDER BY spelt.lookup_key <> {key}, spelt.lookup_key) AS place
+            FROM {copies} AS spelt) AS ranked
+        WHERE place = 1"""

@@ -27,7 +27,7 @@ from installcast.schema.roles import GLOBAL, MAX_VERTICALS, Task
 # An id on this share of a large log is a shared device or a placeholder, and its rows are split one by one.
 _SHARED_ID_SHARE, _LARGE_LOG_ROWS = 0.05, 1000
 _SAMPLING_STEPS = 1_000_000
-_STRETCH_ROWS = 500_000
+_BATCH_ROWS = 500_000
 _ROW_COLUMNS = ("row_key", "user_id", "user_key", "serve_time", "event_time", "arrival_time")
 
 
@@ -86,7 +86,9 @@ def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output:
     derived = {*BUILT_IN_FIELDS, *(column for lookup in inputs.lookups for column in lookup.columns)}
     own = [column for column in columns if column not in derived]
     with project.engine() as engine:
-        event_view(project, engine, "causes", sources.examples, own)
+        event_view(project, engine, "arrived", sources.examples, own)
+        engine.define("parents", f"SELECT * FROM arrived WHERE {sources.matchable}")
+        unmatchable = engine.rows(f"SELECT COUNT(*) AS total FROM arrived WHERE NOT {sources.matchable}")[0]["total"]
         event_view(project, engine, "outcomes", sources.outcomes)
         maturity = measure_maturity(engine, sources)
         _define_labelled(project, engine, maturity)
@@ -103,26 +105,27 @@ def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output:
         engine.view("sampled", [sampled], {})
         kept = [column for column in _ROW_COLUMNS if column != "user_id"]
         selected = ", ".join([*kept, *columns, "vertical", "label", "negative_rate"])
-        for number, served in enumerate(_stretches(engine)):
-            engine.define("stretch", f"SELECT * FROM sampled WHERE {served}")
-            define_model_rows(project, engine, "stretch", inputs.lookups, "featured")
+        for number, served in enumerate(_day_batches(engine)):
+            engine.define("batch", f"SELECT * FROM sampled WHERE {served}")
+            define_model_rows(project, engine, "batch", inputs.lookups, "featured")
             engine.write(f"SELECT {selected} FROM featured", output.path("examples", f"examples-{number}.parquet"))
 
         rows = sum(counts["rows"] for counts in verticals.values())
         output.facts = {
             "days": [manifest.key for manifest in sources.examples],
             "verticals": verticals | {GLOBAL: _pooled(verticals)},
+            "unmatchable": unmatchable,
             "shared_ids": _shared_ids(engine, rows),
             **maturity.model_dump(mode="json"),
         }
 
 
-def _stretches(engine: Engine) -> Iterator[str]:
+def _day_batches(engine: Engine) -> Iterator[str]:
     """Conditions that cut the sampled rows into runs of days. A join holds each of its days' snapshots in memory."""
     days = engine.rows("SELECT CAST(serve_time AS DATE) AS day, COUNT(*) AS total FROM sampled GROUP BY 1 ORDER BY 1")
     since, rows = "TRUE", 0
     for counted in days:
-        if rows and rows + counted["total"] > _STRETCH_ROWS:
+        if rows and rows + counted["total"] > _BATCH_ROWS:
             midnight = f"TIMESTAMP '{start_of(counted['day'])}'"
             yield f"{since} AND serve_time < {midnight}"
             since, rows = f"serve_time >= {midnight}", 0
@@ -131,25 +134,25 @@ def _stretches(engine: Engine) -> Iterator[str]:
 
 
 def measure_maturity(engine: Engine, sources: LabelSources) -> Maturity:
-    """From the views `causes` and `outcomes`, which hold the events of `sources`."""
+    """From the views `parents` and `outcomes`, which hold the events of `sources`."""
     bounds = engine.rows(
         """SELECT MIN(EPOCH(arrival_time)) AS earliest, MAX(EPOCH(arrival_time)) AS now FROM
-           (SELECT arrival_time FROM causes UNION ALL SELECT arrival_time FROM outcomes) AS arrivals"""
+           (SELECT arrival_time FROM parents UNION ALL SELECT arrival_time FROM outcomes) AS arrivals"""
     )[0]
     now = bounds["now"] or 0
     seen = engine.query(
-        f"""SELECT EPOCH(arrival_time) AS arrived, EPOCH(parent_time) AS caused FROM outcomes
+        f"""SELECT EPOCH(arrival_time) AS arrived, EPOCH(parent_time) AS started FROM outcomes
             WHERE EPOCH(parent_time) >= {bounds["earliest"] or 0}"""
     )
-    arrived, caused = seen["arrived"].to_numpy(), seen["caused"].to_numpy()
-    ages = np.full(len(caused), np.inf) if sources.final else now - caused
-    lag = estimate_lag(arrived - caused, ages)
+    arrived, started = seen["arrived"].to_numpy(), seen["started"].to_numpy()
+    ages = np.full(len(started), np.inf) if sources.final else now - started
+    lag = estimate_lag(arrived - started, ages)
     return Maturity(now=now, final=sources.final, window_days=sources.window_days, gaps=sources.gaps, lag=lag)
 
 
 def _define_labelled(project: Project, engine: Engine, maturity: Maturity) -> None:
     column = project.settings.role_column("vertical")
-    join_lookups(project, engine, "causes", table_lookups(project, [column] if column else []), "placed")
+    join_lookups(project, engine, "parents", table_lookups(project, [column] if column else []), "placed")
     matured = project.settings.training.late_labels == "matured" and np.isfinite(maturity.mature_until)
     engine.define(
         "labelled",

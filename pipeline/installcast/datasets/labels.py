@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from installcast.attribution import LagCurve, arrival_days, arrivals
+from installcast.attribution import ConversionRules, LagCurve, arrival_days, arrivals
 from installcast.lake import Manifest, Project
 from installcast.schema.days import SECONDS_PER_DAY, days_between, epoch_seconds, shift
 from installcast.schema.roles import Task
@@ -24,6 +24,7 @@ class LabelSources:
     gaps: tuple[date, ...]  # days whose outcomes are blocked or have not come
     final: bool
     window_days: float
+    matchable: str  # SQL for the examples that an outcome could be matched to; the others have no label
 
 
 class Maturity(BaseModel, frozen=True):
@@ -65,9 +66,9 @@ def label_sources(project: Project, task: Task, day: date, days: int | None = No
     usable = [manifest for manifest in arrivals(project, examples, first, day) if manifest.facts["rows"]]
     usable = [manifest for manifest in usable if manifest.files.get("events")]
     first = usable[0].day if usable else day
-    return LabelSources(
-        usable, arrivals(project, outcomes, first, last), _gaps(project, outcomes, first, last), final, window_days
-    )
+    gaps = _gaps(project, outcomes, first, last)
+    matchable = ConversionRules.of(settings).matchable if outcomes == "conversions" else "TRUE"
+    return LabelSources(usable, arrivals(project, outcomes, first, last), gaps, final, window_days, matchable)
 
 
 def _gaps(project: Project, outcomes: str, first: date, last: date) -> tuple[date, ...]:

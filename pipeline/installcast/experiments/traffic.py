@@ -74,7 +74,7 @@ def define_traffic(project: Project, engine: Engine, window: Window, scratch: Pa
     join_lookups(project, engine, "served_events", window.lookups, "served")
     of_impressions = "ctr" in window.sources
     clicks = window.sources["ctr"].outcomes if of_impressions else window.served
-    event_view(project, engine, "causes", clicks)
+    event_view(project, engine, "parents", clicks)
     # A repeated click is no second outcome, but what was charged for it was spent.
     event_view(project, engine, "charged", clicks if of_impressions else [], tables=("events", "repeats"))
     event_view(project, engine, "outcomes", window.sources["cvr"].outcomes if "cvr" in window.sources else [])
@@ -86,12 +86,12 @@ def define_traffic(project: Project, engine: Engine, window: Window, scratch: Pa
         f"""SELECT COALESCE({role["vertical"]}, '{GLOBAL}') AS vertical, {role["campaign"]} AS campaign,
                 {role["bucket"]} AS bucket, TRY_CAST({role["target_cpi"]} AS DOUBLE) AS target_cpi,
                 served.user_key, served.row_key, served.serve_time, {int(of_impressions)} AS impressions,
-                CASE WHEN causes.example_id IS NULL THEN 0 ELSE 1 END AS clicks,
+                CASE WHEN parents.example_id IS NULL THEN 0 ELSE 1 END AS clicks,
                 CASE WHEN installed.example_id IS NULL THEN 0 ELSE 1 END AS installs,
                 COALESCE(exposures.exposure, 0) AS exposure,
                 COALESCE(TRY_CAST(served.spend AS {_EXACT}), 0) + COALESCE(charges.spend, 0) AS spend
-            FROM served LEFT JOIN causes ON causes.example_id = served.example_id
-            LEFT JOIN exposures ON exposures.click_minute = {_minute("causes.event_time")}
+            FROM served LEFT JOIN parents ON parents.example_id = served.example_id
+            LEFT JOIN exposures ON exposures.click_minute = {_minute("parents.event_time")}
             LEFT JOIN (SELECT DISTINCT example_id FROM outcomes) AS installed
                 ON installed.example_id = served.example_id
             LEFT JOIN (
@@ -120,7 +120,7 @@ def _minute(column: str) -> str:
 
 
 def _exposures(engine: Engine, maturity: Maturity | None) -> pa.Table:
-    minutes = engine.query(f"SELECT DISTINCT {_minute('event_time')} AS click_minute FROM causes")["click_minute"]
+    minutes = engine.query(f"SELECT DISTINCT {_minute('event_time')} AS click_minute FROM parents")["click_minute"]
     seen = maturity.completeness(minutes.to_numpy() * 60.0).clip(0, 1) if maturity else [1] * len(minutes)
     parts = pa.array([round(share * _EXPOSURE_PARTS) for share in seen], pa.int64())
     return pa.table({"click_minute": minutes, "exposure": parts})

@@ -16,6 +16,7 @@ from installcast.features.fragments import HAPPENED_ON, PARTS, decayed_weight, r
 from installcast.features.topics import MAIN_TOPIC, Topics
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import Engine
+from installcast.schema.ids import canonical_id_sql
 
 _INTEREST, _STRENGTH = "ad_interest", "ad_interest_strength"
 _WORTH = {"clicks": 1, "conversions": 2}
@@ -61,9 +62,9 @@ class AdInterests(Feature):
                 SELECT user_id, user_key, topic, {weight} AS actual
                 FROM daily_engaged GROUP BY user_id, user_key, topic),
             shown AS (
-                SELECT user_key, topic, {weight} AS exposure
+                SELECT user_key, topic, {weight} AS impressions
                 FROM daily_shown JOIN engaged USING (user_key, topic) GROUP BY user_key, topic)
-            SELECT user_id, topic, (actual - COALESCE(exposure * {usual}, 0)) / {PARTS} AS score
+            SELECT user_id, topic, (actual - COALESCE(impressions * {usual}, 0)) / {PARTS} AS score
             FROM engaged LEFT JOIN shown USING (user_key, topic)"""
         select = f"""
             SELECT user_id AS {KEY}, best AS {column_of(_INTEREST)}, ROUND(best_score, 4) AS {column_of(_STRENGTH)}
@@ -78,5 +79,6 @@ class AdInterests(Feature):
         groups = ", ".join([*carried, "user_key", "topic"])
         return f"""
             SELECT {groups}, {HAPPENED_ON} AS happened_on, {total("weight")} * {worth} AS weight
-            FROM {stream} JOIN vectors ON vectors.{KEY} = {stream}.{self._topics.on}
+            FROM {stream} JOIN vectors
+                ON {canonical_id_sql(f"vectors.{KEY}")} = {canonical_id_sql(f"{stream}.{self._topics.on}")}
             WHERE user_id IS NOT NULL GROUP BY {groups}, {HAPPENED_ON}"""

@@ -8,7 +8,6 @@ from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, 
 from installcast.features.fragments import ratio, top_two, total
 from installcast.lake import Output, Project
 from installcast.lake.engine import Engine
-from installcast.schema.columns import stored_name
 
 _CATEGORY, _SECOND_CATEGORY = "activity_category", "activity_second_category"
 _RATE, _PLATFORM = "activity_per_day", "activity_platform"
@@ -18,7 +17,7 @@ class AppActivity(Feature):
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
         log = self.settings.logs.named["app_activity"]
-        self._category, self._platform = stored_name(log.columns["category"]), log.column("platform")
+        self._category, self._platform = log.stored_columns("category")[0], log.column("platform")
 
     @property
     def definition(self) -> Mapping[str, Any]:

@@ -7,14 +7,14 @@ SQL_PREFIX = "sql_"
 
 def feature_names(settings: Settings) -> list[str]:
     """The features that are built. One of the user's own is named `sql_<its name>`."""
-    return [name for name, obstacle in _obstacles(settings).items() if obstacle is None]
+    return [name for name, reason in _skip_reasons(settings).items() if reason is None]
 
 
 def skipped_features(settings: Settings) -> dict[str, str]:
-    return {name: obstacle for name, obstacle in _obstacles(settings).items() if obstacle is not None}
+    return {name: reason for name, reason in _skip_reasons(settings).items() if reason is not None}
 
 
-def _obstacles(settings: Settings) -> dict[str, str | None]:
+def _skip_reasons(settings: Settings) -> dict[str, str | None]:
     logs, chosen = settings.logs, settings.synthesized
     user = {f"logs.{settings.main_name}.columns.user": "user" in settings.main_log.columns}
     needs: dict[str, dict[str, object]] = {
@@ -38,11 +38,11 @@ def _obstacles(settings: Settings) -> dict[str, str | None]:
         "app_activity": {"logs.app_activity": logs.app_activity, **user},
     }
     dated = {"logs with a time": settings.main_log.dated}
-    built_in = {name: _obstacle(getattr(chosen, name).enabled, wanted | dated) for name, wanted in needs.items()}
-    return built_in | {SQL_PREFIX + name: _obstacle(own.enabled, dict(dated)) for name, own in chosen.sql.items()}
+    built_in = {name: _skip_reason(getattr(chosen, name).enabled, wanted | dated) for name, wanted in needs.items()}
+    return built_in | {SQL_PREFIX + name: _skip_reason(own.enabled, dict(dated)) for name, own in chosen.sql.items()}
 
 
-def _obstacle(enabled: bool, needs: dict[str, object]) -> str | None:
+def _skip_reason(enabled: bool, needs: dict[str, object]) -> str | None:
     if not enabled:
         return "switched off in the settings"
     return next((f"needs {need}" for need, given in needs.items() if not given), None)

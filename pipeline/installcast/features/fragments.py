@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import date
 
+from installcast.schema.ids import canonical_id_sql
+
 HAPPENED_ON = "CAST(event_time AS DATE)"
 # Shares of a topic and weights of a word are stored as whole numbers, in these parts of one.
 PARTS = 1000
@@ -42,9 +44,8 @@ def counts_by(column: str, streams: Sequence[str]) -> str:
     selects = []
     for stream in streams:
         counts = ", ".join(f"{'COUNT(*)' if other == stream else '0'} AS {other}" for other in streams)
-        selects.append(
-            f"SELECT {column} AS entity, {counts} FROM {stream} WHERE {column} IS NOT NULL GROUP BY {column}"
-        )
+        ids = f"(SELECT {canonical_id_sql(column)} AS entity FROM {stream}) AS ids"
+        selects.append(f"SELECT entity, {counts} FROM {ids} WHERE entity IS NOT NULL GROUP BY entity")
     return " UNION ALL ".join(selects)
 
 

@@ -12,7 +12,7 @@ from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, 
 from installcast.features.fragments import HAPPENED_ON, lift, ratio
 from installcast.lake import Output
 from installcast.lake.engine import Engine
-from installcast.schema.columns import stored_name
+from installcast.schema.ids import canonical_id_sql
 
 _RATE = "organic_installs_per_day"
 # A click tells of a paid install before its postback has come, and a conversion of one whose click has left the window.
@@ -27,11 +27,11 @@ class InstallPropensity(Feature):
     @property
     def reads(self) -> Mapping[str, Sequence[str]]:
         advertised = [str(self.settings.role_column("app"))]
-        listed = [stored_name(self.settings.logs.named["app_lists"].columns["app"])]
+        listed = self.settings.logs.named["app_lists"].stored_columns("app")
         return {"app_lists": listed} | {stream: advertised for stream in _CLICK_TIMES if self.settings.log_of(stream)}
 
     def aggregate(self, engine: Engine, day: date, output: Output) -> None:
-        app = {stream: columns[0] for stream, columns in self.reads.items()}
+        app = {stream: canonical_id_sql(columns[0]) for stream, columns in self.reads.items()}
         known = "WHERE user_id IS NOT NULL"
         lists = f"SELECT DISTINCT user_id, user_key, {HAPPENED_ON} AS listed_on FROM app_lists {known}"
         engine.write(lists, output.path("lists"))

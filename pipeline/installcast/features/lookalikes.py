@@ -15,6 +15,7 @@ from installcast.features.fragments import HAPPENED_ON, counts_by, days_before, 
 from installcast.lake import Manifest, Output, Project
 from installcast.lake.engine import Engine
 from installcast.model import Lookup
+from installcast.schema.ids import canonical_id_sql
 
 _SCORE = "lookalike_score"
 _SETTING = "synthesized.lookalikes.segments"
@@ -90,4 +91,5 @@ class Lookalikes(Feature):
         key, column = next(((table.key, *table.columns) for table in self._segment_lookups()), (KEY, "segments"))
         paths = self.project.lake.paths(self.snapshot_inputs(day), "events")
         engine.view("users", paths, {key: "VARCHAR", column: "VARCHAR"})
-        engine.define("segmented", f"SELECT {key} AS {KEY}, {column} AS segments FROM users WHERE {key} IS NOT NULL")
+        ids = f"(SELECT {canonical_id_sql(key)} AS {KEY}, {column} AS segments FROM users) AS ids"
+        engine.define("segmented", f"SELECT {KEY}, MIN(segments) AS segments FROM {ids} GROUP BY {KEY}")

@@ -9,7 +9,6 @@ from installcast.features.fragments import HAPPENED_ON, decayed_weight, ratio, t
 from installcast.features.topics import MAIN_TOPIC, SIDE_TOPIC, SQL_WORD, Topics
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import Engine
-from installcast.schema.columns import stored_name
 
 _INTEREST, _SECOND_INTEREST = "search_interest", "search_second_interest"
 _RATE, _MONETIZED = "searches_per_day", "search_monetized_share"
@@ -22,7 +21,7 @@ class SearchInterests(Feature):
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
         log = self.settings.logs.named["searches"]
-        self._query, self._monetized = stored_name(log.columns["query"]), log.column("monetized")
+        self._query, self._monetized = log.stored_columns("query")[0], log.column("monetized")
         self._topics = Topics.of(project)
         self._half_life_days = self.settings.synthesized.search_interests.half_life_days
 

@@ -1,10 +1,12 @@
 """Features as steps of the lake: what each reads, and so when it is stale."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from functools import partial
 
 from installcast.attribution import arrival_days, arrivals, event_view, join_lookups, lookup_inputs, table_lookups
+from installcast.config import Settings
 from installcast.features.ad_interests import AdInterests
 from installcast.features.app_activity import AppActivity
 from installcast.features.availability import SQL_PREFIX, feature_names
@@ -70,7 +72,8 @@ def _feature(project: Project, name: str) -> Feature:
 
 def _aggregate_step(feature: Feature, day: date) -> Step:
     project, reads = feature.project, feature.reads
-    arrived = {stream: arrivals(project, stream, day, day) for stream in reads}
+    waits = {stream: _days_until_known(project.settings, stream) for stream in reads}
+    arrived = {stream: arrivals(project, stream, shift(day, -waits[stream]), day) for stream in reads}
     joined = ad_streams(project.settings)
     lookups = {stream: table_lookups(project, reads[stream]) if stream in joined else [] for stream in reads}
     tables = [lookup for of_stream in lookups.values() for lookup in of_stream]
@@ -87,6 +90,20 @@ def _aggregate_step(feature: Feature, day: date) -> Step:
     )
 
 
+def _days_until_known(settings: Settings, stream: str) -> int:
+    """An install that a click's row reports with no time of its own may have come at any time in the window."""
+    in_row = stream == "conversions" and settings.logs.conversions is None
+    return math.ceil(settings.attribution.conversion_window_days) if in_row else 0
+
+
+def _known_on(day: date, wait_days: int) -> str:
+    """SQL for the events that became known on `day`. An outcome with no time of its own has its parent's."""
+    if not wait_days:
+        return "TRUE"
+    surely_over = f"GREATEST(arrival_time, parent_time + INTERVAL {wait_days} DAY)"
+    return f"CAST(CASE WHEN event_time > parent_time THEN arrival_time ELSE {surely_over} END AS DATE) = DATE '{day}'"
+
+
 def _build_aggregate(
     feature: Feature,
     day: date,
@@ -100,7 +117,9 @@ def _build_aggregate(
             brought = {column for lookup in lookups[stream] for column in lookup.columns}
             own = [column for column in columns if column not in brought]
             event_view(project, engine, f"arrived_{stream}", arrived[stream], own)
-            join_lookups(project, engine, f"arrived_{stream}", lookups[stream], stream, day)
+            known = _known_on(day, _days_until_known(project.settings, stream))
+            engine.define(f"known_{stream}", f"SELECT * FROM arrived_{stream} WHERE {known}")
+            join_lookups(project, engine, f"known_{stream}", lookups[stream], stream, day)
         feature.aggregate(engine, day, output)
     output.facts["streams"] = [
         stream

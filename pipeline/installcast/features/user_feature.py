@@ -80,8 +80,8 @@ class UserFeature(Feature):
         settings = self.settings
         sources = [view, settings.main_name, *settings.tables.named] if view in ad_streams(settings) else [view]
         stored = {column: column for source in sources for column in source_columns(self.project, source)}
-        roles = settings.logs.named[view].columns if view in settings.logs.named else {}
-        stored |= {stored_name(roles[role]): column for role, column in _TIME_ROLES.items() if role in roles}
+        if log := settings.logs.named.get(view):
+            stored |= {own: column for role, column in _TIME_ROLES.items() for own in log.stored_columns(role)}
         named = {name: stored[stored_name(name)] for name in self._query.names if stored_name(name) in stored}
         return named | {column: column for column in _ALWAYS_THERE}
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import date
 from functools import partial
 
-from installcast.attribution.joins import CLOCK_SKEW_SECONDS
+from installcast.attribution.matching import CLOCK_SKEW_SECONDS
 from installcast.config import Settings
 from installcast.config.quality import Quality
 from installcast.lake import Manifest, Output, Project, Step

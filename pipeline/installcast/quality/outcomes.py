@@ -8,7 +8,7 @@ from datetime import date
 from functools import partial
 from statistics import median, median_high, median_low
 
-from installcast.attribution.joins import CLOCK_SKEW_SECONDS
+from installcast.attribution.matching import CLOCK_SKEW_SECONDS
 from installcast.config import Settings
 from installcast.lake import Manifest, Project
 from installcast.lake.engine import Engine
