@@ -12,7 +12,6 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bad_candidates import GATE_MEANT_FOR, spoiled
 from benchmarks.harness import argument_parser, progress, report
 from installcast.config.loading import overridden
 from installcast.lake import Project
@@ -25,6 +24,7 @@ from installcast.simulator import Scenario, write_logs
 from installcast.tasks.monitor import monitor
 from installcast.tasks.run import prepare, read_files
 from installcast.tasks.train import candidate, plan_training
+from tests.release.bad_candidates import GATE_MEANT_FOR, spoiled
 
 
 def measure(scenarios: Sequence[Scenario], retrains: int) -> dict[str, Any]:

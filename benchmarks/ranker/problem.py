@@ -11,7 +11,6 @@ import pyarrow as pa
 import yaml
 
 from benchmarks.harness import progress
-from benchmarks.ranker.workspace import set_state, store_release, store_table
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, ModelInputs
 from installcast.lake import Project
@@ -22,6 +21,7 @@ from installcast.schema.roles import GLOBAL, Task
 from installcast.simulator import Marketplace, Scenario, planted_crosses
 from installcast.simulator.settings import settings_for
 from installcast.training import train_model
+from tests.serving.storing import set_state, store_release, store_table
 
 TRAINED_ON = date(2026, 3, 2)
 _DAY = 49  # by which the catalogue has over 10,000 ads

@@ -32,7 +32,7 @@ def test_quarantine_blocks_only_when_heavy_beyond_noise(make_project, rows, bad,
     warning = failures(project, day(0))["impressions/bad_rows"]
     assert warning.observed == bad / rows
     assert (warning.samples[0]["line"], "maybe" in warning.samples[0]["text"]) == ("2", True)
-    assert all("line 2" in reason for reason in admitted.facts["reasons"])
+    assert ["line 2" in reason for reason in admitted.facts["reasons"]] == ([True] if blocked else [])
 
 
 def test_a_header_only_file_blocks_its_day_and_no_other(make_project):

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from benchmarks.bad_candidates import GATE_MEANT_FOR, shuffled_labels, spoiled
 from installcast.datasets import load_examples, model_inputs
 from installcast.model import load_bundle
 from installcast.release.gates_step import run_gates
@@ -11,6 +10,7 @@ from installcast.tasks.run import prepare, read_files
 from installcast.tasks.train import candidate
 from installcast.training import Penalty, refit_model, train_model
 from tests.commands.network import command
+from tests.release.bad_candidates import GATE_MEANT_FOR, shuffled_labels, spoiled
 from tests.release.shop import DAYS, SETTINGS, configure, gate_result, retrain, state, stored_files
 
 

@@ -5,10 +5,10 @@ from datetime import UTC, date, datetime
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.ranker.workspace import set_state, store_release, store_table
 from installcast import Ranker
 from installcast.model import Bins, CrossEncoder, Field, Lookup, Model, Term, Vocabulary
 from installcast.registry import Challenger, VerticalState
+from tests.serving.storing import set_state, store_release, store_table
 
 DAY = date(2026, 3, 2)
 NOON = datetime(2026, 3, 3, 12, tzinfo=UTC)

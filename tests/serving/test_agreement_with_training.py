@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 import pytest
 import yaml
 
-from benchmarks.ranker.workspace import set_state
 from examples import scorer
 from installcast import Ranker
 from installcast.datasets import load_examples
@@ -23,6 +22,7 @@ from installcast.simulator import Scenario, write_logs
 from installcast.tasks.predict import score_file
 from installcast.tasks.run import run
 from installcast.tasks.train import candidate
+from tests.serving.storing import set_state
 
 pytestmark = pytest.mark.slow
 

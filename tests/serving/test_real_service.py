@@ -6,9 +6,9 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.load import HOST, load, running_service
-from benchmarks.ranker.workspace import store_release
 from tests.serving.handmade import DAY, SETTINGS, random_model, random_requests
+from tests.serving.load_client import HOST, load, running_service
+from tests.serving.storing import store_release
 
 pytestmark = pytest.mark.slow
 

@@ -4,10 +4,10 @@ from datetime import date
 import numpy as np
 import pytest
 
-from benchmarks.ranker.workspace import set_state
 from installcast.registry import VerticalState
 from installcast.schema.errors import DamagedError, NotReadyError
 from tests.serving.handmade import random_model, random_tables
+from tests.serving.storing import set_state
 
 REQUEST = {"User ID": "u3", "slot": "front", "os": "7", "depth": "2", "ts": "2026-03-03T12:00:00Z"}
 USERS = [f"user {number}" for number in range(2000)]
