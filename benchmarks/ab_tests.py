@@ -38,12 +38,12 @@ class Traffic:
 
 
 def simulate(market: Marketplace, lift: float) -> Traffic:
-    """The incumbent's traffic with every true pCTR and pCVR raised by `lift`, at the same prices."""
+    """The ad server's traffic with every true pCTR and pCVR raised by `lift`, at the same prices."""
     scenario, impressions, clicks = market.scenario, [], []
     for day in range(scenario.days):
         requests = market.requests(day, scenario.impressions_per_day)
         served = serve_by_budget(market, requests)
-        outcomes = market.outcomes(replace(requests, luck=requests.luck / [1 + lift, 1 + lift, 1, 1]), served.ads)
+        outcomes = market.outcomes(replace(requests, draws=requests.draws / [1 + lift, 1 + lift, 1, 1]), served.ads)
         impressions.append(np.bincount(requests.users, minlength=market.population.size))
         rows = {
             "day": day,

@@ -68,7 +68,7 @@ def test_wide_fields_have_thousands_of_long_tailed_values(rows):
         assert shares.iloc[:100].sum() > 0.4
 
 
-def test_the_incumbent_is_better_than_chance_and_far_from_the_truth(rows, traffic):
+def test_the_ad_server_is_better_than_chance_and_far_from_the_truth(rows, traffic):
     scores = traffic[1].scores
     assert 0.55 < roc_auc_score(rows.clicked, scores) < roc_auc_score(rows.clicked, rows.pctr) - 0.05
     assert scores.mean() == pytest.approx(rows.clicked.mean(), rel=0.15)

@@ -1,6 +1,6 @@
 """A seeded ad marketplace with known truth, for the demo, the tests and the benchmarks."""
 
-from installcast.simulator.incumbent import Served, serve_by_budget
+from installcast.simulator.ad_server import Served, serve_by_budget
 from installcast.simulator.interactions import planted_crosses
 from installcast.simulator.logs import read_truth, write_logs
 from installcast.simulator.marketplace import Marketplace, Outcomes

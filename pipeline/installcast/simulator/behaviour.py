@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from installcast.simulator.demand import Demand
-from installcast.simulator.fields import Codes, Field, Floats, take_rows
+from installcast.simulator.fields import Categorical, Codes, Floats, take_rows
 from installcast.simulator.interactions import Task, interaction_margins, planted_interactions
 from installcast.simulator.population import Population
 from installcast.simulator.requests import Requests
@@ -87,7 +87,7 @@ class Behaviour:
             margins += interaction_margins(self._scenario, interaction, fields)
         return margins
 
-    def _interacting_fields(self, requests: Requests, ads: Codes) -> dict[str, Field]:
+    def _interacting_fields(self, requests: Requests, ads: Codes) -> dict[str, Categorical]:
         names = {"vertical", *(name for interaction in self._interactions for name in interaction.fields)}
         fields = dict(requests.context)
         for table, rows in (
@@ -98,7 +98,7 @@ class Behaviour:
             fields |= take_rows({name: table[name] for name in names & table.keys()}, rows)
         return fields
 
-    def _own_effects(self, fields: Mapping[str, Field]) -> Floats:
+    def _own_effects(self, fields: Mapping[str, Categorical]) -> Floats:
         terms = []
         for name, field in fields.items():
             if name in self._effects.spreads:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from installcast.simulator.fields import (
+    Categorical,
     Codes,
-    Field,
     decode,
     draw_field,
     draw_long_tail,
@@ -47,9 +47,9 @@ class Demand:
         apps = draw_long_tail(scenario.random("advertised apps"), app_count, len(launch_days))[campaigns]
 
         self.fields = {
-            "ad_id": Field(np.arange(len(groups)), numbered("ad", len(groups))),
-            "ad_group": Field(groups, numbered("group", len(group_campaigns))),
-            "campaign": Field(campaigns, numbered("campaign", len(launch_days))),
+            "ad_id": Categorical(np.arange(len(groups)), numbered("ad", len(groups))),
+            "ad_group": Categorical(groups, numbered("group", len(group_campaigns))),
+            "campaign": Categorical(campaigns, numbered("campaign", len(launch_days))),
             **take_rows(self._app_fields(app_count), apps),
             **take_rows(self._group_fields(len(group_campaigns)), groups),
             "creative_colour": draw_field(scenario.random("colour"), ("red", "blue", "green", "black"), len(groups)),
@@ -89,22 +89,22 @@ class Demand:
         """The parent of each child, when each parent has from 1 to `most`."""
         return np.repeat(np.arange(parents), self._scenario.random(kind).integers(1, most + 1, size=parents))
 
-    def _app_fields(self, count: int) -> dict[str, Field]:
+    def _app_fields(self, count: int) -> dict[str, Categorical]:
         random = self._scenario.random("apps")
         advertisers = count // _APPS_PER_ADVERTISER
         return {
-            "advertiser": Field(draw_long_tail(random, advertisers, count), numbered("advertiser", advertisers)),
-            "app": Field(np.arange(count), numbered("app", count)),
+            "advertiser": Categorical(draw_long_tail(random, advertisers, count), numbered("advertiser", advertisers)),
+            "app": Categorical(np.arange(count), numbered("app", count)),
             "category": draw_field(random, CATEGORIES, count),
             "rating": draw_field(random, _RATINGS, count, shares=(0.04, 0.08, 0.18, 0.32, 0.30, 0.08)),
         }
 
-    def _group_fields(self, count: int) -> dict[str, Field]:
+    def _group_fields(self, count: int) -> dict[str, Categorical]:
         video = (self._scenario.random("formats").random(count) < _VIDEO_SHARE).astype(np.int64)
         optimized = self._scenario.random("pricing").random(count) < _OPTIMIZED_SHARE
         return {
-            "format": Field(video, pa.array(["text", "video"])),
-            "pricing_type": Field(video + 2 * optimized, pa.array(["CPC", "CPCV", "oCPC", "oCPCV"])),
+            "format": Categorical(video, pa.array(["text", "video"])),
+            "pricing_type": Categorical(video + 2 * optimized, pa.array(["CPC", "CPCV", "oCPC", "oCPCV"])),
         }
 
     def _describe(self) -> pa.Table:

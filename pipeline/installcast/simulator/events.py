@@ -8,8 +8,8 @@ import pyarrow as pa
 from scipy.special import expit
 
 from installcast.simulator import delays
+from installcast.simulator.ad_server import Served
 from installcast.simulator.fields import Codes, Floats, Times, decode
-from installcast.simulator.incumbent import Served
 from installcast.simulator.marketplace import Marketplace, Outcomes
 from installcast.simulator.requests import Requests
 

@@ -14,24 +14,24 @@ Times = NDArray[np.datetime64]
 
 
 @dataclass(frozen=True)
-class Field:
+class Categorical:
     """One code a row, and the value that each code stands for."""
 
     codes: Codes
     labels: pa.Array
 
-    def take(self, rows: Codes) -> "Field":
-        return Field(self.codes[rows], self.labels)
+    def take(self, rows: Codes) -> "Categorical":
+        return Categorical(self.codes[rows], self.labels)
 
     def values(self) -> pa.Array:
         return self.labels.take(self.codes)
 
 
-def take_rows(fields: Mapping[str, Field], rows: Codes) -> dict[str, Field]:
+def take_rows(fields: Mapping[str, Categorical], rows: Codes) -> dict[str, Categorical]:
     return {name: field.take(rows) for name, field in fields.items()}
 
 
-def decode(fields: Mapping[str, Field]) -> dict[str, pa.Array]:
+def decode(fields: Mapping[str, Categorical]) -> dict[str, pa.Array]:
     return {name: field.values() for name, field in fields.items()}
 
 
@@ -41,9 +41,9 @@ def numbered(prefix: str, count: int) -> pa.Array:
 
 def draw_field(
     random: np.random.Generator, labels: Sequence[object], rows: int, shares: Sequence[float] | None = None
-) -> Field:
+) -> Categorical:
     """Draw a value for each row; all values are equally likely unless `shares` says otherwise."""
-    return Field(random.choice(len(labels), size=rows, p=shares), pa.array(labels))
+    return Categorical(random.choice(len(labels), size=rows, p=shares), pa.array(labels))
 
 
 def long_tail(count: int) -> Floats:

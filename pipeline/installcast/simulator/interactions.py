@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from installcast.simulator.fields import Field, Floats
+from installcast.simulator.fields import Categorical, Floats
 from installcast.simulator.scenario import Scenario
 from installcast.simulator.supply import VERTICALS
 
@@ -71,7 +71,7 @@ def planted_crosses(scenario: Scenario) -> list[dict[str, object]]:
     ]
 
 
-def interaction_margins(scenario: Scenario, interaction: Interaction, fields: Mapping[str, Field]) -> Floats:
+def interaction_margins(scenario: Scenario, interaction: Interaction, fields: Mapping[str, Categorical]) -> Floats:
     """What one interaction adds to the log odds of each row of `fields`."""
     first, second = (_angles(scenario, interaction, name, fields[name]) for name in interaction.fields)
     amplitudes = np.isin(_EVERYWHERE, interaction.verticals) * _STRENGTHS[interaction.kind] * np.sqrt(2)
@@ -79,7 +79,7 @@ def interaction_margins(scenario: Scenario, interaction: Interaction, fields: Ma
     return np.asarray(amplitudes[fields["vertical"].codes] * np.cos(phases))
 
 
-def _angles(scenario: Scenario, interaction: Interaction, name: str, field: Field) -> Floats:
+def _angles(scenario: Scenario, interaction: Interaction, name: str, field: Categorical) -> Floats:
     random = scenario.random("angles", interaction.task, *interaction.fields, name)
     count = len(field.labels)
     # Even spacing keeps a field of few values from drawing alike angles, but it would shift as a field grows.

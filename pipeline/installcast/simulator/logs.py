@@ -13,10 +13,10 @@ import pyarrow.parquet
 import yaml
 
 from installcast.schema.errors import InputError
+from installcast.simulator.ad_server import Served, serve_by_budget
 from installcast.simulator.events import Events
 from installcast.simulator.files import CHUNK_ROWS, DailyLog, write_table
 from installcast.simulator.history import History
-from installcast.simulator.incumbent import Served, serve_by_budget
 from installcast.simulator.interactions import planted_crosses
 from installcast.simulator.marketplace import Marketplace
 from installcast.simulator.requests import Requests

@@ -94,15 +94,15 @@ class Marketplace:
     def outcomes(self, requests: Requests, ads: Codes) -> Outcomes:
         """What comes of showing `ads[i]` to `requests[i]`."""
         pctr, pcvr = self.probabilities(requests, ads)
-        click_luck, install_luck, reaction_luck, report_luck = requests.luck.T
-        clicked = click_luck < pctr
+        click_draws, install_draws, reaction_draws, report_draws = requests.draws.T
+        clicked = click_draws < pctr
         # One draw decides both whether and when: it falls within the window's share of lags with probability pCVR.
-        lag_quantiles = install_luck / pcvr * delays.INSTALLS_WITHIN_WINDOW
+        lag_quantiles = install_draws / pcvr * delays.INSTALLS_WITHIN_WINDOW
         installed = clicked & (lag_quantiles < 1)
-        clicked_at = _after(requests.served_at, clicked, delays.CLICK, reaction_luck)
+        clicked_at = _after(requests.served_at, clicked, delays.CLICK, reaction_draws)
         installed_at = _after(clicked_at, installed, delays.INSTALL, lag_quantiles)
-        install_arrived_at = _after(installed_at, installed, delays.PARTNER_REPORT, report_luck)
-        converted = clicked & (install_luck < pcvr)
+        install_arrived_at = _after(installed_at, installed, delays.PARTNER_REPORT, report_draws)
+        converted = clicked & (install_draws < pcvr)
         return Outcomes(pctr, pcvr, clicked, converted, clicked_at, installed_at, install_arrived_at)
 
     def _check(self, day: int) -> None:

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from scipy.special import expit
 
 from installcast.simulator.fields import (
+    Categorical,
     Codes,
-    Field,
     Floats,
     decode,
     draw_field,
@@ -94,14 +94,14 @@ class Population:
         return pa.table({**self.describe(self.known), "segments": self._segments.take(self.known).values()})
 
 
-def _draw_fields(scenario: Scenario, users: int) -> dict[str, Field]:
+def _draw_fields(scenario: Scenario, users: int) -> dict[str, Categorical]:
     random = scenario.random("user fields")
     city_count, model_count = scenario.scaled(_CITIES), scenario.scaled(_DEVICE_MODELS)
     cities, models = draw_long_tail(random, city_count, users), draw_long_tail(random, model_count, users)
     return {
         "country": draw_field(random, _COUNTRIES, city_count, long_tail(len(_COUNTRIES)).tolist()).take(cities),
-        "city": Field(cities, numbered("city", city_count)),
-        "device_model": Field(models, numbered("model", model_count)),
+        "city": Categorical(cities, numbered("city", city_count)),
+        "device_model": Categorical(models, numbered("model", model_count)),
         "os": draw_field(random, ("android", "ios"), model_count, shares=(0.6, 0.4)).take(models),
         "age": draw_field(random, _AGES, users, shares=(0.17, 0.26, 0.21, 0.16, 0.12, 0.08)),
         "gender": draw_field(random, ("female", "male", "undisclosed"), users, shares=(0.45, 0.45, 0.10)),
@@ -116,7 +116,7 @@ def _advertising_ids(random: np.random.Generator, count: int) -> pa.Array:
     return pa.array(characters.view("S36").ravel()).cast(pa.string())
 
 
-def _draw_segments(random: np.random.Generator, buyer: Floats) -> Field:
+def _draw_segments(random: np.random.Generator, buyer: Floats) -> Categorical:
     """Each user's segments as one value, whose code has a bit for each segment."""
     codes = np.zeros(len(buyer), dtype=np.int64)
     for bit, slope in enumerate(_SEGMENTS.values()):
@@ -124,4 +124,4 @@ def _draw_segments(random: np.random.Generator, buyer: Floats) -> Field:
     lists = [
         "|".join(name for bit, name in enumerate(_SEGMENTS) if code >> bit & 1) for code in range(2 ** len(_SEGMENTS))
     ]
-    return Field(codes, pa.array(lists))
+    return Categorical(codes, pa.array(lists))

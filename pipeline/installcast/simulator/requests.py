@@ -5,7 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from installcast.simulator.fields import Codes, Field, Floats, Times, draw_field, draw_long_tail, numbered, take_rows
+from installcast.simulator.fields import (
+    Categorical,
+    Codes,
+    Floats,
+    Times,
+    draw_field,
+    draw_long_tail,
+    numbered,
+    take_rows,
+)
 from installcast.simulator.population import Population
 from installcast.simulator.scenario import MAX_IMPRESSIONS_PER_DAY, Scenario
 from installcast.simulator.supply import Supply, draw_verticals
@@ -27,8 +36,8 @@ _EVEN_CONTEXT = {
 class Requests:
     """Requests of one day. `users` and `placements` are rows of the population and of the supply.
 
-    `luck` (requests, 4) holds the uniform draws that decide each request's click, install and their delays. What comes
-    of showing an ad is thus a function of the request and the ad, and two policies can be compared on the same luck.
+    `draws` (requests, 4) holds the uniform numbers that decide each request's click, install and their delays. What comes
+    of showing an ad is thus a function of the request and the ad, and two policies can share their random numbers.
     """
 
     day: int
@@ -36,8 +45,8 @@ class Requests:
     served_at: Times
     users: Codes
     placements: Codes
-    context: dict[str, Field]
-    luck: Floats
+    context: dict[str, Categorical]
+    draws: Floats
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -51,7 +60,7 @@ class Requests:
             self.users[rows],
             self.placements[rows],
             take_rows(self.context, rows),
-            self.luck[rows],
+            self.draws[rows],
         )
 
 
@@ -73,12 +82,12 @@ def draw_requests(
     depths = np.minimum(random.geometric(0.25, count), _DEEPEST_SESSION)
     noise_values = scenario.scaled(_NOISE_VALUES)
     context = {
-        "hour_of_day": Field((served_at - scenario.midnight(day)).astype(np.int64) // 3600, pa.array(range(24))),
+        "hour_of_day": Categorical((served_at - scenario.midnight(day)).astype(np.int64) // 3600, pa.array(range(24))),
         "connection": draw_field(random, ("wifi", "5g", "4g", "3g"), count, shares=(0.55, 0.15, 0.25, 0.05)),
-        "session_depth": Field(depths, pa.array(range(_DEEPEST_SESSION + 1))),
+        "session_depth": Categorical(depths, pa.array(range(_DEEPEST_SESSION + 1))),
         **{name: draw_field(random, labels, count) for name, labels in _EVEN_CONTEXT.items()},
         "noise_few": draw_field(random, tuple("abcde"), count),
-        "noise_many": Field(draw_long_tail(random, noise_values, count), numbered("n", noise_values)),
+        "noise_many": Categorical(draw_long_tail(random, noise_values, count), numbered("n", noise_values)),
         "noise_number": draw_field(random, range(_NOISE_VALUES), count),
     }
     numbers = (day + 1) * MAX_IMPRESSIONS_PER_DAY + first + np.arange(count)

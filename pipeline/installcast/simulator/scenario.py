@@ -16,7 +16,7 @@ _FULL_SIZE_TRAFFIC = 20_000
 
 @dataclass(frozen=True)
 class Scenario:
-    """A marketplace and a stretch of its traffic.
+    """A marketplace and some days of its traffic.
 
     The marketplace follows from `seed`, `start`, `impressions_per_day` and `planted` alone. So a longer scenario
     continues a shorter one.

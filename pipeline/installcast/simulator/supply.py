@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from installcast.simulator.fields import Codes, Field, decode, draw_field, long_tail, numbered
+from installcast.simulator.fields import Categorical, Codes, decode, draw_field, long_tail, numbered
 from installcast.simulator.scenario import Scenario
 
 
@@ -46,13 +46,13 @@ class Supply:
         site_counts = np.array(counts) // _PLACEMENTS_PER_SITE + 1
         sites = (site_counts.cumsum() - site_counts)[verticals] + random.integers(site_counts[verticals])
         self.fields = {
-            "placement_id": Field(np.arange(len(verticals)), numbered("p", len(verticals))),
-            "vertical": Field(verticals, pa.array([vertical.name for vertical in VERTICALS])),
-            "site": Field(sites, numbered("site", int(site_counts.sum()))),
+            "placement_id": Categorical(np.arange(len(verticals)), numbered("p", len(verticals))),
+            "vertical": Categorical(verticals, pa.array([vertical.name for vertical in VERTICALS])),
+            "site": Categorical(sites, numbered("site", int(site_counts.sum()))),
             "slot_size": draw_field(random, _SLOT_SIZES, len(verticals)),
         }
         self.accident_shares = random.uniform(*np.array([vertical.accidents for vertical in VERTICALS])[verticals].T)
-        # Each vertical's shares sum to 1, so vertical v owns the stretch from v to v + 1 of the running total.
+        # Each vertical's shares sum to 1, so vertical v owns the range from v to v + 1 of the running total.
         self._running_shares = np.concatenate([long_tail(count) for count in counts]).cumsum()[:-1]
 
     def draw(self, random: np.random.Generator, verticals: Codes) -> Codes:
