@@ -22,7 +22,7 @@ _LOOKED_UP = ("served_at", "user_id", "placement_id")
 
 @dataclass(frozen=True)
 class Auctions:
-    """Every policy meets the same requests, eligible ads, outside bids and luck."""
+    """Every policy meets the same requests, eligible ads, outside bids and random draws."""
 
     market: Marketplace
     requests: Requests
@@ -49,8 +49,8 @@ class Auctions:
         ids = pd.Index(self.market.catalogue(self.requests.day)["ad_id"].to_numpy())
         ads = np.repeat(ids.get_indexer(pd.Index([winners[place].id for place in won])), DRAWS)
         prices = np.repeat([winners[place].price for place in won], DRAWS)
-        luck = self.market.scenario.random("closed loop luck").random((len(winners), DRAWS, 4))
-        shown = replace(self.requests.take(np.repeat(won, DRAWS)), luck=luck[won].reshape(-1, 4))
+        draws = self.market.scenario.random("closed loop luck").random((len(winners), DRAWS, 4))
+        shown = replace(self.requests.take(np.repeat(won, DRAWS)), draws=draws[won].reshape(-1, 4))
         outcomes, demand = self.market.outcomes(shown, ads), self.market.demand
         spend = prices * outcomes.clicked
         rows = {

@@ -1,7 +1,7 @@
 """`simulate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,8 +11,13 @@ def simulate(
     days: Annotated[int, typer.Option(help="Running again with more days extends the folder.")] = 14,
     impressions_per_day: int = 20_000,
     seed: int = 0,
+    feed: Annotated[
+        Literal["clean", "vendor"],
+        typer.Option(help="Clean daily files, or hourly Parquet and an attribution provider's export."),
+    ] = "clean",
 ) -> None:
     """Write a simulated ad network's logs to try installcast on, and print the path of their settings."""
-    from installcast.simulator import Scenario, write_logs
+    from installcast.simulator import Scenario, VendorFeed, write_logs
 
-    typer.echo(write_logs(Scenario(seed=seed, days=days, impressions_per_day=impressions_per_day), folder))
+    scenario = Scenario(seed=seed, days=days, impressions_per_day=impressions_per_day)
+    typer.echo(write_logs(scenario, folder, vendor=VendorFeed() if feed == "vendor" else None))

@@ -7,6 +7,7 @@ from installcast.simulator.marketplace import Marketplace, Outcomes
 from installcast.simulator.requests import Requests
 from installcast.simulator.scenario import Scenario
 from installcast.simulator.supply import VERTICALS
+from installcast.simulator.vendor_files import VendorFeed
 
 __all__ = [
     "VERTICALS",
@@ -15,6 +16,7 @@ __all__ = [
     "Requests",
     "Scenario",
     "Served",
+    "VendorFeed",
     "planted_crosses",
     "read_truth",
     "serve_by_budget",

@@ -42,6 +42,7 @@ INSTALL = Delay(
         1: 28 * DAY,
     }
 )
+VIEW_THROUGH = Delay({0: 10 * MINUTE, 1: DAY})
 PURCHASE = Delay({0: MINUTE, 0.4: 2 * HOUR, 0.8: 2 * DAY, 1: 14 * DAY})
 OWN_REPORT = Delay({0: 0.5, 0.98: 10, 0.995: HOUR, 1: 2 * DAY})
 PARTNER_REPORT = Delay({0: 5, 0.85: 10 * MINUTE, 0.96: DAY, 1: 3 * DAY})

@@ -38,6 +38,10 @@ class Events:
         tables = {"impressions": self._impressions(), "clicks": self._clicks(), "conversions": self._conversions()}
         return {name: self._with_resends(table, _RESENT_SHARES[name]) for name, table in tables.items()}
 
+    def request_rows(self, ids: pa.ChunkedArray) -> Codes:
+        """The row of the request that each event id belongs to."""
+        return np.searchsorted(self._requests.numbers, ids.cast(pa.int64()).to_numpy() // 10)
+
     def truth(self) -> pa.Table:
         lags = self._purchased_at - self._outcomes.clicked_at[self._purchases]
         purchased = np.zeros(len(self._requests), dtype=bool)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +16,9 @@ import pyarrow.parquet
 from installcast.simulator.scenario import Scenario
 
 CHUNK_ROWS = 200_000
+
+Append = Callable[[pa.Table], None]
+DayWriter = Callable[[int], AbstractContextManager[Append]]
 
 
 class TableFile:
@@ -68,24 +71,32 @@ def write_table(path: Path, table: pa.Table) -> None:
         file.append(table)
 
 
-class DailyLog:
-    """A folder with a file a day, which holds the rows whose `time_column` falls on that day."""
+def file_a_day(scenario: Scenario, folder: Path, suffix: str) -> DayWriter:
+    @contextmanager
+    def open_day(day: int) -> Iterator[Append]:
+        with table_file(folder / f"{scenario.date(day)}{suffix}") as file:
+            yield file.append
 
-    def __init__(self, scenario: Scenario, folder: Path, suffix: str, time_column: str) -> None:
-        self._scenario, self._folder, self._suffix, self._time_column = scenario, folder, suffix, time_column
+    return open_day
+
+
+class DailyLog:
+    """A log that is written a day at a time. A row belongs to the day on which its `time_column` falls."""
+
+    def __init__(self, scenario: Scenario, time_column: str, open_day: DayWriter) -> None:
+        self._scenario, self._time_column, self._open_day = scenario, time_column, open_day
         self._waiting: defaultdict[int, list[pa.Table]] = defaultdict(list)
 
     @contextmanager
-    def open(self, day: int) -> Iterator[Callable[[pa.Table], None]]:
+    def open(self, day: int) -> Iterator[Append]:
         """Yield a function that takes rows of `day` or later. It writes one table while the caller makes the next."""
-        path = self._folder / f"{self._scenario.date(day)}{self._suffix}"
-        with table_file(path) as file, ThreadPoolExecutor(1) as thread:
+        with self._open_day(day) as append, ThreadPoolExecutor(1) as thread:
             writing = thread.submit(lambda: None)
 
             def add(table: pa.Table) -> None:
                 nonlocal writing
                 writing.result()
-                writing = thread.submit(lambda: file.append(self._due(day, table)))
+                writing = thread.submit(lambda: append(self._due(day, table)))
 
             yield add
             writing.result()

@@ -15,13 +15,15 @@ import yaml
 from installcast.schema.errors import InputError
 from installcast.simulator.ad_server import Served, serve_by_budget
 from installcast.simulator.events import Events
-from installcast.simulator.files import CHUNK_ROWS, DailyLog, write_table
+from installcast.simulator.files import CHUNK_ROWS, DailyLog, file_a_day, write_table
 from installcast.simulator.history import History
 from installcast.simulator.interactions import planted_crosses
 from installcast.simulator.marketplace import Marketplace
 from installcast.simulator.requests import Requests
 from installcast.simulator.scenario import Scenario
-from installcast.simulator.settings import log_suffix, settings_for
+from installcast.simulator.settings import log_suffix, settings_for, vendor_settings
+from installcast.simulator.vendor_events import VendorEvents
+from installcast.simulator.vendor_files import VendorFeed
 
 logger = logging.getLogger(__name__)
 
@@ -32,31 +34,38 @@ _HISTORY_LOGS = ("searches", "app_lists", "app_activity")
 _OUTPUTS = (*_EVENT_LOGS, *_HISTORY_LOGS, "ads", "placements.csv", "users.csv", "truth", _SETTINGS)
 
 
-def write_logs(scenario: Scenario, folder: Path, serve: AdServer = serve_by_budget) -> Path:
+def write_logs(
+    scenario: Scenario, folder: Path, serve: AdServer = serve_by_budget, vendor: VendorFeed | None = None
+) -> Path:
     """Write the scenario's logs, with `serve` choosing the ads, and return the path of their settings.
 
-    Writing the same scenario again with more days extends the folder, and keeps settings that are already there.
+    The logs are clean daily files, unless `vendor` is given. Writing the same scenario again with more days extends the
+    folder, and keeps settings that are already there.
     """
-    _claim(scenario, folder)
+    _check_folder(scenario, folder, vendor)
     market = Marketplace(scenario)
     write_table(folder / "placements.csv", market.supply.table())
     write_table(folder / "users.csv", market.population.table())
     (folder / "truth" / "crosses.json").write_text(json.dumps(planted_crosses(scenario), indent=1))
 
-    suffix = log_suffix(scenario)
-    logs = {name: DailyLog(scenario, folder / name, suffix, "arrived_at") for name in _EVENT_LOGS}
-    logs["truth"] = DailyLog(scenario, folder / "truth" / "impressions", ".parquet", "served_at")
     history = History(market) if scenario.history else None
-    if history is not None:
-        logs |= {name: DailyLog(scenario, folder / name, suffix, "time") for name in _HISTORY_LOGS}
+    logs = {"truth": DailyLog(scenario, "served_at", file_a_day(scenario, folder / "truth/impressions", ".parquet"))}
+    for name in (*_EVENT_LOGS, *(_HISTORY_LOGS if history else ())):
+        time_column = "arrived_at" if name in _EVENT_LOGS else "time"
+        if vendor:
+            logs[name] = DailyLog(scenario, time_column, vendor.writer(scenario, folder, name, time_column))
+        else:
+            logs[name] = DailyLog(scenario, time_column, file_a_day(scenario, folder / name, log_suffix(scenario)))
     for day in range(scenario.days):
+        if vendor and not vendor.has_landed(scenario.midnight(day)):
+            break
         date = scenario.date(day)
         write_table(folder / "ads" / f"{date}.csv", market.catalogue(day))
         with ExitStack() as files:
             writers = {name: files.enter_context(log.open(day)) for name, log in logs.items()}
             for first in range(0, scenario.impressions_per_day, CHUNK_ROWS):
                 requests = market.requests(day, min(CHUNK_ROWS, scenario.impressions_per_day - first), first)
-                for name, table in _play(market, requests, serve(market, requests), history).items():
+                for name, table in _log_rows(market, requests, serve(market, requests), history, vendor).items():
                     writers[name](table)
             if history is not None:
                 writers["searches"](history.searches(day))
@@ -66,7 +75,8 @@ def write_logs(scenario: Scenario, folder: Path, serve: AdServer = serve_by_budg
 
     settings = folder / _SETTINGS
     if not settings.exists():
-        settings.write_text(yaml.safe_dump(settings_for(scenario), sort_keys=False, default_flow_style=None, width=120))
+        content = vendor_settings(scenario) if vendor else settings_for(scenario)
+        settings.write_text(yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=120))
     return settings
 
 
@@ -75,21 +85,25 @@ def read_truth(folder: Path) -> pa.Table:
     return pyarrow.parquet.read_table(folder / "truth" / "impressions")
 
 
-def _play(market: Marketplace, requests: Requests, served: Served, history: History | None) -> dict[str, pa.Table]:
+def _log_rows(
+    market: Marketplace, requests: Requests, served: Served, history: History | None, vendor: VendorFeed | None
+) -> dict[str, pa.Table]:
     outcomes = market.outcomes(requests, served.ads)
     if history is not None:
         installs = ~np.isnat(outcomes.installed_at)
         apps = market.demand.fields["app"].codes[served.ads[installs]]
         history.record_installs(requests.users[installs], apps, outcomes.installed_at[installs])
     events = Events(market, requests, served, outcomes)
-    return {**events.logs(), "truth": events.truth()}
+    rows = VendorEvents(market, requests, served, events) if vendor else events
+    return {**rows.logs(), "truth": rows.truth()}
 
 
-def _claim(scenario: Scenario, folder: Path) -> None:
+def _check_folder(scenario: Scenario, folder: Path, vendor: VendorFeed | None) -> None:
     """Refuse to overwrite real logs, or to mix the days of two marketplaces."""
     record = folder / "truth" / "scenario.json"
-    description = json.dumps({name: value for name, value in asdict(scenario).items() if name != "days"}, default=str)
-    taken = [name for name in _OUTPUTS if (folder / name).exists()]
+    parameters = {name: value for name, value in asdict(scenario).items() if name != "days"}
+    description = json.dumps(parameters | ({"hours_per_file": vendor.hours_per_file} if vendor else {}), default=str)
+    taken = [name for name in (*_OUTPUTS, *(["installs"] if vendor else [])) if (folder / name).exists()]
     if taken and not (record.exists() and record.read_text() == description):
         raise InputError(f"{folder / taken[0]} is not from this scenario and would be overwritten: use another folder")
     record.parent.mkdir(parents=True, exist_ok=True)

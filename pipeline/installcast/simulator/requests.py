@@ -36,8 +36,8 @@ _EVEN_CONTEXT = {
 class Requests:
     """Requests of one day. `users` and `placements` are rows of the population and of the supply.
 
-    `draws` (requests, 4) holds the uniform numbers that decide each request's click, install and their delays. What comes
-    of showing an ad is thus a function of the request and the ad, and two policies can share their random numbers.
+    `draws` (requests, 4) holds the uniform numbers that decide each request's click, install and their delays. What
+    comes of showing an ad is thus a function of the request and the ad, so two policies share their random numbers.
     """
 
     day: int

@@ -5,6 +5,8 @@ from typing import Any
 from installcast.simulator.delays import CONVERSION_WINDOW_DAYS
 from installcast.simulator.population import NO_ADVERTISING_ID
 from installcast.simulator.scenario import Scenario
+from installcast.simulator.vendor_events import OUR_MEDIA_SOURCE
+from installcast.simulator.vendor_files import HOURLY_LOGS
 
 
 def log_suffix(scenario: Scenario) -> str:
@@ -42,6 +44,32 @@ def settings_for(scenario: Scenario) -> dict[str, Any]:
             "lookalikes": {"segments": "segments"},
         },
     }
+
+
+def vendor_settings(scenario: Scenario) -> dict[str, Any]:
+    """The settings for the same marketplace as `VendorFeed` delivers it."""
+    settings = settings_for(scenario)
+    logs, device_ids = settings["logs"], ["device.idfa", "device.gps_adid"]
+    for name, log in logs.items():
+        log["path"] = f"{name}/dt={{day}}/{'hour=*/' if name in HOURLY_LOGS else ''}part-*.parquet"
+    logs["impressions"]["columns"]["user"] = device_ids
+    logs["conversions"] = {
+        "path": "installs/installs_{day}_*.csv.gz",
+        "columns": {
+            "time": "Event Time",
+            "event": "Event Name",
+            "click_id": "Sub Param 1",
+            "user": ["IDFA", "Advertising ID"],
+            "app": "App ID",
+            "media_source": "Media Source",
+            "touch_type": "Attributed Touch Type",
+            "touch_time": "Attributed Touch Time",
+        },
+    }
+    settings["tables"]["users"]["joins"] = device_ids[0]
+    settings["attribution"]["media_sources"] = [OUR_MEDIA_SOURCE]
+    settings["features"]["user"] = ["country", "city", "device.model", "device.os", "age", "gender"]
+    return settings
 
 
 def _logs(scenario: Scenario) -> dict[str, dict[str, Any]]:
