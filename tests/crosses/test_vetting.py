@@ -119,6 +119,6 @@ def test_a_logged_field_beats_a_learnt_copy_of_it(derived, chosen):
 
 def test_no_cross_enters_by_mending_a_fields_own_effect(monkeypatch):
     monkeypatch.setattr("installcast.crosses.search_data._FIRST_L2", 5000.0)
-    monkeypatch.setattr("installcast.crosses.search_data._EVIDENCE_ROUNDS", 0)
+    monkeypatch.setattr("installcast.crosses.search_data._MACKAY_ROUNDS", 0)
 
     assert pool_of(problem(30_000, {XOR: 0.4})) == {XOR}

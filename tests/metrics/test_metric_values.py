@@ -7,7 +7,17 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from installcast.metrics import Interval, auc, auc_interval, bias, calibration, log_loss, ratio_interval, sigmoid
+from installcast.metrics import (
+    Interval,
+    Metrics,
+    auc,
+    auc_interval,
+    bias,
+    calibration,
+    log_loss,
+    ratio_interval,
+    sigmoid,
+)
 
 
 @pytest.fixture
@@ -44,11 +54,24 @@ def test_undefined_metrics_are_nan():
 
 def test_calibration_bins_by_weight_and_keeps_ties_together():
     table = calibration(np.array([1, 0, 1, 0]), np.array([0.9, 0.1, 0.3, 0.5]), np.array([3, 1, 1, 1]), bins=2)
-    assert table == [
+    assert [each.model_dump() for each in table] == [
         pytest.approx({"predicted": 0.3, "observed": 1 / 3, "weight": 3}),
         pytest.approx({"predicted": 0.9, "observed": 1, "weight": 3}),
     ]
-    assert calibration(np.array([1, 0]), np.full(2, 0.25)) == [{"predicted": 0.25, "observed": 0.5, "weight": 2}]
+    (tied,) = calibration(np.array([1, 0]), np.full(2, 0.25))
+    assert (tied.predicted, tied.observed, tied.weight) == (0.25, 0.5, 2)
+
+
+def test_stored_metrics_are_plain_json_with_null_for_what_the_rows_do_not_define():
+    labels, scores, weights = np.array([1, 0]), np.array([0.5, 0.25]), np.array([1, 3])
+    assert Metrics.of(labels, scores, weights).model_dump() == pytest.approx(
+        {"rows": 2, "positives": 1, "log_loss": 0.389048, "constant_log_loss": 0.562335, "auc": 1, "bias": 1.25},
+        abs=1e-6,
+    )
+    assert Metrics.of(labels[1:], scores[1:], weights[1:]).auc is None
+    empty = Metrics.of(labels[:0], scores[:0], weights[:0])
+    assert empty.model_dump(exclude_none=True) == {"rows": 0, "positives": 0}
+    assert Metrics.model_validate_json(empty.model_dump_json()) == empty
 
 
 def test_the_auc_interval_is_centred_on_the_weighted_auc_with_ties(scored):

@@ -81,7 +81,7 @@ def spoiled(project: Project, candidate: Manifest, spoil: Spoil, tasks: Sequence
         for task in tasks:
             examples = load_examples(project, stored[task], vertical)
             models[task] = spoil(project, models[task], examples)
-            facts[task] = facts[task] | {"test": evaluate(models[task], examples.gate)}
+            facts[task] = facts[task] | {"test": evaluate(models[task], examples.gate).model_dump()}
         output.facts = {"bundle": save_bundle(replace(bundle, models=models), output), "tasks": facts}
 
     kind, settings = f"spoiled/{spoil.__name__}/{safe_name(vertical)}", candidate.settings | {"spoiled": tasks}

@@ -12,6 +12,7 @@ from installcast.datasets.split import assign_folds
 from installcast.metrics import sigmoid
 from installcast.model import Field, load_bundle
 from installcast.training import evaluate, refit_model, train_model
+from installcast.training.evaluation import evaluate_parts
 from tests.model.test_bundle import store
 
 ROWS = 24_000
@@ -71,6 +72,13 @@ def test_a_noisy_field_waits_for_step_2_and_a_cross_counts_once(examples):
     assert [(term.name, term.step) for term in model.terms] == [("ad", 1), ("site", 1), ("noise", 2), ("ad x site", 2)]
 
 
+def test_examples_with_no_gate_rows_have_undefined_test_metrics(examples):
+    model = train_model(examples, PLAIN, CROSS, Training(l2=[1])).model
+    evaluation = evaluate_parts(model, examples.train)
+    assert (evaluation.test.rows, evaluation.test.log_loss, evaluation.calibration) == (0, None, [])
+    assert evaluation.train.log_loss < evaluation.train.constant_log_loss
+
+
 def test_a_cross_of_three_fields_trains_refits_and_is_stored(examples, tmp_path):
     """The parity of three fields, which no pair of them shows."""
     codes = np.random.default_rng(2).integers(4, size=(3, ROWS))
@@ -104,8 +112,8 @@ def test_the_gate_users_have_no_influence_until_the_refit(examples):
     assert first.trials == second.trials
     assert first.model.margins(examples.rows).tolist() == second.model.margins(examples.rows).tolist()
     refitted = refit_model(flipped, PLAIN, CROSS, Training(), second.penalties, start=second.model)
-    assert evaluate(refitted, flipped)["bias"] == pytest.approx(1, abs=1e-3)
-    assert evaluate(second.model, flipped)["bias"] < 0.98
+    assert evaluate(refitted, flipped).bias == pytest.approx(1, abs=1e-3)
+    assert evaluate(second.model, flipped).bias < 0.98
 
 
 def test_a_warm_refit_ends_where_a_cold_one_does(examples):
@@ -157,14 +165,14 @@ def test_shuffled_labels_give_an_auc_near_a_half(examples):
     shuffled = replace(examples, labels=np.random.default_rng(1).permutation(examples.labels))
     model = train_model(shuffled, WITH_NOISE, [*CROSS, ("ad", "noise")], Training()).model
     metrics = evaluate(model, shuffled.gate)
-    assert metrics["auc"] == pytest.approx(0.5, abs=0.03)
-    assert metrics["log_loss"] == pytest.approx(metrics["constant_log_loss"], rel=0.002)
+    assert metrics.auc == pytest.approx(0.5, abs=0.03)
+    assert metrics.log_loss == pytest.approx(metrics.constant_log_loss, rel=0.002)
 
 
 def test_a_small_vertical_keeps_what_the_global_model_learnt(examples):
     shared, small = train_model(examples, PLAIN, CROSS, Training()).model, examples.take(slice(400))
     alone, corrected = (train_model(small, PLAIN, [], Training(), prior).model for prior in (None, shared))
-    losses = [evaluate(model, examples.gate)["log_loss"] for model in (shared, corrected, alone)]
+    losses = [evaluate(model, examples.gate).log_loss for model in (shared, corrected, alone)]
     assert losses[1] == pytest.approx(losses[0], rel=0.01)
     assert losses[2] > 1.05 * losses[1]
 

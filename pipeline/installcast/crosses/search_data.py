@@ -15,13 +15,12 @@ from installcast.metrics.scores import Floats
 from installcast.model import Cross, CrossEncoder
 from installcast.schema.roles import GLOBAL
 from installcast.solver import Design, Fit, fit
+from installcast.solver.mackay import mackay_penalties
 
 # Looser than training's: a search needs residuals, not the last digit of each weight.
 TOLERANCE = 5e-5
 _FIRST_L2 = 8.0
-_EVIDENCE_ROUNDS = 3
-# The update overstates the penalty of fields that overlap, so this many weights' worth of evidence holds it back.
-_PRIOR_WEIGHTS = 2
+_MACKAY_ROUNDS, _PRIOR_WEIGHTS = 3, 2
 _FIRST_ROWS, _MOST_UNNESTED_SHARE = 2000, 0.1
 
 
@@ -79,14 +78,12 @@ class SearchData:
         design = self.design + self.crossed(self.known)
         weights = self.weights * self.is_training
         l2, fitted = np.full(len(design.names), _FIRST_L2), None
-        for rounds_left in reversed(range(_EVIDENCE_ROUNDS + 1)):
+        for rounds_left in reversed(range(_MACKAY_ROUNDS + 1)):
             fitted = fit(design, self.labels, l2=tuple(l2), row_weights=weights, start=fitted, tolerance=TOLERANCE)
             margins = fitted.margins(design)
             if rounds_left:
                 curvatures = self.derivatives(margins)[1] * self.is_training
-                l2 = np.array(
-                    [_by_evidence(*each, curvatures) for each in zip(design.columns, fitted.weights, l2, strict=True)]
-                )
+                l2 = mackay_penalties(design, fitted, curvatures, l2, _FIRST_L2, _PRIOR_WEIGHTS)
         assert fitted is not None
         return Baseline(design, l2, fitted, margins)
 
@@ -160,9 +157,3 @@ def _is_nested(design: Design, pair: Cross) -> bool:
         if differs[children > 0].any() or differs.mean() > _MOST_UNNESTED_SHARE:
             return False
     return True
-
-
-def _by_evidence(codes: NDArray[Any], weights: Floats, l2: float, row_curvatures: Floats) -> float:
-    curvatures = np.bincount(codes, row_curvatures)
-    determined = np.sum(curvatures / (curvatures + l2))
-    return float((determined + _PRIOR_WEIGHTS) / (np.square(weights).sum() + _PRIOR_WEIGHTS / _FIRST_L2))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 Column = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -65,9 +66,15 @@ def bias(labels: Column, probabilities: Column, weights: Column | None = None) -
     return ratio((weights * probabilities).sum(), (weights * labels).sum())
 
 
+class CalibrationBin(BaseModel, frozen=True):
+    predicted: float
+    observed: float
+    weight: float
+
+
 def calibration(
     labels: Column, probabilities: Column, weights: Column | None = None, bins: int = 10
-) -> list[dict[str, float]]:
+) -> list[CalibrationBin]:
     """Mean predicted and observed rates in up to `bins` rising bins of about equal weight. Ties share a bin."""
     weights = weights_or_ones(weights, len(labels))
     if not weights.any():
@@ -76,7 +83,7 @@ def calibration(
     bin_of_row = np.searchsorted(edges[:-1], probabilities)
     sums = (np.bincount(bin_of_row, weights * values) for values in (probabilities, labels, 1.0))
     return [
-        {"predicted": float(predicted / weight), "observed": float(observed / weight), "weight": float(weight)}
+        CalibrationBin(predicted=predicted / weight, observed=observed / weight, weight=weight)
         for predicted, observed, weight in zip(*sums, strict=True)
         if weight > 0
     ]

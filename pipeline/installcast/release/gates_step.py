@@ -143,7 +143,7 @@ def _champion_bundles(project: Project, champion: Release | None) -> tuple[Mappi
 
 def _reproduces(task: Task, model: Model, examples: Examples, trained: float | None) -> GateResult:
     """The model as read back gives the log loss that it gave in memory."""
-    loaded = evaluate(model, examples.gate)["log_loss"]
+    loaded = evaluate(model, examples.gate).log_loss or math.nan
     same = not len(examples.gate) or math.isclose(loaded, trained or math.nan, rel_tol=_REPRODUCTION_TOLERANCE)
     return _integrity(task, None if same else f"read back, its log loss is {loaded} and not {trained}")
 

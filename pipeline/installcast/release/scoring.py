@@ -13,7 +13,7 @@ from installcast.datasets import GATE, TRAIN, Examples, define_model_rows
 from installcast.datasets.labels import label_sources
 from installcast.datasets.split import PART_OF_FOLD, assign_folds
 from installcast.lake import Manifest, Project
-from installcast.metrics import auc, bias, log_loss
+from installcast.metrics import Metrics, best_constant
 from installcast.model import Model
 from installcast.model.encoding import as_numbers
 from installcast.registry import Origin
@@ -36,8 +36,7 @@ class Scored:
     @property
     def constant(self) -> NDArray[np.float64]:
         """The best constant for these very rows."""
-        labels, weights = self.examples.labels, self.examples.weights
-        return np.full(len(labels), np.average(labels, weights=weights) if len(labels) else 0)
+        return best_constant(self.examples.labels, self.examples.weights)
 
     def take(self, rows: NDArray[np.bool_]) -> "Scored":
         return self if rows.all() else Scored(self.examples.take(rows), self.scores[rows])
@@ -46,16 +45,7 @@ class Scored:
         return self.take(~np.isnan(self.scores))
 
     def metrics(self) -> dict[str, float | None]:
-        labels, weights = self.examples.labels, self.examples.weights
-        metrics = {
-            "rows": len(labels),
-            "positives": self.positives,
-            "log_loss": log_loss(labels, self.scores, weights),
-            "constant_log_loss": log_loss(labels, self.constant, weights),
-            "auc": auc(labels, self.scores, weights),
-            "bias": bias(labels, self.scores, weights),
-        }
-        return {name: value if np.isfinite(value) else None for name, value in metrics.items()}
+        return Metrics.of(self.examples.labels, self.scores, self.examples.weights).model_dump()
 
 
 def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:

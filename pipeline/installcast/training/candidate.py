@@ -5,23 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
-from typing import Any
 
-import numpy as np
-
-from installcast.datasets import TRAIN, Examples, ModelInputs, load_examples, model_inputs, trainable_verticals
+from installcast.datasets import ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Step
-from installcast.metrics import calibration
-from installcast.model import Bundle, Cross, Model, load_bundle, save_bundle
+from installcast.model import Bundle, Cross, load_bundle, save_bundle
 from installcast.schema.days import day_key
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
-from installcast.training.evaluation import evaluate
+from installcast.training.evaluation import evaluate_parts
 from installcast.training.two_step import train_model
 
 logger = logging.getLogger(__name__)
-
-_TRAINING_ROWS_SCORED = 300_000
 
 
 def candidate_kind(recipe: str, vertical: str) -> str:
@@ -39,7 +33,7 @@ def candidate_step(
 ) -> Step:
     """A bundle with a model for each task for which the vertical has enough of the `stored` examples.
 
-    Given the global candidate as `global_candidate`, each model is a correction of that one's.
+    Given `global_candidate`, each model is a correction of that one's.
     """
     inputs = model_inputs(project)
     examples = {task: found for task, found in stored.items() if vertical in trainable_verticals(project, found)}
@@ -88,17 +82,6 @@ def _build(
             "crosses": [term.fields for term in trained.model.terms if term.cross],
             "penalties": [penalty.model_dump() for penalty in trained.penalties],
             "trials": [trial.model_dump() for trial in trained.trials],
-            **_metrics(trained.model, examples),
+            **evaluate_parts(trained.model, examples).model_dump(),
         }
     output.facts = {"bundle": save_bundle(Bundle(vertical, pool_version, models), output), "tasks": tasks}
-
-
-def _metrics(model: Model, examples: Examples) -> dict[str, Any]:
-    gate = examples.gate
-    seen = examples.take(np.flatnonzero(examples.part == TRAIN)[:_TRAINING_ROWS_SCORED])
-    return {
-        "train": evaluate(model, seen),
-        "step_1": evaluate(model, gate, steps=1),
-        "test": evaluate(model, gate),
-        "calibration": calibration(gate.labels, model.predict(gate.rows), gate.weights) if len(gate) else [],
-    }

@@ -1,26 +1,34 @@
-"""A model's metrics on a set of examples."""
-
-import math
+"""A model's metrics on its examples."""
 
 import numpy as np
+from pydantic import BaseModel
 
-from installcast.datasets import Examples
-from installcast.metrics import auc, bias, log_loss
+from installcast.datasets import TRAIN, Examples
+from installcast.metrics import CalibrationBin, Metrics, calibration
 from installcast.model import Model
 
+_TRAINING_ROWS_SCORED = 300_000
 
-def evaluate(model: Model, examples: Examples, steps: int = 2) -> dict[str, float]:
-    """Log loss, beside that of the best constant on these rows, AUC and bias. A metric that is undefined is NaN."""
-    labels, weights = examples.labels, examples.weights
-    counts = {"rows": len(examples), "positives": int(np.count_nonzero(labels))}
-    if not len(examples):
-        return dict.fromkeys(("log_loss", "constant_log_loss", "auc", "bias"), math.nan) | counts
-    scores = model.predict(examples.rows, steps)
-    constant = np.full(len(labels), np.average(labels, weights=weights))
-    return {
-        "log_loss": log_loss(labels, scores, weights),
-        "constant_log_loss": log_loss(labels, constant, weights),
-        "auc": auc(labels, scores, weights),
-        "bias": bias(labels, scores, weights),
-        **counts,
-    }
+
+class MetricsByPart(BaseModel, frozen=True):
+    """All but `train` are of the gate rows."""
+
+    train: Metrics
+    step_1: Metrics
+    test: Metrics
+    calibration: list[CalibrationBin]
+
+
+def evaluate(model: Model, examples: Examples, steps: int = 2) -> Metrics:
+    return Metrics.of(examples.labels, model.predict(examples.rows, steps), examples.weights)
+
+
+def evaluate_parts(model: Model, examples: Examples) -> MetricsByPart:
+    gate = examples.gate
+    scores = model.predict(gate.rows)
+    return MetricsByPart(
+        train=evaluate(model, examples.take(np.flatnonzero(examples.part == TRAIN)[:_TRAINING_ROWS_SCORED])),
+        step_1=evaluate(model, gate, steps=1),
+        test=Metrics.of(gate.labels, scores, gate.weights),
+        calibration=calibration(gate.labels, scores, gate.weights),
+    )

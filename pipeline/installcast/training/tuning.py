@@ -13,14 +13,13 @@ from installcast.datasets import Examples
 from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import auc, log_loss, sigmoid
 from installcast.solver import Design, Fit, fit
+from installcast.solver.mackay import mackay_penalties
 
 # With fewer positives than this among the tuning users, training users take turns at being held out too.
 _ENOUGH_POSITIVES = 1000
 _L2_PATH = tuple(10 ** (exponent / 2) for exponent in range(6, -5, -1))
 _CORRECTION_L2_PATH = (10**4, 10**3.5, *_L2_PATH)
-_EVIDENCE_ROUNDS = 3
-# How many weights' worth of evidence ties each field's penalty to the shared one.
-_PRIOR_WEIGHTS = 4
+_MACKAY_ROUNDS, _PRIOR_WEIGHTS = 3, 4
 _OVERFIT_ROWS = 50_000
 # Close enough to rank penalties. The chosen fit is then taken to convergence.
 _TOLERANCE = 1e-5
@@ -85,29 +84,21 @@ class Tuner:
         if self._training.l2 or l1:
             return tried
         shared = min(tried, key=lambda each: each.trial.log_loss)
-        per_field, latest = self._penalties_by_evidence(design, shared), shared
+        per_field, latest = self._per_field_penalties(design, shared), shared
         for scale in (1, 2):
             latest = self._try(design, Penalty(l2=tuple(scale * per_field)), [latest])
             tried.append(latest)
         return tried
 
-    def _penalties_by_evidence(self, design: Design, shared: _FittedTrial) -> NDArray[np.float64]:
-        """MacKay's update, l2 = (number of well-determined weights) / |weights|^2, which needs no held-out rows.
-
-        It quiets a field of noise and frees a field of large effects, which one shared penalty cannot do at once.
-        """
+    def _per_field_penalties(self, design: Design, shared: _FittedTrial) -> NDArray[np.float64]:
         l2, fitted = np.array(shared.penalty.l2), shared.fits[0]
         weights = self._examples.weights * ~self._held_out[0]
-        for round_number in range(_EVIDENCE_ROUNDS):
+        for round_number in range(_MACKAY_ROUNDS):
             if round_number:
                 fitted = self._fit(design, Penalty(l2=tuple(l2)), 0, fitted)
             probabilities = sigmoid(self._offsets[0] + fitted.margins(design))
             row_curvature = weights * probabilities * (1 - probabilities)
-            for field, (codes, field_weights) in enumerate(zip(design.columns, fitted.weights, strict=True)):
-                curvature = np.bincount(codes, row_curvature)
-                determined = np.sum(curvature / (curvature + l2[field]))
-                spread = np.square(field_weights).sum() + _PRIOR_WEIGHTS / shared.penalty.l2[field]
-                l2[field] = (determined + _PRIOR_WEIGHTS) / spread
+            l2 = mackay_penalties(design, fitted, row_curvature, l2, shared.penalty.l2, _PRIOR_WEIGHTS)
         return l2
 
     def _try(self, design: Design, penalty: Penalty, warm: Sequence[_FittedTrial]) -> _FittedTrial:
