@@ -1,6 +1,6 @@
 """Approves, promotes or rolls back a model, and records who did it and why.
 
-**By hand**, choose an action in the form. After a rollback nothing is promoted automatically until you `resume`.
+**Manually**, choose an action in the form. After a rollback nothing is promoted automatically until you `resume`.
 
 **For approval**, training starts a run for each candidate that passed, and the question appears under
 *Required actions*. Unanswered after a day, it counts as *Reject*, which leaves the champion serving.
@@ -34,7 +34,9 @@ FORM = {
     "action": Param("approve", type="string", enum=list(ACTIONS), values_display=ACTIONS, title="Action"),
     "vertical": Param("global", type="string", minLength=1, title="Vertical"),
     "version": Param(None, type=["null", "string"], title="Version", description="Left empty, the obvious one."),
-    "reason": Param("by hand in Airflow", type="string", minLength=1, title="Reason", description="For the history."),
+    "reason": Param(
+        "manual, in Airflow", type="string", minLength=1, title="Reason", description="For the history."
+    ),
 }
 
 

@@ -39,7 +39,7 @@ def label(job: dict[str, str], outcome: str = "") -> str:
 
 @task(outlets=[REQUESTS])
 def plan() -> list[dict[str, str]]:
-    """Build the examples, and list the verticals that have enough of them."""
+    """Build the examples, list the verticals that have enough of them, and retire the models of the others."""
     context = get_current_context()
     day = run_day(context)
     just_discovered = any(event.asset.name == POOL.name for event in context["dag_run"].consumed_asset_events)
@@ -47,6 +47,7 @@ def plan() -> list[dict[str, str]]:
         logging.getLogger(__name__).info("There is no pool of crosses yet. Training starts again once there is one.")
         context["outlet_events"][REQUESTS].add(POOL_WANTED, extra={"day": day})
         return []
+    call("retire", day=day, skip_if_not_ready=True)
     return list(call("plan_training", day=day, skip_if_not_ready=True))
 
 

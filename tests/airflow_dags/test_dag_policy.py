@@ -33,7 +33,7 @@ def test_the_dags_have_their_promised_ids_and_forms_with_valid_defaults(graphs):
             "action": "approve",
             "vertical": "global",
             "version": None,
-            "reason": "by hand in Airflow",
+            "reason": "manual, in Airflow",
         },
     }
 

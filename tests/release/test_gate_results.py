@@ -43,7 +43,7 @@ def test_a_healthy_retrain_is_compared_before_the_refit_and_served_after_it(proj
     first, _ = retrain(project, 2)
     second, decision = retrain(project, 3)
     assert (second.outcome, decision["action"]) == ("passed", "promoted")
-    assert {each.outcome for each in second.gate_results} == {"passed"}
+    assert {each.outcome for each in second.gate_results if each.gate != "sequential"} == {"passed"}
     assert second.task_results["ctr"].days[-1] == str(DAYS[3])
 
     gate_users = load_examples(project, project.lake.manifest("examples/default/ctr", DAYS[3])).gate
@@ -142,6 +142,7 @@ def test_a_model_that_needs_too_long_a_shortlist_is_refused(project, folder):
     record, _ = retrain(configure(folder, **slow, release={"gates": {"max_n1_share": 0.01}}), 1)
     assert gate_result(record, "sequential", None).outcome == "failed"
     record, _ = retrain(configure(folder, **slow), 1)
+    assert (gate_result(record, "sequential", None).outcome, record.outcome) == ("measured", "passed")
     assert 0.01 < state(project).champion.n1_share == record.n1["share"]
 
 

@@ -73,3 +73,12 @@ def test_an_outage_blocks_nothing_and_is_caught_up(project, folder, caplog):
     assert "MLflow was not updated" in caplog.text
     retrain(configure(folder, release={"mlflow": True}), 3)
     assert len(client_of(project).search_model_versions()) == 2
+
+
+def test_stray_files_are_passed_over(project, folder, caplog):
+    first, _ = retrain(project, 2)
+    for stray in ("releases/.DS_Store", "releases/00000001.json~", f"manifests/gates/{first.version}/notes.txt"):
+        (project.folder / stray).write_text("not JSON")
+    second, _ = retrain(configure(folder, release={"mlflow": True}), 3)
+    assert "MLflow was not updated" not in caplog.text
+    assert champion(client_of(project)).tags["version"] == second.version

@@ -65,7 +65,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
         print_json(found)
         return
     alike = (list(days) for _, days in groupby(found["days"], itemgetter("state", "reasons")))
-    print_table("Days", ("days", "state", "why"), map(_stretch, alike))
+    print_table("Days", ("days", "state", "why"), map(_days_row, alike))
     champions = [
         (champion["vertical"], champion["version"], champion["day"], "provisional" if champion["provisional"] else "")
         for champion in found["champions"]
@@ -73,9 +73,11 @@ def status(config: Config, as_json: AsJson = False) -> None:
     print_table("Champions", ("vertical", "version", "trained through", ""), champions)
     if not champions:
         typer.echo("There is no champion yet; `installcast run` trains one.")
+    for problem in found["problems"]:
+        typer.echo(problem)
 
 
-def _stretch(days: list[dict[str, Any]]) -> tuple[str, str, str]:
+def _days_row(days: list[dict[str, Any]]) -> tuple[str, str, str]:
     first = days[0]
     span = first["day"] if len(days) == 1 else f"{first['day']} to {days[-1]['day']}"
     return span, first["state"], "; ".join(first["reasons"])
@@ -123,13 +125,15 @@ def _print_run(summary: dict[str, Any]) -> None:
     # Each reason names its log. Blocked outcomes also block the main log, for the same reason.
     for day, reasons in dict.fromkeys((entry["day"], "; ".join(entry["reasons"])) for entry in summary["blocked"]):
         typer.echo(f"{day} is blocked: {reasons}")
-    for line in (*summary["alerts"], *summary["notes"]):
+    for line in (*summary["alerts"], *summary["notes"], *summary["problems"]):
         typer.echo(line)
-    typer.echo("Every vertical has a champion." if summary["served"] else "Not every vertical has a champion.")
+    typer.echo(
+        "Every vertical has a champion." if summary["served"] else "Not every vertical has a champion to serve it."
+    )
 
 
 def _task_outcome(model: dict[str, Any], task: str) -> tuple[str, str]:
-    """One task's gate outcome and release. A candidate can go ahead with the other task's model alone."""
+    """One task's gate outcome and release. A candidate can go ahead without one task's model."""
     gates, action = model["gates"], model["release"]["action"]
     if not any(each["accepted"] for each in gates["tasks"].values()):
         return gates["outcome"], action

@@ -1,6 +1,23 @@
 """The release log, which alone says what is served."""
 
 from installcast.registry.fallback import with_global_fallback
-from installcast.registry.release_log import Challenger, Origin, Release, ReleaseEntry, ReleaseLog, VerticalState
+from installcast.registry.release_log import (
+    PIPELINE,
+    Challenger,
+    Origin,
+    Release,
+    ReleaseEntry,
+    ReleaseLog,
+    VerticalState,
+)
 
-__all__ = ["Challenger", "Origin", "Release", "ReleaseEntry", "ReleaseLog", "VerticalState", "with_global_fallback"]
+__all__ = [
+    "PIPELINE",
+    "Challenger",
+    "Origin",
+    "Release",
+    "ReleaseEntry",
+    "ReleaseLog",
+    "VerticalState",
+    "with_global_fallback",
+]

@@ -7,10 +7,12 @@ from pydantic import BaseModel, Field
 
 from installcast.lake import Journal, Lake
 from installcast.lake.manifest import FORMAT_VERSION
+from installcast.registry.fallback import with_global_fallback
 from installcast.schema.roles import DEFAULT_RECIPE, Task
 
 # Every entry of the log repeats the lists of earlier versions, so they are bounded.
 MAX_EARLIER_VERSIONS = 10
+PIPELINE = "installcast"  # the actor of automatic changes
 
 
 class Origin(BaseModel, frozen=True):
@@ -54,16 +56,15 @@ class VerticalState(BaseModel, frozen=True):
     def is_champion(self, version: str) -> bool:
         return self.champion is not None and self.champion.version == version
 
-    def with_champion(self, release: Release) -> "VerticalState":
-        earlier = (each for each in (self.champion, *self.previous) if each and each.version != release.version)
+    def with_champion(self, release: Release | None) -> "VerticalState":
+        version = release.version if release else None
+        earlier = (each for each in (self.champion, *self.previous) if each and each.version != version)
         return VerticalState(
             champion=release,
             previous=tuple(earlier)[:MAX_EARLIER_VERSIONS],
-            challengers={
-                name: each for name, each in self.challengers.items() if each.release.version != release.version
-            },
+            challengers={name: each for name, each in self.challengers.items() if each.release.version != version},
             held=self.held,
-            withdrawn=tuple(version for version in self.withdrawn if version != release.version),
+            withdrawn=tuple(each for each in self.withdrawn if each != version),
         )
 
 
@@ -98,6 +99,11 @@ class ReleaseLog:
 
     def champions(self) -> dict[str, Release]:
         return {vertical: state.champion for vertical, state in sorted(self.states().items()) if state.champion}
+
+    def serving(self, vertical: str) -> dict[Task, Release]:
+        """The champion that answers each of the vertical's tasks."""
+        champions = self.champions().items()
+        return with_global_fallback(vertical, {name: dict.fromkeys(each.origins, each) for name, each in champions})
 
     def change(
         self,

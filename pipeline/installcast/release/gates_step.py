@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from pydantic import BaseModel
+
 from installcast.datasets import Examples, load_examples
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import Bundle, Model, is_intact, load_bundle, save_bundle
@@ -21,14 +23,22 @@ from installcast.release.records import (
     version_of,
 )
 from installcast.release.refit import examples_of, refit
+from installcast.release.retirement import global_tasks
 from installcast.release.sequential import check_sequential
 from installcast.schema.errors import DamagedError
-from installcast.schema.roles import Task
+from installcast.schema.roles import GLOBAL, Task
 from installcast.training import evaluate
 
 logger = logging.getLogger(__name__)
 
 _REPRODUCTION_TOLERANCE = 1e-9
+
+
+class _Comparison(BaseModel, frozen=True):
+    """What a candidate would replace. The fields are those of its record."""
+
+    champion: Release | None = None
+    left_to_global: list[Task] = []
 
 
 def run_gates(project: Project, candidate: Manifest) -> ModelRecord:
@@ -37,30 +47,34 @@ def run_gates(project: Project, candidate: Manifest) -> ModelRecord:
 
 
 def gates_step(project: Project, candidate: Manifest) -> Step:
-    champion = _champion_to_compare(project, candidate)
+    comparison = _comparison(project, candidate)
     return Step(
         kind=GATES_KIND,
         key=version_of(candidate),
-        build=partial(_build, project, candidate, champion),
+        build=partial(_build, project, candidate, comparison),
         inputs=[candidate],
         settings={
             "gates": project.settings.release.gates.model_dump(),
             "serving": project.settings.serving.model_dump(include={"top_k", "folded_crosses"}),
-            "champion": champion.model_dump(mode="json") if champion else None,
+            "champion": comparison.champion and comparison.champion.model_dump(mode="json", exclude_none=True),
+            **comparison.model_dump(mode="json", exclude={"champion"}, exclude_defaults=True),
             # So that a failure on a damaged file ends once the file is restored.
             "intact": is_intact(project.lake, candidate.facts["bundle"]),
         },
     )
 
 
-def _champion_to_compare(project: Project, candidate: Manifest) -> Release | None:
-    """The champion that the candidate would replace. If it cannot, the one that it was compared with."""
-    version = version_of(candidate)
-    champion = ReleaseLog(project.lake).champions().get(candidate.settings["vertical"])
+def _comparison(project: Project, candidate: Manifest) -> _Comparison:
+    """With what serves now. If the candidate cannot replace that, the comparison that was made."""
+    vertical, version = candidate.settings["vertical"], version_of(candidate)
+    champion = ReleaseLog(project.lake).champions().get(vertical)
     if champion and (champion.version == version or champion.day > candidate.day):
         record = model_record(project, version)
-        return record.compared_with if record else None
-    return champion
+        if record is None:
+            return _Comparison()
+        return _Comparison(champion=record.compared_with, left_to_global=record.left_to_global)
+    untrained = champion.origins.keys() - candidate.settings["crosses"] if champion and vertical != GLOBAL else set()
+    return _Comparison(champion=champion, left_to_global=sorted(untrained and untrained & global_tasks(project)))
 
 
 def _load(project: Project, folder: str) -> Bundle | None:
@@ -71,12 +85,12 @@ def _load(project: Project, folder: str) -> Bundle | None:
         return None
 
 
-def _build(project: Project, candidate: Manifest, champion: Release | None, output: Output) -> None:
-    vertical, version = candidate.settings["vertical"], version_of(candidate)
+def _build(project: Project, candidate: Manifest, comparison: _Comparison, output: Output) -> None:
+    vertical, version, champion = candidate.settings["vertical"], version_of(candidate), comparison.champion
     logger.info("putting %s through the gates", version)
     bundle = _load(project, candidate.facts["bundle"])
-    baselines, serving = _champion_bundles(project, champion)
-    origins = dict(champion.origins) if champion and baselines else {}
+    baselines, serving = _champion_models(project, comparison)
+    origins = {task: origin for task, origin in champion.origins.items() if task in baselines} if champion else {}
 
     results = [] if bundle else [_integrity(None, "a file of the stored model is missing or damaged")]
     gated: dict[Task, GatedModel] = {}
@@ -119,6 +133,7 @@ def _build(project: Project, candidate: Manifest, champion: Release | None, outp
         n1=n1,
         lineage=_lineage(candidate),
         compared_with=champion,
+        left_to_global=comparison.left_to_global,
         accepted=accepted,
         release=Release(
             vertical=vertical,
@@ -134,11 +149,15 @@ def _build(project: Project, candidate: Manifest, champion: Release | None, outp
     output.facts = record.model_dump(mode="json")
 
 
-def _champion_bundles(project: Project, champion: Release | None) -> tuple[Mapping[Task, Model], Mapping[Task, Model]]:
-    """Its models from before and after the refit. A damaged champion has none, so that it can be replaced."""
+def _champion_models(project: Project, comparison: _Comparison) -> tuple[Mapping[Task, Model], Mapping[Task, Model]]:
+    """From before and after the refit. A damaged champion has none, so that it can be replaced."""
+    champion = comparison.champion
     evaluated = _load(project, champion.evaluated) if champion else None
     serving = _load(project, champion.bundle) if champion else None
-    return (evaluated.models, serving.models) if evaluated and serving else ({}, {})
+    if not (evaluated and serving):
+        return {}, {}
+    tasks = [task for task in serving.models if task not in comparison.left_to_global]
+    return {task: evaluated.models[task] for task in tasks}, {task: serving.models[task] for task in tasks}
 
 
 def _reproduces(task: Task, model: Model, examples: Examples, trained: float | None) -> GateResult:

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 from installcast.lake import Project
-from installcast.lake.journal import read_document
+from installcast.lake.journal import journal_of, read_document
 from installcast.registry import ReleaseEntry
 from installcast.release.records import GATES_KIND, model_record
 from installcast.schema.hashing import fingerprint
@@ -41,13 +41,13 @@ def mirror(project: Project) -> None:
 
 
 def _catch_up(project: Project, folder: Path) -> None:
-    uri = project.settings.tracking_uri
+    uri, storage = project.settings.tracking_uri, project.lake.storage
     progress = folder / f"mirrored-{fingerprint(uri)}.json"
     kept = progress.exists() and (uri or (folder / "mlflow.db").exists())
     done = set(json.loads(progress.read_text() or "[]")) if kept else set()
     # Releases are listed first, so that each one's record is in the second list.
-    releases = [key for key in project.lake.storage.keys("releases") if key not in done]
-    records = [key for key in project.lake.storage.keys(f"manifests/{GATES_KIND}") if key not in done]
+    releases = [key for key in storage.keys("releases") if journal_of(key) == "releases" and key not in done]
+    records = [key for key in storage.keys(f"manifests/{GATES_KIND}") if journal_of(key) and key not in done]
     if not (records or releases):
         return
     for name, value in _ENVIRONMENT.items():
@@ -62,7 +62,7 @@ def _catch_up(project: Project, folder: Path) -> None:
                     store.put_record(record)
                 done.add(key)
             for key in releases:
-                store.put_release(read_document(project.lake.storage, key, ReleaseEntry))
+                store.put_release(read_document(storage, key, ReleaseEntry))
                 done.add(key)
         finally:
             progress.with_suffix(".new").write_text(json.dumps(sorted(done)))

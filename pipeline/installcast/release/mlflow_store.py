@@ -73,7 +73,7 @@ class MlflowStore:
         for bucket, challenger in state.challengers.items():
             wanted["challenger" if bucket == "challenger" else f"challenger_{bucket}"] = challenger.release.version
         for alias in client.get_registered_model(model).aliases:
-            if alias not in wanted and alias.startswith("challenger"):
+            if alias not in wanted and (alias == "champion" or alias.startswith("challenger")):
                 client.delete_registered_model_alias(model, alias)
         for alias, version in wanted.items():
             if number := self._number(model, version):

@@ -5,19 +5,17 @@ from collections.abc import Callable
 from installcast.config import Settings
 from installcast.lake import Project
 from installcast.model import load_bundle
-from installcast.registry import Challenger, ReleaseLog, VerticalState
+from installcast.registry import PIPELINE, Challenger, ReleaseLog, VerticalState
 from installcast.release.records import ModelRecord
+from installcast.release.retirement import CHALLENGER_BUCKET, challenger_shares, follow_shares
 from installcast.schema.days import day_key
 from installcast.schema.roles import DEFAULT_RECIPE
-
-CHALLENGER_BUCKET = "challenger"
-PIPELINE = "installcast"  # the actor of automatic changes
 
 
 def promote_candidate(project: Project, record: ModelRecord) -> tuple[str, str]:
     """Release the candidate as the settings ask. Returns the action and the reason, which a rerun repeats."""
     log, settings = ReleaseLog(project.lake), project.settings
-    _follow_shares(project, record.vertical)
+    follow_shares(project, record.vertical)
     while True:
         state = log.state(record.vertical)
         action, reason, after = _decide(settings, record, state)
@@ -58,7 +56,8 @@ def _decide(settings: Settings, record: ModelRecord, state: VerticalState) -> tu
             return "kept", f"the challenger is trained through {day_key(present.release.day)}, a later day", state
         if present and present.release.version == record.version:
             return "challenger", record.reason, state
-        challengers = state.challengers | {bucket: Challenger(release=record.release, share=_shares(settings)[bucket])}
+        challenger = Challenger(release=record.release, share=challenger_shares(settings)[bucket])
+        challengers = state.challengers | {bucket: challenger}
         return "challenger", record.reason, state.model_copy(update={"challengers": challengers})
     if mode == "approval":
         return "awaiting_approval", record.reason, state
@@ -69,24 +68,3 @@ def _decide(settings: Settings, record: ModelRecord, state: VerticalState) -> tu
 
 def _swap(before: VerticalState, after: VerticalState) -> Callable[[VerticalState], VerticalState]:
     return lambda state: after if state == before else state
-
-
-def _shares(settings: Settings) -> dict[str, float]:
-    shares = {name: recipe.share for name, recipe in settings.recipes.items()}
-    if settings.release.promotion == "challenger":
-        shares[CHALLENGER_BUCKET] = settings.release.challenger_share
-    return shares
-
-
-def _follow_shares(project: Project, vertical: str) -> None:
-    """Give each challenger the share that the settings now name, and retire those that they no longer name."""
-    shares = _shares(project.settings)
-
-    def follow(state: VerticalState) -> VerticalState:
-        kept = {bucket: each for bucket, each in state.challengers.items() if bucket in shares}
-        resized = {bucket: Challenger(release=each.release, share=shares[bucket]) for bucket, each in kept.items()}
-        return state.model_copy(update={"challengers": resized})
-
-    named = ", ".join(f"{bucket} {share:g}" for bucket, share in shares.items()) or "none"
-    reason = f"the settings changed the challengers' shares to: {named}"
-    ReleaseLog(project.lake).change(vertical, follow, action="reshare", version=None, actor=PIPELINE, reason=reason)

@@ -23,7 +23,7 @@ GateOutcome = Literal["passed", "failed", "insufficient"]
 class GateResult(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     gate: str
     task: Task | None
-    outcome: GateOutcome
+    outcome: GateOutcome | Literal["measured"]  # with no limit, nothing can pass or fail
     value: float | None = Field(None, alias="figure")
     interval: tuple[float, float] | None = None
     limit: str
@@ -65,6 +65,7 @@ class ModelRecord(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
     n1: dict[str, Any] | None  # `share` and `curve`, as serving.measure_n1 gives them
     lineage: Lineage
     compared_with: Release | None
+    left_to_global: list[Task] = []  # the champion's tasks for which the vertical now has too few examples
     accepted: bool  # it passed, or may serve provisionally; only then was it refitted
     release: Release
 

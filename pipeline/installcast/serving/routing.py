@@ -1,18 +1,16 @@
 """Which models answer each vertical and bucket. A router never changes, so one answers a request throughout."""
 
-from collections.abc import Iterable
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from installcast.config import Settings
+from installcast.registry import Release, with_global_fallback
 from installcast.schema.errors import NotReadyError
 from installcast.schema.roles import GLOBAL, Task
 from installcast.serving.auction import BidReader
 from installcast.serving.buckets import CONTROL, Buckets
 from installcast.serving.feature_tables import Joins, Row
 from installcast.serving.loading import ServingData, ad_column
-from installcast.serving.packing import TASKS
 from installcast.serving.request_parsing import RequestParser
 from installcast.serving.scorers import CatalogueScorer, RowScorer, TaskModel
 
@@ -85,22 +83,22 @@ class Router:
         return {bucket: scorer for bucket, scorer in scorers.items() if scorer and scorer is not control}
 
     def _scorer_for(self, vertical: str, bucket: str, with_challenger: bool) -> RowScorer | None:
-        """Each task is served by the first release that has a model for it: the vertical's before the global."""
-        data, served = self.data, {}
-        buckets = (bucket, CONTROL) if with_challenger else (CONTROL,)
+        """Within the vertical and within `global`, the bucket's challenger comes before the champion."""
+        data = self.data
         in_shadow = not self._challengers(vertical).get(bucket)
-        places: Iterable[tuple[str, str]] = [
-            (owner, each)
-            for owner in (vertical, GLOBAL)
-            for each in buckets
-            if (owner, each) in data.releases
-            and (each == CONTROL or in_shadow or data.states[owner].challengers[each].share)
-        ]
-        for task in TASKS:
-            for release in (data.releases[place] for place in places):
-                if model := data.bundles[release.bundle].models.get(task):
-                    served[task] = TaskModel(release, model, Joins([data.tables[lookup] for lookup in model.lookups]))
-                    break
+
+        def releases_of(owner: str) -> dict[Task, Release]:
+            releases = [data.releases.get((owner, CONTROL))]
+            challenger = data.releases.get((owner, bucket)) if with_challenger and bucket != CONTROL else None
+            if challenger and (in_shadow or data.states[owner].challengers[bucket].share):
+                releases.append(challenger)
+            return {task: release for release in releases if release for task in data.bundles[release.bundle].models}
+
+        chosen = with_global_fallback(vertical, {owner: releases_of(owner) for owner in (vertical, GLOBAL)})
+        served = {}
+        for task, release in chosen.items():
+            model = data.bundles[release.bundle].models[task]
+            served[task] = TaskModel(release, model, Joins([data.tables[lookup] for lookup in model.lookups]))
         identity = tuple((task, each.release.bundle) for task, each in served.items())
         if served and identity not in self._shared:
             self._shared[identity] = RowScorer(served)

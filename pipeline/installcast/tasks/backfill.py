@@ -1,4 +1,4 @@
-"""Reading a stretch of past days, and then catching up once, so that many days make one candidate a vertical."""
+"""Reading a range of past days, and then catching up once, so that many days make one candidate a vertical."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -14,7 +14,7 @@ from installcast.tasks.run import catch_up
 
 
 def backfill(project: Project, first: date, last: date, concurrency: int = 2) -> dict[str, Any]:
-    """Models are trained as of the newest stored day, so an old stretch never puts an old model in service."""
+    """Models are trained as of the newest stored day, so an old range never puts an old model in service."""
     if last < first:
         raise InputError(f"--to {day_key(last)} is before --from {day_key(first)}")
     check_sources(project)

@@ -29,6 +29,7 @@ TASKS = {
     "propose": "installcast.tasks.discover:propose",
     "vet": "installcast.tasks.discover:vet",
     "needs_pool": "installcast.tasks.train:needs_pool",
+    "retire": "installcast.tasks.retire:retire",
     "plan_training": "installcast.tasks.train:plan_training",
     "train": "installcast.tasks.train:train",
     "gate": "installcast.tasks.gate:gate",

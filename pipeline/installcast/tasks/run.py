@@ -10,9 +10,7 @@ from typing import Any
 from installcast.features import skipped_features
 from installcast.ingest import check_sources
 from installcast.lake import Project
-from installcast.registry import ReleaseLog
 from installcast.schema.errors import NotReadyError
-from installcast.schema.roles import GLOBAL
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import review
@@ -22,7 +20,8 @@ from installcast.tasks.ingest import ingest
 from installcast.tasks.monitor import monitor
 from installcast.tasks.planner import active_features, side_by_side
 from installcast.tasks.promote import promote
-from installcast.tasks.status import champions
+from installcast.tasks.retire import retire
+from installcast.tasks.status import champions, serving_problems
 from installcast.tasks.synthesize import synthesize
 from installcast.tasks.train import needs_pool, plan_training, ready_day, shortfalls, train
 
@@ -65,9 +64,8 @@ def catch_up(project: Project, day: date | None = None) -> dict[str, Any]:
     else:
         summary |= {"alerts": monitor(project, day)["alerts"], "models": _train_all(project, day)}
         summary |= {"notes": shortfalls(project, day), "experiments": analyse(project, day)["verdicts"]}
-    serving = ReleaseLog(project.lake).champions()
-    served = GLOBAL in serving or _all_verticals(project, day) <= serving.keys()
-    return {"served": served, "champions": champions(project), **summary}
+    serving, problems = champions(project), serving_problems(project, day)
+    return {"served": bool(serving) and not problems, "champions": serving, "problems": problems, **summary}
 
 
 def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
@@ -75,6 +73,7 @@ def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
         for method in project.settings.crosses.methods:
             propose(project, method, day)
         vet(project, day)
+    retire(project, day)
     models = []
     # One recipe after another, since a promotion changes the champion that the next recipe is held against.
     for name, of_recipe in groupby(plan_training(project, day), itemgetter("recipe")):
@@ -87,11 +86,3 @@ def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
             outcome = {"figures": metrics, "gates": gates, "release": promote(recipe, job["vertical"], day)}
             models.append({**job, "version": gates["version"], **outcome})
     return models
-
-
-def _all_verticals(project: Project, day: date | None) -> set[str]:
-    stored = (
-        project.lake.as_of(f"examples/{project.recipe}/{task}", day or date.max) for task in project.settings.tasks
-    )
-    named = {vertical for manifest in stored if manifest for vertical in manifest.facts["verticals"]} - {GLOBAL}
-    return named or {GLOBAL}

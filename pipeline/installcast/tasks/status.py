@@ -8,8 +8,11 @@ from typing import Any
 from installcast.ingest import file_steps
 from installcast.ingest.locations import day_in
 from installcast.lake import Project
+from installcast.model import load_bundle
 from installcast.registry import ReleaseLog
 from installcast.schema.days import UNDATED, day_key, days_between, parse_day
+from installcast.schema.errors import DamagedError
+from installcast.schema.roles import GLOBAL
 from installcast.tasks.planner import daily_steps
 
 # A day with several things wrong is in the first of these states.
@@ -31,7 +34,7 @@ def status(project: Project) -> dict[str, Any]:
         states = [state for state in _STATES if state in found]
         reasons = list(dict.fromkeys(reason for state in states for reason in found[state]))
         days.append({"day": day_key(day), "state": states[0] if states else "complete", "reasons": reasons})
-    return {"days": days, "champions": champions(project)}
+    return {"days": days, "champions": champions(project), "problems": serving_problems(project)}
 
 
 def champions(project: Project) -> list[dict[str, Any]]:
@@ -44,6 +47,39 @@ def champions(project: Project) -> list[dict[str, Any]]:
         }
         for vertical, release in ReleaseLog(project.lake).champions().items()
     ]
+
+
+def serving_problems(project: Project, day: date | None = None) -> list[str]:
+    """Why `predict` would refuse rows like those of the training window that ends on `day`, despite the champions."""
+    log, problems = ReleaseLog(project.lake), []
+    releases = log.champions()
+    for vertical, release in releases.items():
+        try:
+            load_bundle(project.lake, release.bundle)
+        except DamagedError as error:
+            problems.append(
+                f"{vertical}: champion {release.version} cannot be read: {error}."
+                " Restore the file or roll back; otherwise the next accepted candidate replaces it"
+            )
+    tasks = {task for release in releases.values() for task in release.origins}
+    for vertical in sorted(_verticals(project, day or date.max)):
+        rows = "rows that name no vertical" if vertical == GLOBAL else vertical
+        problems += [
+            f"no {task.upper()} model serves {rows}: the global champion is missing, or has none"
+            for task in sorted(tasks - log.serving(vertical).keys())
+        ]
+    return problems
+
+
+def _verticals(project: Project, day: date) -> set[str]:
+    """Those in the examples, with `global` where some rows name none."""
+    verticals = set()
+    for task in project.settings.tasks:
+        if examples := project.lake.as_of(f"examples/{project.recipe}/{task}", day):
+            rows = {vertical: counts["rows"] for vertical, counts in examples.facts["verticals"].items()}
+            pooled = rows.pop(GLOBAL)
+            verticals |= {*rows, GLOBAL} if pooled > sum(rows.values()) else {*rows}
+    return verticals
 
 
 def _findings(project: Project) -> Iterator[tuple[date, str, str]]:

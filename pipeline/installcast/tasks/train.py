@@ -7,6 +7,7 @@ from typing import Any
 from installcast.crosses import pool_as_of, pool_crosses
 from installcast.datasets import ensure_examples, trainable_verticals, training_day
 from installcast.lake import Manifest, Project
+from installcast.registry import ReleaseLog
 from installcast.schema.days import day_key
 from installcast.schema.errors import NotReadyError
 from installcast.schema.roles import GLOBAL, Task
@@ -49,17 +50,23 @@ def plan_training(project: Project, day: date | None = None) -> list[dict[str, s
 
 
 def shortfalls(project: Project, day: date) -> list[str]:
-    """Say which models are not trained for want of examples."""
+    """Say which models are not trained for want of examples, and what serves instead."""
     limits = project.settings.training
     return [
         f"not enough examples for {task.upper()} of {vertical}: {counts['rows']:,} rows with {counts['positives']:,}"
         f" positives, where training.min_examples is {limits.min_examples:,} and training.min_positives"
-        f" {limits.min_positives:,}"
-        + ("; the global model serves it" if GLOBAL in trainable_verticals(project, manifest) else "")
+        f" {limits.min_positives:,}{_served_instead(project, vertical, task)}"
         for task, manifest in ensure_examples(project, day).items()
         for vertical, counts in manifest.facts["verticals"].items()
         if vertical not in trainable_verticals(project, manifest)
     ]
+
+
+def _served_instead(project: Project, vertical: str, task: Task) -> str:
+    release = ReleaseLog(project.lake).serving(vertical).get(task)
+    if release and release.vertical == vertical:
+        return f"; its model of {day_key(release.origins[task].day)} still serves it"
+    return "; the global model serves it" if release else ""
 
 
 def candidate(project: Project, vertical: str, day: date) -> Manifest:
