@@ -34,9 +34,7 @@ FORM = {
     "action": Param("approve", type="string", enum=list(ACTIONS), values_display=ACTIONS, title="Action"),
     "vertical": Param("global", type="string", minLength=1, title="Vertical"),
     "version": Param(None, type=["null", "string"], title="Version", description="Left empty, the obvious one."),
-    "reason": Param(
-        "manual, in Airflow", type="string", minLength=1, title="Reason", description="For the history."
-    ),
+    "reason": Param("manual, in Airflow", type="string", minLength=1, title="Reason", description="For the history."),
 }
 
 

@@ -13,6 +13,8 @@ from installcast.lake import Project
 from installcast.lake.manifest import FORMAT_VERSION
 from installcast.quality import overrides
 from installcast.registry import ReleaseLog
+from installcast.release.gates_step import gates_step
+from installcast.release.targets import target_change
 from tests.commands.network import champion, command, day
 from tests.stored.make import write_crossed_day
 
@@ -55,3 +57,19 @@ def test_a_new_day_is_trained_together_with_the_stored_events(project, tmp_path)
         examples.facts["verticals"]["global"]["rows"]
         == 3 * 1200 - project.lake.manifest("admitted/impressions", day(2)).facts["excluded"]
     )
+
+
+def test_the_target_of_a_stored_champion_is_recovered(project, tmp_path):
+    origins = ReleaseLog(project.lake).champions()["global"].origins
+    assert [target_change(project, task, origin) for task, origin in origins.items()] == [None, None]
+    file = project.settings.file
+    changed = file.read_text().replace("installed_at", "bought_at")
+    file.write_text(changed.replace("conversion_window_days: 1", "conversion_window_days: 3"))
+    assert [target_change(Project.open(file), task, origin) for task, origin in origins.items()] == [
+        None,
+        "window in days: 1, now 3; label column: installed_at, now bought_at",
+    ]
+
+
+def test_the_gates_of_a_stored_champion_are_fresh(project):
+    assert project.lake.fresh(gates_step(project, project.lake.manifest("candidate/default/global", day(2))))

@@ -120,11 +120,14 @@ def _print_run(summary: dict[str, Any]) -> None:
         headings = ("vertical", "task", "rows", "AUC", "log loss", "constant", "bias", "gates", "release")
         print_table(f"Models of {summary['models'][0]['day']}, on the gate users", headings, rows)
     for model in summary["models"]:
-        if any(_task_outcome(model, task)[0] != "passed" for task in model["figures"]):
-            typer.echo(f"{_model_name(model)}: {model['gates']['reason']}")
+        doubted = any(_task_outcome(model, task)[0] != "passed" for task in model["figures"])
+        reasons = [model["gates"]["reason"]] if doubted else []
+        reasons += [model["release"]["reason"]] if model["release"]["action"] == "kept" else []
+        for reason in dict.fromkeys(reasons):
+            typer.echo(f"{_model_name(model)}: {reason}")
     # Each reason names its log. Blocked outcomes also block the main log, for the same reason.
-    for day, reasons in dict.fromkeys((entry["day"], "; ".join(entry["reasons"])) for entry in summary["blocked"]):
-        typer.echo(f"{day} is blocked: {reasons}")
+    for day, why in dict.fromkeys((entry["day"], "; ".join(entry["reasons"])) for entry in summary["blocked"]):
+        typer.echo(f"{day} is blocked: {why}")
     for line in (*summary["alerts"], *summary["notes"], *summary["problems"]):
         typer.echo(line)
     typer.echo(

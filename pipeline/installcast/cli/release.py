@@ -151,7 +151,7 @@ def _print_overview(found: dict[str, list[dict[str, Any]]]) -> None:
 def _print_record(record: "ModelRecord") -> None:
     typer.echo(f"{record.version}: {record.vertical}, recipe {record.recipe}, trained through {day_key(record.day)}")
     typer.echo(f"{record.outcome}: {record.reason}")
-    if record.compared_with:
+    if record.compared_with and not record.target_changes:
         typer.echo(f"Compared with {record.compared_with.version}")
     rows = [
         (

@@ -8,6 +8,7 @@ from installcast.registry.release_log import (
     Release,
     ReleaseEntry,
     ReleaseLog,
+    Target,
     VerticalState,
 )
 
@@ -18,6 +19,7 @@ __all__ = [
     "Release",
     "ReleaseEntry",
     "ReleaseLog",
+    "Target",
     "VerticalState",
     "with_global_fallback",
 ]

@@ -14,6 +14,8 @@ from installcast.schema.roles import DEFAULT_RECIPE, Task
 MAX_EARLIER_VERSIONS = 10
 PIPELINE = "installcast"  # the actor of automatic changes
 
+Target = dict[str, str]  # each setting that defines a task's label, in words
+
 
 class Origin(BaseModel, frozen=True):
     """The candidate that a task's model comes from, and what a later comparison with it must know."""
@@ -23,6 +25,7 @@ class Origin(BaseModel, frozen=True):
     split_seed: int
     auc_floor: float  # the lower bound of its AUC at the gates
     provisional: bool = False
+    target: Target | None = None  # the first release did not store it
 
 
 class Release(BaseModel, frozen=True):

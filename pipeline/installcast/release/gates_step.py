@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from pydantic import BaseModel
 
 from installcast.datasets import Examples, load_examples
@@ -19,12 +20,15 @@ from installcast.release.records import (
     GateResult,
     Lineage,
     ModelRecord,
+    TargetChange,
     model_record,
     version_of,
 )
 from installcast.release.refit import examples_of, refit
 from installcast.release.retirement import global_tasks
+from installcast.release.scoring import rows_for
 from installcast.release.sequential import check_sequential
+from installcast.release.targets import target_change, target_of
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training import evaluate
@@ -38,6 +42,7 @@ class _Comparison(BaseModel, frozen=True):
     """What a candidate would replace. The fields are those of its record."""
 
     champion: Release | None = None
+    target_changes: dict[Task, TargetChange] = {}
     left_to_global: list[Task] = []
 
 
@@ -67,14 +72,23 @@ def gates_step(project: Project, candidate: Manifest) -> Step:
 def _comparison(project: Project, candidate: Manifest) -> _Comparison:
     """With what serves now. If the candidate cannot replace that, the comparison that was made."""
     vertical, version = candidate.settings["vertical"], version_of(candidate)
-    champion = ReleaseLog(project.lake).champions().get(vertical)
+    log = ReleaseLog(project.lake)
+    champion, trained = log.champions().get(vertical), candidate.settings["crosses"].keys()
     if champion and (champion.version == version or champion.day > candidate.day):
         record = model_record(project, version)
         if record is None:
             return _Comparison()
-        return _Comparison(champion=record.compared_with, left_to_global=record.left_to_global)
-    untrained = champion.origins.keys() - candidate.settings["crosses"] if champion and vertical != GLOBAL else set()
-    return _Comparison(champion=champion, left_to_global=sorted(untrained and untrained & global_tasks(project)))
+        return _Comparison(
+            champion=record.compared_with, target_changes=record.target_changes, left_to_global=record.left_to_global
+        )
+    changes = {
+        task: TargetChange(bundle=release.bundle, differences=differences)
+        for task, release in log.serving(vertical).items()
+        if task in candidate.facts["tasks"] and (differences := target_change(project, task, release.origins[task]))
+    }
+    untrained = champion.origins.keys() - trained if champion and vertical != GLOBAL else set()
+    left = sorted(untrained & global_tasks(project)) if untrained else []
+    return _Comparison(champion=champion, target_changes=changes, left_to_global=left)
 
 
 def _load(project: Project, folder: str) -> Bundle | None:
@@ -101,6 +115,7 @@ def _build(project: Project, candidate: Manifest, comparison: _Comparison, outpu
         examples[task] = load_examples(project, stored, vertical)
         results.append(_reproduces(task, model, examples[task], candidate.facts["tasks"][task]["test"]["log_loss"]))
         compared = ChampionModel(baselines[task], origins.get(task)) if task in baselines else None
+        compared = None if task in comparison.target_changes else compared
         gated[task] = gate_model(project, task, stored, examples[task], model, compared)
     results += combined_results(gated, baselines)
     sequential, n1 = check_sequential(project, models, examples)
@@ -126,13 +141,14 @@ def _build(project: Project, candidate: Manifest, comparison: _Comparison, outpu
         recipe=project.recipe,
         day=candidate.day,
         outcome=_outcome(results, gated),
-        reason=explain(results, gated, baselines),
+        reason=explain(results, gated, baselines) + _explain_targets(project, candidate, comparison, gated, accepted),
         gate_results=results,
         task_results={task: each.summary() for task, each in gated.items()},
         facts=candidate.facts,
         n1=n1,
         lineage=_lineage(candidate),
         compared_with=champion,
+        target_changes=comparison.target_changes,
         left_to_global=comparison.left_to_global,
         accepted=accepted,
         release=Release(
@@ -158,6 +174,29 @@ def _champion_models(project: Project, comparison: _Comparison) -> tuple[Mapping
         return {}, {}
     tasks = [task for task in serving.models if task not in comparison.left_to_global]
     return {task: evaluated.models[task] for task in tasks}, {task: serving.models[task] for task in tasks}
+
+
+def _explain_targets(
+    project: Project, candidate: Manifest, comparison: _Comparison, gated: Mapping[Task, GatedModel], accepted: bool
+) -> str:
+    """What a promotion would do to bids, which are in proportion to the scores."""
+    text = ""
+    for task, change in comparison.target_changes.items():
+        text += f". The {task.upper()} target has changed ({change.differences}), so the models were not compared"
+        if not (accepted and gated[task].accepted):
+            text += ". It has no accepted model of the new target, so those bids would stay as they are"
+            continue
+        held_out, serving = gated[task].evaluation.held_out, _load(project, change.bundle)
+        effect = "will follow the new target"
+        if serving:
+            model, weights = serving.models[task], held_out.examples.weights
+            rows = rows_for(project, model, task, examples_of(project, candidate, task), held_out.examples)
+            new, old = (np.average(scores, weights=weights) for scores in (held_out.scores, model.predict(rows)))
+            effect = f"will be about {new / old:.2g} times what they are (a mean of {new:.3g} against {old:.3g})"
+        text += f". If it is promoted, p{task.upper()} and the bids and eCPMs made from it {effect}"
+    if text and accepted:
+        text += f". It waits for `installcast promote CONFIG {version_of(candidate)} --reason TEXT`"
+    return text
 
 
 def _reproduces(task: Task, model: Model, examples: Examples, trained: float | None) -> GateResult:
@@ -189,6 +228,7 @@ def _origin(project: Project, candidate: Manifest, gated: GatedModel) -> Origin:
         split_seed=project.settings.training.split_seed,
         auc_floor=gated.evaluation.auc(gated.evaluation.held_out).low,
         provisional=gated.outcome != "passed",
+        target=target_of(project.settings, gated.evaluation.task),
     )
 
 

@@ -13,6 +13,7 @@ from installcast.registry import Release, ReleaseLog
 from installcast.release.gates import MONITORING_GATES, Evaluation, apply_gates
 from installcast.release.records import MONITORING_KIND, MonitoringResult
 from installcast.release.scoring import Scored, rows_for
+from installcast.release.targets import target_change
 from installcast.schema.days import day_key
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import Task
@@ -25,6 +26,12 @@ def monitor_champions(project: Project, day: date) -> list[str]:
     for vertical, state in sorted(states.items()):
         if state.champion and (damage := _damage(project, state.champion)):
             alerts.append(f"{vertical}: champion {state.champion.version} cannot be read: {damage}")
+        if state.champion:
+            alerts += [
+                f"{vertical}: champion {state.champion.version} still predicts the old {task.upper()} target"
+                f" ({change}), and that model is not monitored; `installcast promote` replaces it"
+                for task, change in _target_changes(project, state.champion).items()
+            ]
         # Once `day` has been trained on, it is still the champion before that one which met its traffic unseen.
         release = next((each for each in (state.champion, *state.previous) if each and each.day < day), None)
         if release and not _damage(project, release):
@@ -48,6 +55,11 @@ def score_day(project: Project, model: Model, task: Task, stored: Manifest, vert
         return Scored(examples, np.zeros(0))
     rows = rows_for(project, model, task, stored, examples)  # its own fields, which the settings may have dropped since
     return Scored(replace(examples, rows=rows), model.predict(rows))
+
+
+def _target_changes(project: Project, release: Release) -> dict[Task, str]:
+    origins = ((task, origin) for task, origin in release.origins.items() if task in project.settings.tasks)
+    return {task: change for task, origin in origins if (change := target_change(project, task, origin))}
 
 
 def _damage(project: Project, release: Release) -> str | None:
@@ -78,10 +90,10 @@ def _build(
     results = []
     for release in releases:
         for task, model in load_bundle(project.lake, release.bundle).models.items():
-            scored = (
-                score_day(project, model, task, examples[task], release.vertical, day) if task in examples else None
-            )
-            if scored is None or not len(scored.scores):
+            if task not in examples or task in _target_changes(project, release):
+                continue
+            scored = score_day(project, model, task, examples[task], release.vertical, day)
+            if not len(scored.scores):
                 continue
             floor = release.origins[task].auc_floor if task in release.origins else None
             evaluation = Evaluation(task, model, scored, project.settings, auc_floor=floor)

@@ -32,7 +32,7 @@ def promote_candidate(project: Project, record: ModelRecord) -> tuple[str, str]:
 
 def reason_to_withhold(state: VerticalState, record: ModelRecord) -> str | None:
     """Why neither the pipeline nor an approval may release the candidate."""
-    if not record.accepted:
+    if not record.accepted or record.target_changes:
         return record.reason
     if state.champion and state.champion.day > record.day:
         return f"the champion is trained through {day_key(state.champion.day)}, a later day"

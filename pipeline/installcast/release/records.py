@@ -52,6 +52,13 @@ class TaskResult(BaseModel, frozen=True, validate_by_name=True, serialize_by_ali
     metrics: dict[str, Metrics] = Field(alias="figures")  # of `candidate`, and of `champion` and `production` if any
 
 
+class TargetChange(BaseModel, frozen=True):
+    """A task whose label is not that of the model which serves it."""
+
+    bundle: str  # of that model, which may be the global champion's
+    differences: str
+
+
 class ModelRecord(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     version: str
     vertical: str
@@ -65,6 +72,7 @@ class ModelRecord(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
     n1: dict[str, Any] | None  # `share` and `curve`, as serving.measure_n1 gives them
     lineage: Lineage
     compared_with: Release | None
+    target_changes: dict[Task, TargetChange] = {}  # with any, only a person promotes it
     left_to_global: list[Task] = []  # the champion's tasks for which the vertical now has too few examples
     accepted: bool  # it passed, or may serve provisionally; only then was it refitted
     release: Release
