@@ -18,7 +18,7 @@ def unruly(random, name, time, parent=None):
     return event(name, time, parent, time + delay, user=f"u{random.randrange(25)}", app=random.choice("xy"))
 
 
-def causes(random, prefix):
+def parents_of(random, prefix):
     return [unruly(random, f"{prefix}{number}", at(2, 6 * random.randrange(12))) for number in range(200)]
 
 
@@ -74,7 +74,7 @@ def first_of_each_example(rows):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_three_logs_join_as_the_reference_does(make_project, seed):
     random = Random(seed)
-    shown = causes(random, "i")
+    shown = parents_of(random, "i")
     clicks = outcomes(random, "c", shown, 0.5)
     installs = outcomes(random, "v", clicks, 2)
     rows = {"impressions": shown, "clicks": clicks, "conversions": installs}
@@ -92,7 +92,7 @@ def test_last_clicks_win_as_in_the_reference(make_project, seed):
         "clicks": with_roles(CLICKS, impression_id=None, **roles),
         "conversions": with_roles(CONVERSIONS, click_id=None, **roles),
     }
-    clicks = causes(random, "c")
+    clicks = parents_of(random, "c")
     installs = outcomes(random, "v", clicks, 2)
     project = load(make_project, logs, {"clicks": clicks, "conversions": installs}, attribution=WINDOWS)
     assert joins(project, "conversions") == first_of_each_example(join_to_last_click(installs, clicks, 2))

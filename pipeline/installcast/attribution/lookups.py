@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import date
 
+from installcast.config import Settings
 from installcast.lake import Manifest, Project, RememberingLake
 from installcast.lake.engine import Engine
 from installcast.model import Lookup
@@ -24,20 +25,28 @@ def column_holder(project: Project, stored: str) -> str | None:
     return next((source for source in sources if stored in source_columns(project, source)), None)
 
 
+def table_lookup(settings: Settings, name: str, columns: Iterable[str] = (), stage: str = "admitted") -> Lookup:
+    """How the main log's rows get those columns of a table. The checks read it at the stage `events`."""
+    table = settings.tables.named[name]
+    on = stored_name(table.joins or table.key)
+    on = "user_id" if on in settings.main_log.stored_columns("user") else on
+    key, chosen = stored_name(table.key), tuple(sorted(columns))
+    return Lookup(kind=f"{stage}/{name}", table="events", key=key, on=on, columns=chosen)
+
+
 def table_lookups(project: Project, columns: Iterable[str] | None = None) -> list[Lookup]:
     """The joined tables that bring any of `columns`; by default all, with all their columns."""
-    settings = project.settings
-    wanted = None if columns is None else set(columns)
+    settings, brought = project.settings, {}
     taken = set(source_columns(project, settings.main_name)) if settings.tables.named else set()
-    lookups = []
-    for name, table in settings.tables.named.items():
-        key, on = stored_name(table.key), stored_name(table.joins or table.key)
-        brought = source_columns(project, name).keys() - taken
-        taken |= brought
-        if chosen := sorted(brought if wanted is None else brought & wanted):
-            on = "user_id" if on in settings.main_log.stored_columns("user") else on
-            lookups.append(Lookup(kind=f"admitted/{name}", table="events", key=key, on=on, columns=tuple(chosen)))
-    return lookups
+    for name in settings.tables.named:
+        brought[name] = source_columns(project, name).keys() - taken
+        taken |= brought[name]
+    wanted, lookups = set(taken if columns is None else columns), []
+    for name in reversed(brought):
+        if chosen := brought[name] & wanted:
+            lookups.append(table_lookup(settings, name, chosen))
+            wanted.add(lookups[-1].on)  # an earlier table may bring it
+    return lookups[::-1]
 
 
 def lookup_inputs(project: Project, lookups: Iterable[Lookup], first: date, last: date) -> list[Manifest]:

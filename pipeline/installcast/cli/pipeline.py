@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from installcast.cli.common import AsJson, Config, Day, day_option, open_project, print_json, print_table
+from installcast.cli.funnel import print_funnel
 
 
 def run(config: Config, day: Day = None, as_json: AsJson = False) -> None:
@@ -106,6 +107,10 @@ def clean(
 
 
 def _print_run(summary: dict[str, Any]) -> None:
+    from installcast.quality import Funnel
+
+    if funnel := summary["funnel"]:
+        print_funnel(Funnel.model_validate(funnel), " to ".join(dict.fromkeys(funnel["days"])))
     rows = [
         (
             _model_name(model),

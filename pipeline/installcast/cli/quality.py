@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from installcast.cli.common import AsJson, Config, day_option, open_project, print_json, print_table
+from installcast.cli.funnel import print_funnel
 from installcast.schema.days import day_key
 from installcast.schema.errors import InputError
 
@@ -79,34 +80,42 @@ def withdraw(
 
 
 def _show_days(project: "Project", as_json: bool) -> None:
-    from installcast.quality import checked_days, day_quality, overrides
+    from installcast.quality import checked_days, day_quality, overrides, stored_funnel
 
     days = [summary for day in checked_days(project) if (summary := day_quality(project, day))]
+    funnel = stored_funnel(project, days[0].day, days[-1].day) if days else None
     if as_json:
         listed = [summary.model_dump(mode="json") | {"day": day_key(summary.day)} for summary in days]
-        print_json({"days": listed, "overrides": _as_json(overrides(project))})
+        print_json(
+            {"days": listed, "funnel": funnel and funnel.model_dump(), "overrides": _as_json(overrides(project))}
+        )
         return
     rows = [(day_key(each.day), each.state, each.checks, each.warnings, "\n".join(each.reasons)) for each in days]
     print_table("Data quality", ("Day", "State", "Checks", "Warnings", "Blocked by"), rows)
+    if funnel:
+        print_funnel(funnel, "all these days")
     _print_overrides(overrides(project))
 
 
 def _show_day(project: "Project", day: date, as_json: bool) -> None:
-    from installcast.quality import day_quality, day_results, overrides
+    from installcast.quality import day_quality, day_results, overrides, stored_funnel
 
     summary = day_quality(project, day)
     if summary is None:
         raise InputError(f"{day_key(day)} has not been checked; without --day, this lists the days that have")
     results = [(report.name, result) for report in day_results(project, day) for result in report.results]
+    funnel = stored_funnel(project, day, day)
     if as_json:
         listed = [{"name": name, **result.model_dump(mode="json")} for name, result in results]
         details = {"day": day_key(day), "results": listed, "overrides": _as_json(overrides(project, day))}
-        print_json(summary.model_dump(mode="json") | details)
+        print_json(summary.model_dump(mode="json") | details | {"funnel": funnel and funnel.model_dump()})
         return
     failed = [(name, result.check, result.severity, result.message) for name, result in results if not result.passed]
     typer.echo(f"{day_key(day)}: {summary.state}; {len(results) - len(failed)} of {len(results)} checks passed")
     if failed:
         print_table("Failed checks", ("Source", "Check", "Severity", "Finding"), failed)
+    if funnel:
+        print_funnel(funnel, day_key(day))
     _print_overrides(overrides(project, day))
 
 

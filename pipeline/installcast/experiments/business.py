@@ -12,7 +12,7 @@ from installcast.config import Settings
 from installcast.config.experiments import Experiments
 from installcast.experiments.results import EfficiencyBin, Metrics
 
-SUMS = ["impressions", "clicks", "installs", "exposure", "spend", "targeted_spend", "installs_due"]
+SUMS = ["impressions", "clicks", "installs", "matured_clicks", "spend", "targeted_spend", "installs_due"]
 _BIN_EDGES = (0, 0.25, 0.5, 0.75, 0.9, 1, 1.25, 1.5, 2)
 _HAPPINESS = ["campaigns", "happy_campaigns", "happy_spend", "projected_happy_campaigns", "projected_happy_spend"]
 
@@ -77,14 +77,16 @@ def _judged_campaigns(cells: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFra
         target_cpi=_target_cpi(sums),
         # Rounded, so that a campaign exactly at a limit is not put past it by the last bit of a float.
         efficiency=(sums["spend"] / allowed).round(6),
-        projected_efficiency=(sums["spend"] / (allowed * projection(sums["clicks"], sums["exposure"], 1))).round(6),
+        projected_efficiency=(sums["spend"] / (allowed * projection(sums["clicks"], sums["matured_clicks"], 1))).round(
+            6
+        ),
     )
 
 
-def projection(clicks: ArrayLike, exposure: ArrayLike, unknown: float = np.nan) -> NDArray[np.float64]:
+def projection(clicks: ArrayLike, matured_clicks: ArrayLike, unknown: float = np.nan) -> NDArray[np.float64]:
     """Eventual installs for each one reported so far; `unknown` where no click has had any chance to show one."""
     factors = np.where(np.equal(clicks, 0), 1.0, unknown)
-    return np.asarray(np.divide(clicks, exposure, out=factors, where=np.greater(exposure, 0)))
+    return np.asarray(np.divide(clicks, matured_clicks, out=factors, where=np.greater(matured_clicks, 0)))
 
 
 def _rates(sums: pd.DataFrame, logged: Logged) -> pd.DataFrame:
@@ -93,7 +95,7 @@ def _rates(sums: pd.DataFrame, logged: Logged) -> pd.DataFrame:
     spend, revenue = (sums[name].where(np.full(len(sums), logged.spend)) for name in ("spend", "revenue"))
     clicks, projected, target = (
         sums["clicks"],
-        installs * projection(sums["clicks"], sums["exposure"]),
+        installs * projection(sums["clicks"], sums["matured_clicks"]),
         _target_cpi(sums),
     )
     return pd.DataFrame(

@@ -111,8 +111,8 @@ def _define_compared(engine: Engine, bucket: str, logged: Logged, rules: Experim
     # Bits from the middle of the hash, since an ad server may have chosen the bucket by either end of it.
     engine.define(
         "compared",
-        f"""SELECT traffic.vertical, bucket, serve_time, impressions, clicks, installs, exposure, spend, target_cpi,
-                CASE WHEN clicks + installs > 0 OR spend <> 0 THEN campaign END AS campaign,
+        f"""SELECT traffic.vertical, bucket, serve_time, impressions, clicks, installs, matured_clicks, spend,
+                target_cpi, CASE WHEN clicks + installs > 0 OR spend <> 0 THEN campaign END AS campaign,
                 {unit} AS unit, ({unit} >> 24) % {USER_GROUPS} AS user_group
             FROM traffic JOIN (
                 SELECT vertical, MIN(serve_time) AS earliest, MAX(serve_time) AS latest FROM traffic

@@ -42,7 +42,7 @@ class Arm:
             name: np.bincount(self.group_of_cell, sums, len(users)).astype(np.float64)
             for name, sums in self.sums.items()
         }
-        eventual = projection(self.total("clicks"), self.total("exposure"))
+        eventual = projection(self.total("clicks"), self.total("matured_clicks"))
         self.groups["projected_installs"] = self.groups["installs"] * eventual
 
     def total(self, name: str) -> float:
@@ -98,7 +98,7 @@ def happy_spend_rate(arm: Arm, share: float, per: str, tolerance: float) -> Esti
     """
     due, volume = arm.by_campaign("installs_due"), arm.groups[per]
     judged = np.flatnonzero(due[1:] > 0) + 1
-    eventual = projection(arm.by_campaign("clicks"), arm.by_campaign("exposure"), unknown=1)
+    eventual = projection(arm.by_campaign("clicks"), arm.by_campaign("matured_clicks"), unknown=1)
     worth = (arm.by_campaign("targeted_spend") * eventual)[judged] / due[judged] * (1 + tolerance + _ROUNDING)
     spend, installs = (arm.by_campaign_and_group(name)[judged] for name in ("spend", "installs"))
     allowed = sparse.diags_array(worth) @ installs

@@ -18,14 +18,14 @@ from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, Task
 
 _ROLES = ("vertical", "campaign", "bucket", "target_cpi")
-_EXPOSURE_PARTS = 1_000_000
+_PARTS_OF_A_CLICK = 1_000_000
 # Sums of decimals, unlike those of floats, do not depend on the order of rows.
 _EXACT = "DECIMAL(28, 9)"
 _SUMS = {
     "impressions": "impressions",
     "clicks": "clicks",
     "installs": "installs",
-    "exposure": "exposure",
+    "matured_clicks": "matured_clicks",
     "spend": "spend",
     "targeted_spend": "CASE WHEN target_cpi > 0 THEN spend END",
     "installs_due": f"CASE WHEN target_cpi > 0 THEN TRY_CAST(CAST(spend AS DOUBLE) / target_cpi AS {_EXACT}) END",
@@ -79,7 +79,7 @@ def define_traffic(project: Project, engine: Engine, window: Window, scratch: Pa
     event_view(project, engine, "charged", clicks if of_impressions else [], tables=("events", "repeats"))
     event_view(project, engine, "outcomes", window.sources["cvr"].outcomes if "cvr" in window.sources else [])
     maturity = measure_maturity(engine, window.sources["cvr"]) if "cvr" in window.sources else None
-    engine.load("exposures", _exposures(engine, maturity))
+    engine.load("matured", _matured_shares(engine, maturity))
 
     role = {name: f"served.{column}" if column else "CAST(NULL AS VARCHAR)" for name, column in window.columns.items()}
     engine.write(
@@ -88,10 +88,10 @@ def define_traffic(project: Project, engine: Engine, window: Window, scratch: Pa
                 served.user_key, served.row_key, served.serve_time, {int(of_impressions)} AS impressions,
                 CASE WHEN parents.example_id IS NULL THEN 0 ELSE 1 END AS clicks,
                 CASE WHEN installed.example_id IS NULL THEN 0 ELSE 1 END AS installs,
-                COALESCE(exposures.exposure, 0) AS exposure,
+                COALESCE(matured.matured_clicks, 0) AS matured_clicks,
                 COALESCE(TRY_CAST(served.spend AS {_EXACT}), 0) + COALESCE(charges.spend, 0) AS spend
             FROM served LEFT JOIN parents ON parents.example_id = served.example_id
-            LEFT JOIN exposures ON exposures.click_minute = {_minute("parents.event_time")}
+            LEFT JOIN matured ON matured.click_minute = {_minute("parents.event_time")}
             LEFT JOIN (SELECT DISTINCT example_id FROM outcomes) AS installed
                 ON installed.example_id = served.example_id
             LEFT JOIN (
@@ -106,21 +106,21 @@ def define_traffic(project: Project, engine: Engine, window: Window, scratch: Pa
 def sum_by(engine: Engine, view: str, keys: Sequence[str]) -> pd.DataFrame:
     """Cells: sums of a view of traffic, in the order of their keys.
 
-    `exposure` counts each click by the chance that its install, if any, has been reported. `installs_due` is what
+    `matured_clicks` counts each click by the chance that its install, if any, has been reported. `installs_due` is what
     the `targeted_spend` would buy at its target CPI.
     """
     sums = ", ".join(f"CAST(COALESCE(SUM({sql}), 0) AS DOUBLE) AS {name}" for name, sql in _SUMS.items())
     by = ", ".join(keys)
     cells: pd.DataFrame = engine.query(f"SELECT {by}, {sums} FROM {view} GROUP BY {by} ORDER BY {by}").to_pandas()
-    return cells.assign(exposure=cells["exposure"] / _EXPOSURE_PARTS)
+    return cells.assign(matured_clicks=cells["matured_clicks"] / _PARTS_OF_A_CLICK)
 
 
 def _minute(column: str) -> str:
     return f"CAST(FLOOR(EPOCH({column}) / 60) AS BIGINT)"
 
 
-def _exposures(engine: Engine, maturity: Maturity | None) -> pa.Table:
+def _matured_shares(engine: Engine, maturity: Maturity | None) -> pa.Table:
     minutes = engine.query(f"SELECT DISTINCT {_minute('event_time')} AS click_minute FROM parents")["click_minute"]
     seen = maturity.completeness(minutes.to_numpy() * 60.0).clip(0, 1) if maturity else [1] * len(minutes)
-    parts = pa.array([round(share * _EXPOSURE_PARTS) for share in seen], pa.int64())
-    return pa.table({"click_minute": minutes, "exposure": parts})
+    parts = pa.array([round(share * _PARTS_OF_A_CLICK) for share in seen], pa.int64())
+    return pa.table({"click_minute": minutes, "matured_clicks": parts})

@@ -3,14 +3,24 @@
 from installcast.quality.admission import admission_step, blocking_reasons
 from installcast.quality.day import check_step
 from installcast.quality.expectations import require_expectations
+from installcast.quality.funnel.result import Funnel
 from installcast.quality.history import history_step
 from installcast.quality.overrides import Override, accept, exclude, overrides, withdraw
-from installcast.quality.reading import DayQuality, TrendPoint, checked_days, day_quality, day_results, trend
+from installcast.quality.reading import (
+    DayQuality,
+    TrendPoint,
+    checked_days,
+    day_quality,
+    day_results,
+    stored_funnel,
+    trend,
+)
 from installcast.quality.results import Profile, Report, Result
 from installcast.quality.snapshots import feature_check_step
 
 __all__ = [
     "DayQuality",
+    "Funnel",
     "Override",
     "Profile",
     "Report",
@@ -28,6 +38,7 @@ __all__ = [
     "history_step",
     "overrides",
     "require_expectations",
+    "stored_funnel",
     "trend",
     "withdraw",
 ]

@@ -91,7 +91,7 @@ def _write_remaining(project: Project, decision: _Decision, events: Manifest, ou
     excluded = " OR ".join(to_sql(condition, headers) for condition in decision.conditions)
     with project.duckdb() as engine:
         define_rows(project, engine, "events", events, spellings(project.settings, decision.name, events))
-        view = join_tables(project, engine, "events", decision.tables)
+        view = join_tables(project, engine, "events", decision.tables, events.day)
         engine.define("remaining", f"SELECT * FROM {view} WHERE NOT ({excluded})")
         rows, first_time = engine.rows("SELECT count(*), min(event_time) FROM remaining")[0].values()
         if rows == events.facts["rows"]:

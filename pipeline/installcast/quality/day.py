@@ -104,7 +104,7 @@ def _profile(
         engine, "events", events.facts["rows"] if events else 0, _row_key(settings, name), ["user_id", *watched]
     )
     profile = profile_columns(engine, "events", headers, watched, numeric_columns(settings, name))
-    joined = join_tables(project, engine, "events", tables)
+    joined = join_tables(project, engine, "events", tables, events.day) if events else "events"
     segments = {
         role: count_segments(engine, joined, column)
         for role, column in _segment_columns(settings, name).items()

@@ -111,7 +111,7 @@ def _count_matches(project: Project, name: str, events: Manifest, condition: str
     tables = tables_needed(project, name, events, [condition])
     with project.duckdb() as engine:
         define_rows(project, engine, "events", events, spellings(project.settings, name, events))
-        view = join_tables(project, engine, "events", tables)
+        view = join_tables(project, engine, "events", tables, events.day)
         headers = readable_columns(project, name, events, tables)
         matches = to_sql(condition, headers)
         engine.connection.execute(f"CREATE TEMP TABLE blank AS FROM {view} LIMIT 0; INSERT INTO blank DEFAULT VALUES")

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from installcast.lake import Project
 from installcast.quality.admission import blocking_reasons
+from installcast.quality.funnel.result import Funnel
 from installcast.quality.overrides import verdicts
 from installcast.quality.results import Report, read_report
 from installcast.schema.days import days_between, shift
@@ -65,6 +66,13 @@ def day_results(project: Project, day: date) -> list[Report]:
         )
         for name, reports in parts.items()
     ]
+
+
+def stored_funnel(project: Project, first: date, last: date) -> Funnel | None:
+    """What became of the conversions that arrived on those days. None where none have been counted."""
+    reports = (read_report(project.lake, each) for each in project.lake.between("history/conversions", first, last))
+    funnels = [report.funnel for report in reports if report.funnel]
+    return Funnel.over_days(funnels) if funnels else None
 
 
 def trend(project: Project, name: str, day: date, days: int = 14) -> list[TrendPoint]:

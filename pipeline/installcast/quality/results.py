@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from installcast.config.quality import Severity
 from installcast.lake import Lake, Manifest, Output
 from installcast.lake.journal import read_document
+from installcast.quality.funnel.result import Funnel
 
 SampleRow = dict[str, str | None]
 
@@ -55,11 +56,14 @@ class Report(BaseModel, frozen=True):
     name: str  # a log, a table or a synthesized feature
     results: list[Result]
     profile: Profile | None = None
+    funnel: Funnel | None = None
 
 
-def store_report(output: Output, name: str, results: Sequence[Result], profile: Profile | None = None) -> None:
+def store_report(
+    output: Output, name: str, results: Sequence[Result], profile: Profile | None = None, funnel: Funnel | None = None
+) -> None:
     """Write the report as a file, and in the manifest only the summary that planning and the calendar need."""
-    report = Report(name=name, results=list(results), profile=profile)
+    report = Report(name=name, results=list(results), profile=profile, funnel=funnel)
     output.path("report", "report.json").write_bytes(report.model_dump_json().encode())
     failed = [result for result in results if not result.passed]
     blocks = {f"{name}/{result.key}": f"{name}: {result.message}" for result in failed if result.severity == "block"}

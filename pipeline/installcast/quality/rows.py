@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import date
 
+from installcast.attribution import join_lookups, table_lookup
 from installcast.config import Settings
 from installcast.lake import Manifest, Project
 from installcast.lake.engine import Engine
@@ -53,16 +54,11 @@ def stored_headers(settings: Settings, name: str, events: Manifest | None) -> di
 
 
 def joined_tables(project: Project, name: str, day: date) -> dict[str, Manifest]:
-    """The copy of each table that the main log's rows of `day` join to; the oldest stands in for earlier days."""
-    lake, copies = project.lake, {}
-    for table in project.settings.tables.named if name == project.settings.main_name else ():
-        kind = f"events/{table}"
-        copy = lake.newest_holding(kind, "events", day)
-        if copy is None and (days := lake.days(kind)):
-            copy = lake.manifest(kind, days[0])
-        if copy:
-            copies[table] = copy
-    return copies
+    """The copy of each table that the main log's rows of `day` join to."""
+    settings = project.settings
+    tables = settings.tables.named if name == settings.main_name else ()
+    copies = {table: table_lookup(settings, table, stage="events").manifest(project.lake, day) for table in tables}
+    return {table: copy for table, copy in copies.items() if copy}
 
 
 def define_rows(project: Project, engine: Engine, view: str, events: Manifest | None, columns: Collection[str]) -> None:
@@ -70,19 +66,15 @@ def define_rows(project: Project, engine: Engine, view: str, events: Manifest | 
     engine.view(view, paths, dict.fromkeys(columns, "VARCHAR") | EVENT_COLUMNS)
 
 
-def join_tables(project: Project, engine: Engine, view: str, tables: Mapping[str, Manifest]) -> str:
-    """Name a view of the rows with the columns that the tables add."""
+def join_tables(project: Project, engine: Engine, view: str, tables: Mapping[str, Manifest], day: date) -> str:
+    """Name a view of the day's rows with the columns that the tables add."""
+    taken, lookups = set(engine.columns(view)), []
     for name, copy in tables.items():
-        table = project.settings.tables.named[name]
-        key, on, present = stored_name(table.key), stored_name(table.joins or table.key), engine.columns(view)
-        engine.view(f"table_{name}", project.lake.paths([copy], "events"), {key: "VARCHAR"})
-        added = "".join(f", found.{column}" for column in engine.columns(f"table_{name}") if column not in present)
-        match = f"found.{key} = own.{on}" if on in present else "FALSE"
-        engine.define(
-            f"{view}_{name}", f"SELECT own.*{added} FROM {view} AS own LEFT JOIN table_{name} AS found ON {match}"
-        )
-        view = f"{view}_{name}"
-    return view
+        if added := copy.facts["columns"].keys() - taken:
+            lookups.append(table_lookup(project.settings, name, added, stage="events"))
+            taken |= added
+    join_lookups(project, engine, view, lookups, f"{view}_joined", day)
+    return f"{view}_joined"
 
 
 def sample_rows(engine: Engine, view: str, headers: Mapping[str, str], condition: str = "TRUE") -> list[SampleRow]:

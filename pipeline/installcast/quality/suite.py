@@ -8,9 +8,9 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from installcast.config.quality import Quality
 from installcast.quality.results import Result, SampleRow
@@ -33,6 +33,9 @@ class Measurement:
     high: float = math.inf
     expected: float | None = None
     samples: Callable[[], list[SampleRow]] = list  # called on failure only
+
+    def with_samples(self, samples: Callable[[], list[SampleRow]], hints: str = "") -> Self:
+        return replace(self, message=self.message + hints, samples=samples)
 
 
 def judge(measurements: Iterable[Measurement], quality: Quality) -> list[Result]:

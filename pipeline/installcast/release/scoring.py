@@ -93,10 +93,10 @@ def _look_up(project: Project, model: Model, task: Task, day: date, keys: pa.Chu
     derived = {*BUILT_IN_FIELDS, "user_id", *(column for lookup in model.lookups for column in lookup.columns)}
     own = sorted((columns | {lookup.on for lookup in model.lookups}) - derived)
     with project.duckdb() as engine:
-        event_view(project, engine, "causes", label_sources(project, task, day).examples, own)
+        event_view(project, engine, "parents", label_sources(project, task, day).examples, own)
         engine.load("wanted", pa.table({"row_key": keys}))
         selected = ", ".join(["row_key", "user_id", "serve_time", *own])
-        engine.define("chosen", f"SELECT {selected} FROM causes WHERE row_key IN (SELECT row_key FROM wanted)")
+        engine.define("chosen", f"SELECT {selected} FROM parents WHERE row_key IN (SELECT row_key FROM wanted)")
         define_model_rows(project, engine, "chosen", model.lookups, "featured")
         found = engine.query(f"SELECT row_key, {', '.join(sorted(columns))} FROM featured")
     return found.take(pc.index_in(keys, value_set=found["row_key"].combine_chunks()))

@@ -7,7 +7,7 @@ from datetime import date
 from markupsafe import Markup
 
 from installcast.lake import Project
-from installcast.quality import Report, Result, day_quality, day_results, overrides, trend
+from installcast.quality import Report, Result, day_quality, day_results, overrides, stored_funnel, trend
 from installcast.reports import charts
 from installcast.reports.formats import fixed, number, percent
 from installcast.reports.view import NoSuchPageError, View, day_in_route
@@ -64,6 +64,7 @@ def quality(project: Project, key: str | None = None) -> View:
         "summary": summary,
         "failed": sorted(failed, key=lambda finding: _STATES.index(finding.state)),
         "sources": [(report, findings[report.name]) for report in reports if report.results],
+        "funnel": stored_funnel(project, day, day),
         "overrides": decided,
         "charts": trend_charts(project, day, marked=day) | _hours_chart(project, reports),
         "earlier": max((each for each in stored if each < day), default=None),

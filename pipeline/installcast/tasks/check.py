@@ -6,7 +6,8 @@ from typing import Any
 
 from installcast.ingest import event_names
 from installcast.lake import Project
-from installcast.quality import blocking_reasons
+from installcast.quality import blocking_reasons, stored_funnel
+from installcast.schema.days import day_key, shift
 from installcast.tasks.planner import build, check_steps, review_steps
 
 logger = logging.getLogger(__name__)
@@ -30,3 +31,11 @@ def review(project: Project) -> dict[str, Any]:
     for entry in blocked:
         logger.warning("%s of %s is kept out of training: %s", entry["day"], entry["name"], "; ".join(entry["reasons"]))
     return {"blocked": blocked}
+
+
+def recent_funnel(project: Project, day: date | None = None) -> dict[str, Any] | None:
+    """The funnel of the training window that ends with `day` or the newest conversions, and its first and last day."""
+    days = [each for each in project.lake.days("history/conversions") if each <= (day or date.max)]
+    days = [each for each in days if each > shift(days[-1], -project.settings.training.window_days)]
+    funnel = stored_funnel(project, days[0], days[-1]) if days else None
+    return {"days": [day_key(days[0]), day_key(days[-1])], **funnel.model_dump()} if funnel else None

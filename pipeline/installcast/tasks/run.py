@@ -13,7 +13,7 @@ from installcast.lake import Project
 from installcast.schema.errors import NotReadyError
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
-from installcast.tasks.check import review
+from installcast.tasks.check import recent_funnel, review
 from installcast.tasks.discover import propose, vet
 from installcast.tasks.gate import gate
 from installcast.tasks.ingest import ingest
@@ -57,6 +57,7 @@ def prepare(project: Project) -> list[dict[str, Any]]:
 def catch_up(project: Project, day: date | None = None) -> dict[str, Any]:
     """All that follows once the files are read."""
     summary: dict[str, Any] = {"blocked": prepare(project), "skipped_features": skipped_features(project.settings)}
+    summary["funnel"] = recent_funnel(project, day)
     try:
         day = ready_day(project, day)
     except NotReadyError as error:
