@@ -77,6 +77,15 @@ def test_a_pipe_or_a_link_is_written_through_and_not_replaced(project, tmp_path)
     assert pd.read_csv(tmp_path / "linked.csv").equals(expected)
 
 
+def test_unknown_values_are_counted_and_near_misses_named(project, tmp_path):
+    sites = ["news", "NEWS", "NEWS", "ma il", "radio", None]
+    rows = pd.DataFrame({"time": f"{day(4)} 12:00:00", "user": "stranger", "ad": "7", "site": sites})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    code, _, errors = command("predict", project.settings.file, tmp_path / "rows.csv", "-o", tmp_path / "scores.csv")
+    finding = "model does not know 3 of its values, in 4 of 6 rows; near misses: 'NEWS' for 'news', 'ma il' for 'mail'"
+    assert (code, errors.splitlines()[1:]) == (0, [f"site: the CTR {finding}", f"site: the CVR {finding}"])
+
+
 def test_a_file_with_no_rows_gets_only_the_header(project, tmp_path):
     assert predicted(project, logged(tmp_path, 3)[:0]).to_dict("list") == {"pctr": [], "pcvr": []}
 

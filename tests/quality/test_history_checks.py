@@ -62,7 +62,7 @@ def test_real_breakage_blocks(fourth_day, changes, blocks):
         ({"rows": 300}, {"volume"}),
         ({"click_every": 2}, {"ctr_swing"}),
         ({"extra": lambda row: "x"}, {"schema"}),
-        ({"os": lambda row: ("iOS", "android")[row % 2]}, {"drift:os", "new_values:os"}),
+        ({"os": lambda row: ("iOS", "android")[row % 2]}, {"drift:os", "new_values:os", "near_misses:os"}),
         ({"os": lambda row: "android" if row % 20 else "ios"}, {"drift:os"}),
         ({"os": lambda row: ("ios", "android", "")[row % 3]}, {"empty_values:os"}),
         ({"user": lambda row: f"u{row}" if row % 2 else "00000000-0000-0000-0000-000000000000"}, {"anonymous_rows"}),
@@ -77,6 +77,20 @@ def test_changes_that_leave_labels_sound_only_warn(fourth_day, changes, warnings
     project, admitted = fourth_day(**changes)
     assert not admitted.facts["blocked"]
     assert set(failures(project, day(3))) == {f"impressions/{warning}" for warning in warnings}
+
+
+def test_near_misses_are_named_however_few_their_rows(fourth_day):
+    project, _ = fourth_day(os=lambda row: {0: "IOS", 1: "an droid"}.get(row, ("ios", "android")[row % 2]))
+    (result,) = failures(project, day(3)).values()
+    assert (result.check, result.severity, result.observed) == ("near_misses", "warn", 2 / 1200)
+    assert result.message.endswith("'IOS' for 'ios', 'an droid' for 'android'")
+
+
+def test_near_misses_are_found_on_a_first_day(make_project):
+    rows = impressions(0, os=lambda row: ("Paris", "Paris", "PARIS", "7", "7.0", "007")[row % 6])
+    project = make_project(in_row_settings(), day_files("impressions", [rows]))
+    review(project)
+    assert failures(project, day(0))["impressions/near_misses:os"].message.endswith("value: 'PARIS' for 'Paris'")
 
 
 def test_a_swing_states_observed_and_expected_and_enters_the_trend(fourth_day):

@@ -11,6 +11,8 @@ import typer
 from installcast.cli.common import AsJson, Config, Day, day_option, open_project, print_json, print_table
 from installcast.cli.funnel import print_funnel
 
+_NEAR_MISSES_SHOWN = 5
+
 
 def run(config: Config, day: Day = None, as_json: AsJson = False) -> None:
     """Go from logs to promoted models, without Airflow. Exits with 1 if a vertical has no champion to serve it."""
@@ -49,11 +51,22 @@ def predict(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows in the main log's layout; outcomes are optional.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.", show_default=False)],
 ) -> None:
-    """Score a file's rows, in order, into the columns pctr and pcvr."""
+    """Score a file's rows, in order, into the columns pctr and pcvr, and count unknown values."""
     project = open_project(config)
     from installcast.tasks.predict import predict
 
-    typer.echo(f"Wrote {predict(project, file, output)['rows']:,} rows to {output}", err=True)
+    done = predict(project, file, output)
+    typer.echo(f"Wrote {done.rows:,} rows to {output}", err=True)
+    for task, columns in done.unknown.items():
+        for each in columns:
+            near = [f"{given!r} for {known!r}" for given, known in each.near_misses.items()]
+            more = f" and {len(near) - _NEAR_MISSES_SHOWN:,} more" if len(near) > _NEAR_MISSES_SHOWN else ""
+            typer.echo(
+                f"{each.column}: the {task.upper()} model does not know {each.values:,} of its values,"
+                f" in {each.rows:,} of {done.rows:,} rows"
+                + (f"; near misses: {', '.join(near[:_NEAR_MISSES_SHOWN])}{more}" if near else ""),
+                err=True,
+            )
 
 
 def status(config: Config, as_json: AsJson = False) -> None:

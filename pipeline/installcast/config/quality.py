@@ -30,6 +30,7 @@ DEFAULT_RULES = {
     "empty_values": Rule("warn", "share", 0.15),
     "anonymous_rows": Rule("warn", "share", 0.15),
     "new_values": Rule("warn", "share", 0.2),
+    "near_misses": Rule("warn", "share", 0),
     "drift": Rule("warn", "share", 0.2),
     "volume": Rule("warn", "factor", 2),
     "segment_volume": Rule("warn", "factor", 3),

@@ -1,6 +1,7 @@
 """Comparing a day's profile with those of the days before it."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from statistics import median, median_high, median_low
 
@@ -9,6 +10,8 @@ from installcast.quality.noise import count_ceiling, fewest, mean_range, usual_r
 from installcast.quality.profiling import LARGEST_SEGMENTS
 from installcast.quality.results import Profile, SampleRow
 from installcast.quality.suite import SAMPLE_ROWS, Measurement
+from installcast.schema.ids import canonical_id
+from installcast.schema.near_misses import loose_spelling
 
 # Small advertisers start and stop all the time.
 _MATERIAL_SEGMENT = 0.02
@@ -158,6 +161,31 @@ def _measure_new_values(quality: Quality, stored: str, today: Profile, earlier: 
         high=quality.rule("new_values").limit,
         samples=samples[:SAMPLE_ROWS].copy,
     )
+
+
+def measure_near_misses(quality: Quality, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
+    """The share of rows whose value is another spelling of a usual one. It needs no earlier day."""
+    for stored, column in today.columns.items():
+        if not column.common:
+            continue
+        before: Counter[str] = Counter()
+        for profile in earlier:
+            before.update(profile.columns[stored].common if stored in profile.columns else {})
+        # The usual spelling is the commonest of earlier days, or else of today. Models merge those of one id.
+        ranked = sorted(
+            {*before, *column.common}, key=lambda value: (before[value], column.common.get(value, 0), value)
+        )
+        usual = {loose_spelling(value): value for value in ranked}
+        twins = {
+            value: known
+            for value in column.common
+            if canonical_id(known := usual[loose_spelling(value)]) != canonical_id(value)
+        }
+        share = sum(column.common[value] for value in twins) / today.sampled
+        named = ", ".join(f"{value!r} for {known!r}" for value, known in list(twins.items())[:SAMPLE_ROWS])
+        message = f"{share:.1%} of rows have a near miss of a usual value of {column.header!r}"
+        message += f", which models take for a different value: {named}" if twins else ""
+        yield Measurement("near_misses", share, message, column.header, high=quality.rule("near_misses").limit)
 
 
 def _share(stored: str, profile: Profile, value: str) -> float:

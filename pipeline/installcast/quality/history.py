@@ -11,7 +11,7 @@ from functools import partial
 
 from installcast.config.quality import DEFAULT_RULES
 from installcast.lake import Lake, Manifest, Output, Project, Step
-from installcast.quality.comparisons import measure_columns, measure_schema, measure_volume
+from installcast.quality.comparisons import measure_columns, measure_near_misses, measure_schema, measure_volume
 from installcast.quality.funnel.checks import measure_funnel
 from installcast.quality.funnel.counting import count_funnel
 from installcast.quality.funnel.sources import FunnelSources, funnel_sources
@@ -84,6 +84,8 @@ def _build(project: Project, name: str, day: date, inputs: _Inputs, output: Outp
         raise NotReadyError(f"{name} has not been checked for {day_key(day)}; run `installcast run` first")
     today, earlier = profiles[day], [profile for each, profile in profiles.items() if each < day and profile.rows]
     measurements: list[Measurement] = []
+    if today.rows:
+        measurements += measure_near_misses(settings.quality, today, earlier)
     if earlier:
         measurements += measure_volume(settings.quality, today, earlier)
     if earlier and today.rows:

@@ -1,7 +1,9 @@
 """Scoring a file in the main log's layout with the champions."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,27 +18,35 @@ from installcast.ingest import read_rows
 from installcast.lake import Project
 from installcast.lake.engine import DuckDB
 from installcast.model import Lookup, Model, load_bundle
-from installcast.registry import ReleaseLog
+from installcast.model.unknown_values import UnknownColumn, UnknownValues
+from installcast.registry import ReleaseLog, with_global_fallback
 from installcast.schema.errors import InputError, NotReadyError
 from installcast.schema.roles import GLOBAL, Task
 
 _BATCH_ROWS = 500_000
 
-Champions = Mapping[Task, Mapping[str, Model]]
+Champions = Mapping[str, Mapping[Task, Model]]  # by vertical
 
 
-def predict(project: Project, file: Path, output: Path) -> dict[str, int]:
+@dataclass(frozen=True)
+class Prediction:
+    rows: int
+    unknown: dict[Task, list[UnknownColumn]]
+
+
+def predict(project: Project, file: Path, output: Path) -> Prediction:
     """Write one row of scores for each row of `file`, in order. `output` appears whole or not at all."""
     if not output.parent.is_dir() or output.is_dir() or (output.exists() and output.samefile(file)):
         raise InputError(f"{output}: --output must name a file, other than the input, in a folder that exists")
-    scores = pa.table(score_file(project, file))
+    unknown: dict[Task, UnknownValues] = defaultdict(UnknownValues)
+    scores = pa.table(score_file(project, file, unknown))
     if output.exists() and not output.is_file():  # a pipe or a device, which must be written to and not replaced
         _write_csv(scores, output)
     else:
         with tempfile.TemporaryDirectory(dir=output.resolve().parent) as folder:
             _write_csv(scores, Path(folder, "scores"))
             Path(folder, "scores").replace(output.resolve())
-    return {"rows": scores.num_rows}
+    return Prediction(scores.num_rows, {task: list(each.columns()) for task, each in sorted(unknown.items())})
 
 
 def _write_csv(scores: pa.Table, path: Path) -> None:
@@ -44,8 +54,10 @@ def _write_csv(scores: pa.Table, path: Path) -> None:
         pyarrow.csv.write_csv(scores, file, pyarrow.csv.WriteOptions(quoting_header="none"))
 
 
-def score_file(project: Project, file: Path) -> dict[str, NDArray[np.float64]]:
-    """The columns `pctr` and `pcvr`, for those tasks that have a champion."""
+def score_file(
+    project: Project, file: Path, unknown: Mapping[Task, UnknownValues] | None = None
+) -> dict[str, NDArray[np.float64]]:
+    """A column such as `pctr` for each task that has a champion. Unknown values are counted into `unknown`."""
     champions = _champions(project)
     with project.duckdb() as engine:
         read_rows(project, engine, file, "given")
@@ -53,12 +65,17 @@ def score_file(project: Project, file: Path) -> dict[str, NDArray[np.float64]]:
         join_lookups(project, engine, "given", table_lookups(project, [vertical] if vertical else []), "placed")
         engine.define("requests", f"SELECT *, COALESCE({vertical or 'NULL'}, '{GLOBAL}') AS vertical FROM placed")
         rows = engine.rows("SELECT COUNT(*) AS total FROM given")[0]["total"]
-        scores = {task: np.full(rows, np.nan) for task in champions}
+        scores = {
+            task: np.full(rows, np.nan) for task in sorted({task for each in champions.values() for task in each})
+        }
         # A vertical's champion may be older than the others, and so read other snapshots.
         for lookups in {model.lookups for models in champions.values() for model in models.values()}:
             for batch in _featured(project, engine, lookups, champions):
-                for task, models in champions.items():
-                    _score(batch, models, lookups, scores[task])
+                for task, model, part in _parts(batch, champions):
+                    if model.lookups == lookups:
+                        scores[task][part["row_number"].to_numpy() - 1] = model.predict(part)
+                        if unknown is not None:
+                            unknown[task].add(model, part)
     for task, column in scores.items():
         if np.isnan(column).any():
             raise NotReadyError(
@@ -71,11 +88,7 @@ def _champions(project: Project) -> Champions:
     releases = ReleaseLog(project.lake).champions()
     if not releases:
         raise NotReadyError(f"there is no champion yet; `installcast run {project.settings.file}` trains one")
-    champions: dict[Task, dict[str, Model]] = {}
-    for vertical, release in releases.items():
-        for task, model in load_bundle(project.lake, release.bundle).models.items():
-            champions.setdefault(task, {})[vertical] = model
-    return dict(sorted(champions.items()))
+    return {vertical: load_bundle(project.lake, release.bundle).models for vertical, release in releases.items()}
 
 
 def _featured(
@@ -89,12 +102,10 @@ def _featured(
     return (pa.table(batch) for batch in rows.to_arrow_reader(_BATCH_ROWS))
 
 
-def _score(
-    batch: pa.Table, models: Mapping[str, Model], lookups: tuple[Lookup, ...], scores: NDArray[np.float64]
-) -> None:
-    has_own = pc.is_in(batch["vertical"], pa.array(list(models), batch["vertical"].type))
-    server = pc.if_else(has_own, batch["vertical"], GLOBAL)
-    for vertical, model in models.items():
-        if model.lookups == lookups:
-            rows = batch.filter(pc.equal(server, vertical))
-            scores[rows["row_number"].to_numpy() - 1] = model.predict(rows)
+def _parts(batch: pa.Table, champions: Champions) -> Iterator[tuple[Task, Model, pa.Table]]:
+    """Each vertical's rows, with the model that serves them for each task."""
+    has_own = pc.is_in(batch["vertical"], pa.array(list(champions), batch["vertical"].type))
+    verticals = pc.if_else(has_own, batch["vertical"], GLOBAL)
+    for vertical in pc.unique(verticals).to_pylist():
+        rows = batch.filter(pc.equal(verticals, vertical))
+        yield from ((task, model, rows) for task, model in with_global_fallback(vertical, champions).items())
