@@ -57,7 +57,7 @@ def test_sampling_negatives_keeps_every_positive_and_the_calibration(make_projec
 
     assert examples.labels.sum() == positives
     assert len(examples) - positives == pytest.approx(0.2 * (20_000 - positives), rel=0.05)
-    assert examples.weights.sum() == pytest.approx(20_000, rel=0.04)
+    assert examples.weights.sum() == pytest.approx(20_000)
     model = train_model(examples, model_inputs(project), [], project.settings.training).model
     scores = dict(zip(examples.rows["c_ad"].to_pylist(), model.predict(examples.rows), strict=True))
     assert scores == pytest.approx(rates, rel=0.15)

@@ -2,7 +2,7 @@
 
 from installcast.datasets.building import ensure_examples, examples_step, trainable_verticals, training_day
 from installcast.datasets.encoding import encode_design, learn_encoders
-from installcast.datasets.examples import Examples, load_examples
+from installcast.datasets.examples import Examples, Targets, load_examples
 from installcast.datasets.inputs import ModelInputs, define_model_rows, model_inputs
 from installcast.datasets.split import GATE, TRAIN, TUNE
 
@@ -12,6 +12,7 @@ __all__ = [
     "TUNE",
     "Examples",
     "ModelInputs",
+    "Targets",
     "define_model_rows",
     "encode_design",
     "ensure_examples",

@@ -22,7 +22,7 @@ class Model:
     encoders: Mapping[str, Encoder]  # by field name
     intercepts: tuple[float, float]
     terms: tuple[Term, ...]
-    # The share of negatives trained on. Row weights made up for the rest, so scores need no further correction.
+    # The share of negatives trained on. The fit allowed for the rest, so scores need no further correction.
     negative_rate: float = 1.0
 
     def encode(self, rows: pa.Table) -> dict[str, Codes]:

@@ -38,6 +38,7 @@ def candidate_step(
     inputs = model_inputs(project)
     examples = {task: found for task, found in stored.items() if vertical in trainable_verticals(project, found)}
     chosen = {task: list(crosses.get(task, ())) for task in examples}
+    sampled = any(found.facts["verticals"][vertical]["negative_rate"] < 1 for found in examples.values())
     return Step(
         kind=candidate_kind(project.recipe, vertical),
         key=day_key(day),
@@ -52,6 +53,7 @@ def candidate_step(
             "crosses": chosen,
             "pool_version": pool_version,
         },
+        version=2 if sampled else 1,  # version 1 weighted sampled negatives up
     )
 
 

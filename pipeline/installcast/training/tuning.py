@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from installcast.config.modelling import Training
-from installcast.datasets import Examples
+from installcast.datasets import Examples, Targets
 from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import auc, log_loss, sigmoid
 from installcast.solver import Design, Fit, fit
@@ -48,13 +49,29 @@ class _FittedTrial:
     fits: Sequence[Fit]  # one for each fold
 
 
+def fit_targets(
+    design: Design, targets: Targets, margins: NDArray[np.float64], penalty: Penalty, start: Fit | None, **options: Any
+) -> Fit:
+    """Fit what the design can add to the frozen `margins`."""
+    return fit(
+        design,
+        targets.labels,
+        l2=penalty.l2,
+        l1=penalty.l1,
+        offsets=margins + targets.offsets,
+        row_weights=targets.weights,
+        start=start,
+        **options,
+    )
+
+
 class Tuner:
     """Tunes one step after another, each on the frozen margins of those before it."""
 
     def __init__(
         self, examples: Examples, training: Training, prior_margins: NDArray[np.float64] | None = None
     ) -> None:
-        self._examples = examples
+        self._examples, self._targets = examples, examples.targets()
         self._training = training
         positives = int(np.count_nonzero(examples.labels[examples.fold == TUNE_FOLD]))
         folds = min(math.ceil(_ENOUGH_POSITIVES / max(positives, 1)), TUNE_FOLD + 1)
@@ -92,12 +109,12 @@ class Tuner:
 
     def _per_field_penalties(self, design: Design, shared: _FittedTrial) -> NDArray[np.float64]:
         l2, fitted = np.array(shared.penalty.l2), shared.fits[0]
-        weights = self._examples.weights * ~self._held_out[0]
+        targets = self._targets.without(self._held_out[0])
         for round_number in range(_MACKAY_ROUNDS):
             if round_number:
                 fitted = self._fit(design, Penalty(l2=tuple(l2)), 0, fitted)
-            probabilities = sigmoid(self._offsets[0] + fitted.margins(design))
-            row_curvature = weights * probabilities * (1 - probabilities)
+            probabilities = sigmoid(self._offsets[0] + targets.offsets + fitted.margins(design))
+            row_curvature = targets.weights * probabilities * (1 - probabilities)
             l2 = mackay_penalties(design, fitted, row_curvature, l2, shared.penalty.l2, _PRIOR_WEIGHTS)
         return l2
 
@@ -122,16 +139,8 @@ class Tuner:
         return _FittedTrial(penalty, trial, fits)
 
     def _fit(self, design: Design, penalty: Penalty, fold: int, start: Fit | None) -> Fit:
-        return fit(
-            design,
-            self._examples.labels,
-            l2=penalty.l2,
-            l1=penalty.l1,
-            offsets=self._offsets[fold],
-            row_weights=self._examples.weights * ~self._held_out[fold],
-            start=start,
-            tolerance=_TOLERANCE,
-        )
+        targets = self._targets.without(self._held_out[fold])
+        return fit_targets(design, targets, self._offsets[fold], penalty, start, tolerance=_TOLERANCE)
 
     def _margins(self, design: Design, fits: Sequence[Fit]) -> list[NDArray[np.float64]]:
         return [offsets + fitted.margins(design) for offsets, fitted in zip(self._offsets, fits, strict=True)]

@@ -4,16 +4,18 @@ Given a prior, which is the global model, both steps fit a correction to it in i
 vertical towards the global model and not towards a constant, and the result is the sum of the two models.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from installcast.config.modelling import Training
-from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_design, learn_encoders
+from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, Targets, encode_design, learn_encoders
 from installcast.model import Cross, CrossEncoder, Encoder, Model, TableTerm
-from installcast.solver import Design, Fit, fit
-from installcast.training.tuning import Penalty, Trial, Tuner
+from installcast.solver import Design, Fit
+from installcast.training.recalibration import recalibrate
+from installcast.training.tuning import Penalty, Trial, Tuner, fit_targets
 from installcast.training.warm_start import warm_start
 
 # A penalty is a prior on the weights, so the best one changes little with more rows than this.
@@ -38,7 +40,7 @@ class _StepDesign:
 
 
 def train_model(
-    examples: Examples, inputs: ModelInputs, crosses: Iterable[Cross], training: Training, prior: Model | None = None
+    examples: Examples, inputs: ModelInputs, crosses: Sequence[Cross], training: Training, prior: Model | None = None
 ) -> Trained:
     """Fit on the training users with penalties tuned on the tuning users. `crosses` add to the inputs' own."""
     is_training, sample = examples.part == TRAIN, np.flatnonzero(examples.part != GATE)[:TUNING_ROWS]
@@ -48,25 +50,42 @@ def train_model(
     tuned = [tuner.tune(terms.design.take(sample)) for terms in steps]
     penalties, starts = [penalty for penalty, _ in tuned], [fitted for _, fitted in tuned]
     steps = [replace(terms, design=terms.design.take(is_training)) for terms in steps]
-    labels, weights = examples.labels[is_training], examples.weights[is_training]
-    fits = _fit_steps(steps, labels, weights, offsets[is_training], penalties, starts)
-    return Trained(_assemble(inputs, encoders, steps, fits, prior), tuple(penalties), tuple(tuner.trials))
+    fits = _fit_steps(steps, examples.targets().take(is_training), offsets[is_training], penalties, starts)
+    model = _assemble(inputs, encoders, steps, fits, prior)
+    if examples.sampled:
+        refit = partial(_refit, inputs, crosses, training, penalties, prior, None if prior else model)
+        model = recalibrate(model, examples.train, refit, prior)
+    return Trained(model, tuple(penalties), tuple(tuner.trials))
 
 
 def refit_model(
     examples: Examples,
     inputs: ModelInputs,
-    crosses: Iterable[Cross],
+    crosses: Sequence[Cross],
     training: Training,
     penalties: Sequence[Penalty],
     start: Model | None = None,
     prior: Model | None = None,
 ) -> Model:
     """Learn codes and weights again from all the rows, with the penalties that `train_model` chose for `start`."""
+    refit = partial(_refit, inputs, crosses, training, penalties, prior)
+    model = refit(start, examples)
+    return recalibrate(model, examples, partial(refit, None if prior else model), prior) if examples.sampled else model
+
+
+def _refit(
+    inputs: ModelInputs,
+    crosses: Sequence[Cross],
+    training: Training,
+    penalties: Sequence[Penalty],
+    prior: Model | None,
+    start: Model | None,
+    examples: Examples,
+) -> Model:
     encoders, steps = _encode(examples, None, inputs, crosses, training, prior)
     offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
     starts = [warm_start(start, encoders, terms.step, terms.crosses) if start else None for terms in steps]
-    fits = _fit_steps(steps, examples.labels, examples.weights, offsets, penalties, starts)
+    fits = _fit_steps(steps, examples.targets(), offsets, penalties, starts)
     return _assemble(inputs, encoders, steps, fits, prior)
 
 
@@ -74,7 +93,7 @@ def _encode(
     examples: Examples,
     learn_from: np.ndarray | None,
     inputs: ModelInputs,
-    crosses: Iterable[Cross],
+    crosses: Sequence[Cross],
     training: Training,
     prior: Model | None,
 ) -> tuple[Mapping[str, Encoder], list[_StepDesign]]:
@@ -104,7 +123,7 @@ def _encode(
     return encoders, [terms(step, members) for step, members in enumerate(partition, start=1) if members]
 
 
-def _partition(inputs: ModelInputs, crosses: Iterable[Cross], training: Training) -> list[list[tuple[str, ...]]]:
+def _partition(inputs: ModelInputs, crosses: Sequence[Cross], training: Training) -> list[list[tuple[str, ...]]]:
     """P1, and P2: the noisy fields and the crosses. Vanilla LR has everything in one step."""
     first: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name not in inputs.noisy]
     second: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name in inputs.noisy]
@@ -114,8 +133,7 @@ def _partition(inputs: ModelInputs, crosses: Iterable[Cross], training: Training
 
 def _fit_steps(
     steps: Sequence[_StepDesign],
-    labels: np.ndarray,
-    weights: np.ndarray,
+    targets: Targets,
     offsets: np.ndarray,
     penalties: Sequence[Penalty],
     starts: Sequence[Fit | None],
@@ -124,9 +142,7 @@ def _fit_steps(
     for terms, penalty, start in zip(steps, penalties, starts, strict=True):
         if fits:
             offsets = offsets + fits[0].margins(steps[0].design)
-        fits.append(
-            fit(terms.design, labels, l2=penalty.l2, l1=penalty.l1, offsets=offsets, row_weights=weights, start=start)
-        )
+        fits.append(fit_targets(terms.design, targets, offsets, penalty, start))
     return fits
 
 
