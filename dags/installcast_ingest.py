@@ -2,7 +2,7 @@
 
 **Trigger** it with no day to read whatever files there are. **Backfill** it for a range of days, in any order and
 at any concurrency: features and training follow once, when the last day is in. Each night it waits for the files of
-the day that has just ended.
+the day that has just ended, and also takes in those of earlier days that have come late or changed.
 
 | When | It means | Do |
 |---|---|---|
@@ -37,6 +37,9 @@ from installcast_wiring.links import report_page, with_report
 from installcast_wiring.policy import LIGHT, PATIENT, dag_arguments, waited
 from installcast_wiring.project import INGESTED, PROJECT
 
+# These runs look for late files too. A backfill, or a day asked for by hand, reads just its day.
+NIGHTLY = ("scheduled", "asset_triggered")
+
 
 def schedule() -> Any:
     """A run's logical date is the day that it reads. An upstream asset keeps the clock, which backfills need."""
@@ -61,19 +64,21 @@ def wait_for_logs() -> PokeReturnValue:
         if waited() < timedelta(hours=PROJECT["wait_hours"]):
             return PokeReturnValue(False)
         if not found["main_log"]:
-            raise AirflowFailException(f"no files of {', '.join(found['awaited'])} came for {day}")
-    if not found["any_log"]:
+            raise AirflowFailException(f"no files of {', '.join(found['awaited'])} came for {day}, or no marker")
+    late = found["late"] if run_type in NIGHTLY else []
+    if not found["any_log"] and not late:
         ending = AirflowSkipException if run_type in ("scheduled", "backfill") else AirflowFailException
         raise ending(f"no log has a file for {day}; trigger with no day to read the files that there are")
-    return PokeReturnValue(True, found["present"])
+    return PokeReturnValue(True, [*found["present"], *late])
 
 
 @task
 def take_in(source: str, present: list[str]) -> list[dict[str, Any]]:
-    day = run_day(get_current_context())
+    context = get_current_context()
+    day = run_day(context)
     if source not in present:
         raise AirflowSkipException(f"{source} has no file for {day}")
-    checked = call("take_in", source=source, day=day)
+    checked = call("take_in", source=source, day=day, late=context["dag_run"].run_type in NIGHTLY)
     if days := [entry["day"] for entry in checked["blocked"]] or checked["days"]:
         report_page("quality", max(days))
     return list(checked["blocked"])

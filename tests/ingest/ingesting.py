@@ -61,7 +61,7 @@ def ingest(project):
 def stored(project, manifests, *columns, table="events"):
     """The sorted values of one column, or tuples of several."""
     rows = [row for path in project.lake.paths(manifests, table) for row in pq.read_table(path).to_pylist()]
-    found = sorted((tuple(row[column] for column in columns) for row in rows), key=lambda row: row[0] or "")
+    found = sorted((tuple(row.get(column) for column in columns) for row in rows), key=lambda row: row[0] or "")
     return found if len(columns) > 1 else [value for (value,) in found]
 
 

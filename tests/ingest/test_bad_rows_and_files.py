@@ -2,9 +2,10 @@ import gzip
 import hashlib
 import os
 
+import pyarrow as pa
 import pytest
 
-from installcast.ingest import files as reader
+from installcast.ingest.layout import Layout
 from tests.ingest.ingesting import HEADER, events, ingest, log, parquet, row, settings, stored
 
 DAY, NEXT_DAY = "2026-03-02", "2026-03-03"
@@ -82,10 +83,20 @@ def truncated(content):
         ("csv", HEADER + "\n", "it has a header but no rows"),
         ("csv.gz", truncated(log(*sound_rows(NEXT_DAY, 60_000))), "the gzip file is truncated or damaged"),
         ("csv.gz", gzip.compress(log(*sound_rows(NEXT_DAY, 60_000)).encode())[:-8], "the gzip file is truncated"),
+        ("csv.gz", gzip.compress(log(*sound_rows(NEXT_DAY)).encode())[:-8] + bytes(8), "the gzip file is truncated or"),
+        ("csv.zst", pa.compress(log(*sound_rows(NEXT_DAY)).encode(), "zstd", asbytes=True)[:-3], "the zstd file is"),
         ("parquet", parquet(id=["a"])[:-10], "it cannot be read"),
         ("csv", log(*sound_rows(NEXT_DAY)).replace("user", "usr"), "no column 'user', which logs.impressions.columns"),
     ],
-    ids=["header only", "half a gzip", "gzip with no end", "half a Parquet", "renamed column"],
+    ids=[
+        "header only",
+        "half a gzip",
+        "gzip with no end",
+        "wrong checksum",
+        "half a zstd",
+        "half a Parquet",
+        "renamed column",
+    ],
 )
 def test_a_faulty_file_is_held_against_its_day_alone(make_project, pattern, suffix, content, cause):
     files = {f"logs/{DAY}.csv": log(*sound_rows(DAY)), f"logs/{NEXT_DAY}.{suffix}": content}
@@ -115,7 +126,7 @@ def test_a_file_that_is_removed_still_counts_and_one_that_is_renamed_counts_once
 def test_an_unchanged_file_is_neither_hashed_nor_read_again(make_project, tmp_path, monkeypatch):
     project = make_project(settings(), {"log.csv": log(*sound_rows(DAY))})
     before = ingest(project)
-    monkeypatch.setattr(reader, "open_text", None)
+    monkeypatch.setattr(Layout, "open", None)
     with monkeypatch.context() as patch:
         patch.setattr(hashlib, "file_digest", None)
         assert ingest(project) == before

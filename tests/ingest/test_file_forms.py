@@ -1,6 +1,10 @@
+import bz2
 import gzip
 import json
+import zlib
+from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 from installcast.schema.errors import InputError
@@ -51,6 +55,16 @@ FORMS = {
     "gzipped JSON Lines": ("log.jsonl.gz", gzip.compress(JSON_LINES.encode()), {}),
     "Parquet": ("log.parquet", PARQUET, {}),
     "gzipped Parquet": ("log.parquet.gz", gzip.compress(PARQUET), {}),
+    "Parquet with no suffix": ("20260305_101500_00042_abcde_1", PARQUET, {}),
+    "Parquet named for its codec": ("log.parquet.gzip", PARQUET, {}),
+    "gzip with no suffix": ("log-1", gzip.compress(CLEAN.encode()), {}),
+    "gzip in two members": ("log.gz", gzip.compress(CLEAN[:50].encode()) + gzip.compress(CLEAN[50:].encode()), {}),
+    "zstd": ("log.csv.zst", pa.compress(CLEAN.encode(), "zstd", asbytes=True), {}),
+    "bzip2": ("log.csv.bz2", bz2.compress(CLEAN.encode()), {}),
+    "Hive's text": ("000000_0.deflate", zlib.compress(joined(CELLS[1:], "\x01").encode()), {"header": CELLS[0]}),
+    "spaces": ("log.txt", joined([[*cells, ";".join(cells[0] * 4)] for cells in CELLS], " ").replace("02 ", "02T"), {}),
+    "JSON Lines with no suffix": ("log-1", JSON_LINES, {}),
+    "JSON objects on one line": ("log-1", gzip.compress(JSON_LINES.replace("\n", "").encode()), {}),
     "a folder named like a pattern": ("it's [old]/log.csv", CLEAN, {}),
 }
 
@@ -76,12 +90,13 @@ def test_every_form_gives_the_clean_result(make_project, form):
         (labelled("won", "lost"), "no row can be used; line 2: clicked 'won' is not a label"),
         ("", "the file is empty"),
         (HEADER + "\n", "a header but no rows"),
-        (b"PK\x03\x04\x14\x00\x06\x00", "not UTF-8 text"),
+        (b"PK\x03\x04\x14\x00\x06\x00", "it is a zip archive or a workbook"),
+        (b"ORC\x11\x00\x00", "it is ORC; export it as Parquet"),
         (log(row(ad="x" * 2_000_000)), "longer than the limit of 1,000,000 bytes"),
         ("x" * 2_000_000, "line 1 is longer than the limit of 1,000,000 bytes"),
         (joined([[f"c{number}" for number in range(1001)]] * 2), "1,001 columns, and the limit is 1,000"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_file_that_cannot_be_read_surely_gets_a_message_with_the_cause(make_project, content, cause):
     with pytest.raises(InputError, match=cause) as refusal:
@@ -105,6 +120,37 @@ def test_thousands_are_read_where_a_decimal_mark_follows(make_project, decimal, 
 def test_quoted_cells_keep_separators_quotes_and_line_breaks(make_project):
     project = make_project(settings(), {"log.csv": log(row("a", ad='"a, ""b""\nc"'), row("b", ad="back\\slash"))})
     assert events(project, "c_ad") == ['a, "b"\nc', "back\\slash"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [(r'"Play \"Kings\", now"', 'Play "Kings", now'), (r'"5\" screen"', '5" screen'), ('"C:\\"', "C:\\")],
+)
+def test_the_escape_of_a_quote_is_found_however_late_it_first_comes(make_project, cell, value):
+    rows = [*(row(number) for number in range(3000)), row("z", ad=cell), row("bad", time="soon"), row("zz")]
+    project = make_project(settings(), {"log.csv": log(*rows)})
+    assert events(project, "event_id", "c_ad")[-2:] == [("z", value), ("zz", "007")]
+    assert "line 3003: time 'soon'" in ingest(project)["impressions"]["2026-03-02"].facts["first_bad_row"]
+
+
+def test_line_ends_may_change_far_down(make_project):
+    content = log(*(row(number, ad="x" * 1000) for number in range(2500))) + row("z") + "\r\n" + row("zz") + "\r\n"
+    assert len(events(make_project(settings(), {"log.csv": content}), "event_id")) == 2502
+
+
+def test_parquet_bytes_are_text_and_whole_decimals_are_whole_numbers(make_project):
+    content = parquet(
+        id=[b"\xff\x00"],
+        time=[b"2026-03-02 08:00:00"],
+        user=["L'Aquila/München".encode()],
+        **{
+            name: pa.array([Decimal(number)], pa.decimal128(38, 9))
+            for name, number in (("ad", 12345678901234567890), ("price", 10), ("clicked", 1))
+        },
+    )
+    project = make_project(settings("log.parquet"), {"log.parquet": content})
+    assert events(project, "user_id", "c_ad", "c_price") == [("L'Aquila/München", "12345678901234567890", "10")]
+    assert events(project, "parent_id", stream="clicks") == ["ff00"]
 
 
 def test_names_and_values_stay_text(make_project):

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from installcast.config import load_settings
+from installcast.ingest.preview import preview_sources
 from installcast.ingest.proposal import propose_settings
-from installcast.ingest.trial import try_sources
 from installcast.lake import Project
 from installcast.schema.errors import InputError
 from tests.ingest.ingesting import installcast, log, row, settings
@@ -25,7 +25,7 @@ def propose(tmp_path):
             (tmp_path / f"{name}.csv").write_text(rows if isinstance(rows, str) else as_csv(rows))
         files = [*paths, *(tmp_path / f"{name}.csv" for name in written)]
         (tmp_path / "settings.yaml").write_text(propose_settings(files))
-        assert all(not trial.bad_rows for trial in try_sources(Project.open(tmp_path / "settings.yaml")))
+        assert all(not trial.bad_rows for trial in preview_sources(Project.open(tmp_path / "settings.yaml")))
         return load_settings(tmp_path / "settings.yaml")
 
     return propose
@@ -133,14 +133,14 @@ def test_check_shows_counts_and_bad_rows_and_stores_nothing(make_project):
 def test_too_many_verticals_are_refused_from_the_first_rows(make_project):
     given = settings(columns={"clicked": "clicked", "vertical": "ad"})
     with pytest.raises(InputError, match=r"columns\.vertical: more than 100 verticals"):
-        try_sources(make_project(given, {"log.csv": log(*(row(ad=number) for number in range(101)))}))
+        preview_sources(make_project(given, {"log.csv": log(*(row(ad=number) for number in range(101)))}))
 
 
 @pytest.mark.parametrize("name", ["talkingdata", "avazu", "criteo", "open_bandit"])
 def test_the_real_logs_examples_pass_check(real_logs, tmp_path, name):
     example = yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text().replace("../../shared/data", str(real_logs)))
     (tmp_path / "settings.yaml").write_text(yaml.safe_dump(example))
-    assert all(each.usable and not each.bad_rows for each in try_sources(Project.open(tmp_path / "settings.yaml")))
+    assert all(each.usable and not each.bad_rows for each in preview_sources(Project.open(tmp_path / "settings.yaml")))
 
 
 @pytest.mark.slow

@@ -20,24 +20,24 @@ def init(files: Files) -> None:
 
 def check(config: Config) -> None:
     """Try the settings on the first rows of each log and table, without training."""
-    from installcast.ingest.trial import try_sources
+    from installcast.ingest.preview import preview_sources
     from installcast.quality import require_expectations
 
     project = open_project(config)
-    trials = try_sources(project)
+    previews = preview_sources(project)
     require_expectations(project.settings)
     print_table(
         "The first rows of each source's newest file",
         ("source", "files", "tried", "usable rows", "bad rows", "from (UTC)", "to (UTC)", "outcomes"),
         [
             (
-                *(trial.source, trial.files, trial.tried, trial.usable, len(trial.bad_rows)),
-                *(time and f"{time:%Y-%m-%d %H:%M}" for time in (trial.first_time, trial.last_time)),
-                ", ".join(f"{rows:,} {label}" for label, rows in trial.outcomes.items()) or None,
+                *(preview.source, preview.files, preview.tried, preview.usable, len(preview.bad_rows)),
+                *(time and f"{time:%Y-%m-%d %H:%M}" for time in (preview.first_time, preview.last_time)),
+                ", ".join(f"{rows:,} {label}" for label, rows in preview.outcomes.items()) or None,
             )
-            for trial in trials
+            for preview in previews
         ],
     )
-    for trial in trials:
-        for bad_row in trial.bad_rows[:3]:
-            typer.echo(f"would be quarantined: {trial.tried}: {bad_row}")
+    for preview in previews:
+        for bad_row in preview.bad_rows[:3]:
+            typer.echo(f"would be quarantined: {preview.tried}: {bad_row}")

@@ -1,6 +1,7 @@
 """Settings that say where the user's files are and how to read them."""
 
 import codecs
+import re
 from typing import Literal, Self
 from zoneinfo import available_timezones
 
@@ -22,6 +23,15 @@ class Source(Section):
     skip_rows: NonNegativeInt = 0
     encoding: str = "utf-8"
     where: dict[str, list[str]] = {}
+    marker: str | None = Field(None, min_length=1)  # the file, such as _SUCCESS, that says that a day is whole
+
+    @model_validator(mode="after")
+    def _marker_has_a_day(self) -> Self:
+        if self.marker and not self.by_day:
+            raise SettingError("marker", "a marker says that a day is whole, so put {day} in `path`")
+        if self.marker and "{day}" not in self.marker and re.search(r"\{day\}[^/]*[.*][^/]*$", self.path):
+            raise SettingError("marker", 'the days share one folder, so put the day in its name, as in "{day}.done"')
+        return self
 
     @field_validator("separator", mode="before")
     @classmethod

@@ -8,11 +8,11 @@ from functools import partial
 from installcast.config import Settings
 from installcast.ingest.headers import check_sources, missing_column
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
-from installcast.ingest.stored import Part, main_days, parts_by_day, stored_columns
+from installcast.ingest.stored import Part, file_columns, parts_by_day, stored_columns
 from installcast.lake import Output, Project, RememberingLake, Step
 from installcast.lake.engine import DuckDB, literal_path
 from installcast.schema.columns import sql_text
-from installcast.schema.days import day_key, days_between, parse_day, shift
+from installcast.schema.days import day_key, days_between, shift
 from installcast.schema.hashing import fingerprint
 
 
@@ -77,10 +77,10 @@ def _faults(part: Part, needs: Sequence[Need]) -> list[str]:
     facts = part.file.facts
     if "fault" in facts:
         return [facts["fault"]]
-    lost = [need for need in needs if need.stored not in facts["columns"]]
-    rows = {parse_day(day): found.get("rows", 0) for day, found in facts["parts"][part.stream].items()}
-    if lost and part.day in main_days(rows):
-        return [f"{part.file_name}: {missing_column(lost[0], facts['columns'].values())}"]
+    columns = file_columns(part.file)
+    lost = [need for need in needs if need.stored not in facts["columns"] and not columns.may_omit(need.column)]
+    if lost and part.is_main:
+        return [f"{part.file_name}: {missing_column(lost[0], columns)}"]
     return []
 
 
@@ -89,7 +89,7 @@ def _build(
 ) -> None:
     filled = [part for part in parts if part.count("rows")]
     # A file that was sent twice counts once, even where its rows have no ids.
-    distinct = list({part.file.settings["content"]: part for part in reversed(filled)}.values())[::-1]
+    distinct = list({_identity(part): part for part in reversed(filled)}.values())[::-1]
     output.files["events"] = []
     output.files["quarantine"] = [key for part in parts if part.count("quarantined") for key in part.keys("quarantine")]
     if layout.own_id and distinct:
@@ -117,6 +117,11 @@ def _build(
     }
     counts = [output.facts[fact] for fact in ("read", "duplicates", "quarantined", "faults")]
     output.digest = fingerprint([[part.facts["digest"] for part in distinct], dropped, counts])
+
+
+def _identity(part: Part) -> str:
+    """Files with the same bytes hold other rows where their folders give them other columns."""
+    return fingerprint([part.file.settings["content"], part.file.settings.get("partitions")])
 
 
 def _drop_repeats(

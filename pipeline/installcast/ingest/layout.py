@@ -1,11 +1,16 @@
 """What one source's files are expected to hold, gathered from all of the settings."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from installcast.config import Settings, with_recipe
 from installcast.config.sources import Log, Source, Table
+from installcast.ingest.formats import Reader, open_file
+from installcast.ingest.locations import SourceFile, fixed_folder, partitions_in
+from installcast.lake import Project
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.hashing import fingerprint
 from installcast.schema.roles import DEFAULT_RECIPE, ID_ROLES, NUMERIC_ROLES, OUTCOME_ROLES, TIME_ROLES
@@ -82,11 +87,41 @@ class Layout:
         kept = self.source.stored_columns(*(role for role in self.source.columns if role not in consuming))
         return frozenset(self.source.stored_columns(*consuming)).difference(kept)
 
+    @contextmanager
+    def open(
+        self, project: Project, file: SourceFile, *, sample: bool = False, damaged_ok: bool = False
+    ) -> Iterator[Reader]:
+        with (
+            file.local(project) as path,
+            project.lake.storage.scratch() as scratch,
+            project.duckdb() as engine,
+            open_file(
+                engine,
+                path,
+                self.source,
+                scratch,
+                shown=str(file),
+                partitions=self.partitions(file),
+                sample=sample,
+                damaged_ok=damaged_ok,
+            ) as reader,
+        ):
+            yield reader
+
+    def partitions(self, file: SourceFile) -> dict[str, str]:
+        """The columns in a file's path. Only those that the settings name are kept, since most just spell the time."""
+        found = partitions_in(fixed_folder(self.source.path.rstrip("/")) + file.name)
+        return {name: value for name, value in found.items() if stored_name(name) in self._named}
+
+    @cached_property
+    def _named(self) -> set[str]:
+        return set(map(stored_name, (*_texts(self.settings.model_dump(exclude_defaults=True)), *self.source.where)))
+
     @property
     def reading_settings(self) -> dict[str, Any]:
         """All that decides how a file is read."""
         return {
-            **self.source.model_dump(exclude={"labels_final"}, exclude_defaults=True),
+            **self.source.model_dump(exclude={"labels_final", "marker"}, exclude_defaults=True),
             "path": fingerprint(self.source.path),  # it may be absolute
             "numeric": sorted(self.numeric),
             "completed_view": self.settings.attribution.completed_view_event,
@@ -113,6 +148,14 @@ def join_needs(settings: Settings) -> list[Need]:
         Need(f"tables.{name}.{'joins' if table.joins else 'key'}", table.joins or table.key)
         for name, table in settings.tables.named.items()
     ]
+
+
+def _texts(setting: object) -> Iterator[str]:
+    if isinstance(setting, str):
+        yield setting
+    elif isinstance(setting, dict | list | tuple):
+        for each in setting.values() if isinstance(setting, dict) else setting:
+            yield from _texts(each)
 
 
 def _recipes(settings: Settings) -> dict[str, Settings]:

@@ -3,19 +3,25 @@
 import glob
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from urllib.parse import unquote
 
 from installcast.config import Settings
 from installcast.lake import Project
 from installcast.lake.bucket import SCHEME, Bucket
 from installcast.schema.hashing import safe_name
 
-_WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]", "{day}": r"(\d{4}-\d\d-\d\d|\d{8})"}
+_DAY = r"(\d{4}-\d\d-\d\d|\d{8}|\d{4}/\d\d/\d\d|year=\d{4}/month=\d\d?/day=\d\d?)"
+_DAY_GLOBS = ("[0-9]*", "[0-9]*/[0-9]*/[0-9]*", "year=*/month=*/day=*")
+_WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]", "{day}": _DAY}
 _WILDCARD = re.compile("(" + "|".join(map(re.escape, _WILDCARDS)) + ")")
+# What jobs leave beside their data: checksums, markers, folders of unfinished work, and Athena's notes.
+_NOT_DATA = re.compile(r"(^|/)(\.|_[^/=]*/)|(\$folder\$|\._COPYING_|\.metadata|-manifest\.csv)$")
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class SourceFile:
     name: str  # the rest, which is all that manifests hold
     day: date | None = None  # what stands for {day}
     remote_tag: str | None = None
+    alone: bool = False  # the path names this file and no other
 
     def __str__(self) -> str:
         return f"{self.folder}/{self.name}"
@@ -60,53 +67,89 @@ class SourceFile:
 
 
 def names_one_file(path: str) -> bool:
-    return not _WILDCARD.search(path)
+    return not (_WILDCARD.search(path) or path.endswith("/") or Path(path).is_dir())
 
 
-def find_files(settings: Settings, source: str, day: date | None = None) -> list[SourceFile]:
-    """The source's files by name; with {day} in its path and a day given, only that day's."""
-    path = settings.sources[source].path
-    folder, slash, _ = _WILDCARD.split(path)[0].rpartition("/")
-    pattern = path[len(folder + slash) :]
-    tags: dict[str, str] | dict[str, None]
-    if path.startswith(SCHEME):
-        tags = _list_bucket(folder)
-    else:
-        folder = str(settings.resolve(folder + slash))
-        tags = dict.fromkeys(_list_folder(Path(folder), pattern))
-    matcher = re.compile("".join(_WILDCARDS.get(piece, re.escape(piece)) for piece in _WILDCARD.split(pattern)))
-    files = []
-    for name in sorted(tags):
-        if match := matcher.fullmatch(name):
-            file_day = day_in(match[1]) if matcher.groups else None
-            if not matcher.groups or (file_day and day in (None, file_day)):
-                files.append(SourceFile(folder, name, file_day, tags[name]))
-    return files
+def find_files(settings: Settings, source: str) -> list[SourceFile]:
+    """The source's data files, by name. Where its path ends in a folder's name, they are all the files under that."""
+    path, marker = settings.sources[source].path, settings.sources[source].marker
+    last = path.rpartition("/")[2]
+    files = _matches(settings, path.rstrip("/"), below="*" not in last and "?" not in last)
+    suffix = Path(last).suffix.strip("*?")
+    folders = {str(parent) for file in files if file.remote_tag for parent in Path(file.name).parents}  # S3 lists some
+    return [
+        file
+        for file in files
+        if file.name not in folders
+        if file.alone
+        or not (
+            _NOT_DATA.search(file.name)
+            or (Path(file.name).name.startswith("_") and not (suffix and file.name.endswith(suffix)))
+            or (marker and _pattern(marker.rpartition("/")[2]).fullmatch(Path(file.name).name))
+        )
+    ]
 
 
-def files_present(project: Project, source: str, day: date) -> bool:
-    return bool(find_files(project.settings, source, day))
+def whole_files(settings: Settings, source: str) -> list[SourceFile]:
+    """The files to read: with a `marker`, those of the days that have it in their folder, or in all 24 under that."""
+    files, given = find_files(settings, source), settings.sources[source]
+    if given.marker is None:
+        return files
+    # The day's folder, or where the marker's own name holds the day, the folder of the files.
+    end = given.path.rfind("/") if "{day}" in given.marker else f"{given.path}/".index("/", given.path.index("{day}"))
+    folder = f"{given.path[:end]}/" if end >= 0 else ""
+    hours = Counter(found.day for found in _matches(settings, f"{folder}*/{given.marker}"))
+    whole = {found.day for found in _matches(settings, folder + given.marker)}
+    return [file for file in files if file.day in whole or hours[file.day] >= 24]
+
+
+def fixed_folder(path: str) -> str:
+    """The folder in which a path's wildcards begin, with its slash."""
+    return "".join(_WILDCARD.split(path)[0].rpartition("/")[:2])
+
+
+def partitions_in(path: str) -> dict[str, str]:
+    """The columns that Hive's folders spell, such as `country=US`."""
+    folders = (folder.partition("=") for folder in path.split("/")[:-1])
+    found = {unquote(name): unquote(value) for name, equals, value in folders if equals}
+    return {name: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in found.items()}
 
 
 def day_in(name: str) -> date | None:
-    """The last date that a file's name spells as YYYY-MM-DD or YYYYMMDD."""
-    for text in reversed(re.findall(r"(?<!\d)(20\d\d-\d\d-\d\d|20\d{6})(?!\d)", name)):
+    """The last date that a path spells in any of the ways that {day} stands for."""
+    for text in reversed(re.findall(rf"(?<!\d)(?=(?:year=)?20){_DAY}(?!\d)", name)):
         with suppress(ValueError):
-            return date.fromisoformat(text)
+            return date.fromisoformat("".join(number.zfill(2) for number in re.findall(r"\d+", text)))
     return None
 
 
-def _list_folder(folder: Path, pattern: str) -> list[str]:
-    wildcards = pattern.replace("[", "[[]").replace("{day}", "[0-9]*")
-    # Unlike Path.glob, this leaves out hidden files, such as those of an upload in progress.
-    names = glob.glob(wildcards, root_dir=folder, recursive=True)  # noqa: PTH207
-    return [name for name in names if (folder / name).is_file()]
+def _matches(settings: Settings, path: str, below: bool = False) -> list[SourceFile]:
+    """The files that a pattern matches and, with `below`, those under the folders that it matches."""
+    folder = fixed_folder(path)
+    pattern = path[len(folder) :]
+    tags: dict[str, str] | dict[str, None]
+    if path.startswith(SCHEME):
+        folder, pattern = (path, "**/*") if folder == SCHEME else (folder[:-1], pattern)  # a whole bucket
+        tags = {entry["path"]: f"{entry['size']}:{entry['e_tag']}" for entry in Bucket(folder).objects()}
+    else:
+        folder = str(settings.resolve(folder))
+        tags = dict.fromkeys(_list_folder(Path(folder), pattern, below))
+    matcher, files = _pattern(pattern, "(?:/.+)?" * below), []
+    for name in sorted(tags):
+        if match := matcher.fullmatch(name):
+            day = day_in(match[1]) if matcher.groups else None
+            if day or not matcher.groups:
+                files.append(SourceFile(folder, name, day, tags[name], alone=name == pattern))
+    return files
 
 
-def _list_bucket(folder: str) -> dict[str, str]:
-    """Objects, each with a tag that changes with its content. Hidden ones and markers of folders are left out."""
-    return {
-        entry["path"]: f"{entry['size']}:{entry['e_tag']}"
-        for entry in Bucket(folder).objects()
-        if "/." not in f"/{entry['path']}" and (entry["size"] or Path(entry["path"]).suffix)
+def _pattern(wildcards: str, ending: str = "") -> re.Pattern[str]:
+    return re.compile("".join(_WILDCARDS.get(piece, re.escape(piece)) for piece in _WILDCARD.split(wildcards)) + ending)
+
+
+def _list_folder(folder: Path, pattern: str, below: bool) -> list[str]:
+    spelt = {
+        pattern.replace("[", "[[]").replace("{day}", day) + end for day in _DAY_GLOBS for end in ("", "/**" * below)
     }
+    names = {name for each in spelt for name in glob.glob(each, root_dir=folder, recursive=True)}  # noqa: PTH207
+    return [name for name in names if (folder / name).is_file()]

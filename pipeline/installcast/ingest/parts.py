@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from installcast.ingest import quarantine, values
-from installcast.ingest.quarantine import BadRow
-from installcast.ingest.reading import FileFault
+from installcast.ingest.formats import BadRow, FileFault
 from installcast.ingest.staging import OUTCOMES, USABLE, Staging, select_list
 from installcast.lake import Output
 from installcast.lake.engine import DuckDB
@@ -20,7 +19,7 @@ from installcast.schema.days import day_key, shift
 from installcast.schema.hashing import fingerprint
 
 MAX_DAYS_IN_FILE = 400
-MARKS = 16
+MIN_HASHES = 16
 
 _STRAY_DAYS = 31
 _FROM_POSITION = ("event_id", "row_key", "parent_id")
@@ -90,15 +89,17 @@ class PartWriter:
         # DuckDB's own hash serves here, where a change in it would cost no more than a rebuild.
         content = ", ".join(column for column in columns if column not in (*_FROM_POSITION, "user_key"))
         ids = "".join(f", {column}" for column in ("event_id", "parent_id") if column in columns)
+        time = "event_time" if "event_time" in columns else "NULL"
         found = self.engine.rows(
-            f"SELECT sum(hash(hash({content}){ids}))::VARCHAR AS total, min(hash({content}), {MARKS}) AS marks,"
-            f" {'min(event_time)' if 'event_time' in columns else 'NULL'} AS first_time FROM ({query})"
+            f"SELECT sum(hash(hash({content}){ids}))::VARCHAR AS total,"
+            f" min(hash({content}), {MIN_HASHES}) AS min_hashes, min({time}) AS first_time,"
+            f" max({time}) AS last_time FROM ({query})"
         )[0]
         part = self.parts[stream][day_key(day)] = {
             "rows": count,
             "digest": fingerprint([list(columns), count, found["total"]]),
-            "first_time": found["first_time"] and found["first_time"].isoformat(),
-            "marks": found["marks"],
+            **{end: found[end] and found[end].isoformat() for end in ("first_time", "last_time")},
+            "marks": found["min_hashes"],
         }
         return part
 

@@ -1,13 +1,14 @@
 """Reading a file to score: every row, in order, with or without its outcomes."""
 
+import logging
 from datetime import date
 from pathlib import Path
 
 from installcast.ingest import quarantine
+from installcast.ingest.formats import open_file
 from installcast.ingest.headers import missing_column
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import day_in
-from installcast.ingest.reading import format_of, open_text
 from installcast.ingest.staging import Staging, roles_in, select_list
 from installcast.ingest.stored import stored_columns
 from installcast.lake import Project
@@ -16,6 +17,8 @@ from installcast.schema.columns import EVENT_COLUMNS
 from installcast.schema.days import shift
 from installcast.schema.errors import InputError
 from installcast.schema.roles import OUTCOME_ROLES
+
+logger = logging.getLogger(__name__)
 
 _ROLES_TO_SCORE = ("time", "user", "vertical")
 
@@ -29,13 +32,14 @@ def read_rows(project: Project, engine: DuckDB, file: Path, view: str) -> None:
     outcomes = source.stored_columns(*OUTCOME_ROLES)
     with (
         project.lake.storage.scratch() as scratch,
-        open_text(
-            engine, file, source, scratch, shown=str(file), format=format_of(file.name, source), optional=outcomes
-        ) as text,
+        open_file(engine, file, source, scratch, shown=str(file), optional=outcomes, suffix_wins=True) as text,
     ):
         for need in _needs(project, layout):
             if need.stored not in text.cells:
-                raise InputError(f"{file}: {missing_column(need, text.headers.values())}")
+                if not text.columns.may_omit(need.column):
+                    raise InputError(f"{file}: {missing_column(need, text.columns)}")
+                logger.warning("%s: no row has %r, so it is taken to be empty", file, need.column)
+                text.add_column(need.column)
         roles = {role: column for role, column in roles_in(layout, text).items() if role not in OUTCOME_ROLES}
         staging = Staging(layout, text, roles, _day_of(project, layout, file), where=False)
         staging.load(engine)
@@ -62,4 +66,4 @@ def _day_of(project: Project, layout: Layout, file: Path) -> date | None:
     if not layout.source.by_day:
         return None
     stored = project.lake.days(f"events/{layout.name}")
-    return day_in(file.name) or (shift(stored[-1], 1) if stored else None)
+    return day_in(str(file)) or (shift(stored[-1], 1) if stored else None)

@@ -10,8 +10,8 @@ from datetime import date
 from functools import cached_property
 
 from installcast.ingest import values
+from installcast.ingest.formats import FileFault, Reader
 from installcast.ingest.layout import Layout
-from installcast.ingest.reading import FileFault, TextFile
 from installcast.ingest.times import TimeReader, plausible
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import sql_text, stored_name
@@ -37,7 +37,7 @@ _MAIN_LABEL = {"impressions": "clicked", "clicks": "converted"}
 @dataclass(frozen=True)
 class Staging:
     layout: Layout
-    file: TextFile
+    file: Reader
     roles: Mapping[str, str]  # role: stored name, for the roles to read
     day: date | None = None  # of rows that have no time
     where: bool = True
@@ -117,7 +117,7 @@ class Staging:
 
     @property
     def _decimal(self) -> str:
-        return self.layout.source.decimal if self.file.format != "parquet" else "."
+        return self.layout.source.decimal if not self.file.typed else "."
 
     def _time_or_default(self, role: str) -> str:
         return f"coalesce({role}, time)" if role in self._times else "time"
@@ -221,7 +221,7 @@ def select_list(columns: Mapping[str, str]) -> str:
     return ", ".join(f"{sql} AS {name}" for name, sql in columns.items()) or "NULL"
 
 
-def roles_in(layout: Layout, file: TextFile) -> dict[str, str]:
+def roles_in(layout: Layout, file: Reader) -> dict[str, str]:
     """The source's roles that the file has a column for."""
     source = layout.source
     return {role: column for role in source.columns for column in source.stored_columns(role) if column in file.cells}

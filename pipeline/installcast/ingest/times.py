@@ -7,7 +7,7 @@ from typing import Self
 
 import duckdb
 
-from installcast.ingest.reading import SAMPLE_ROWS, TextFile
+from installcast.ingest.formats import SAMPLE_ROWS, Reader
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import sql_text
 from installcast.schema.errors import InputError
@@ -39,7 +39,7 @@ class TimeReader:
         stated = f"CAST({stated} AS TIMESTAMP)" if "%z" in self.format.lower() else self._from_local(stated)
         return f"coalesce({stated}, CASE {self._iso_cases(text)} END)"
 
-    def for_file(self, engine: DuckDB, file: TextFile, columns: Sequence[str], setting: str) -> Self:
+    def for_file(self, engine: DuckDB, file: Reader, columns: Sequence[str], setting: str) -> Self:
         """Learn whether dates such as 03/04/2024 have the day or the month first, from those that show it."""
         if self.format or not columns:
             self._try_format(engine, file, setting)
@@ -63,7 +63,7 @@ class TimeReader:
             )
         return replace(self, ordered_dates=DAY_FIRST if found["day_first"] > found["month_first"] else MONTH_FIRST)
 
-    def _try_format(self, engine: DuckDB, file: TextFile, setting: str) -> None:
+    def _try_format(self, engine: DuckDB, file: Reader, setting: str) -> None:
         try:
             engine.rows(f"SELECT {self.sql('text')} IS NULL FROM (SELECT '' AS text)")
         except (duckdb.InvalidInputException, duckdb.NotImplementedException):

@@ -1,12 +1,22 @@
 """Reading a source's new and changed files."""
 
+import logging
 from datetime import date
 from typing import Any
 
-from installcast.ingest import file_steps
+from installcast.ingest import file_steps, find_files, whole_files
 from installcast.lake import Project
 from installcast.tasks.planner import build
 
+logger = logging.getLogger(__name__)
+
 
 def ingest(project: Project, source: str, day: date | None = None) -> dict[str, Any]:
-    return {"files": len(build(project, [file_steps(project, source, day)]))}
+    settings = project.settings
+    if marker := settings.sources[source].marker:
+        held = {file.day for file in find_files(settings, source)} - {
+            file.day for file in whole_files(settings, source)
+        }
+        for unmarked in sorted(each for each in held if each and day in (None, each)):
+            logger.warning("%s of %s is not read until it has its marker, %s", unmarked, source, marker)
+    return {"files": len(build(project, [file_steps(project, source, day and [day])]))}

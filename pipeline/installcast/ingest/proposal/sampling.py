@@ -10,9 +10,9 @@ from typing import Any
 
 from installcast.config.sources import Source
 from installcast.ingest import values
+from installcast.ingest.formats import FileFault, NoHeader, open_file
 from installcast.ingest.locations import day_in
 from installcast.ingest.proposal import names
-from installcast.ingest.reading import FileFault, NoHeader, open_text
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import stored_name
 
@@ -66,7 +66,7 @@ def sample_files(engine: DuckDB, files: Sequence[Path], scratch: Path) -> list[S
     samples = []
     for number, alike in enumerate(groups.values()):
         file, source = max(alike, key=lambda member: member[0].stat().st_size)
-        with open_text(engine, file, source, scratch, shown=str(file)) as text:
+        with open_file(engine, file, source, scratch, shown=str(file)) as text:
             engine.connection.execute(f"CREATE TEMP TABLE sample_{number} AS {text.rows(limit=SAMPLED_ROWS)}")
         path, reading = _pattern([file for file, _ in alike]), {"header": source.header} if source.header else {}
         samples.append(profile(engine, f"sample_{number}", list(text.headers.values()), path, _kind_of(file), reading))
@@ -81,7 +81,7 @@ def _look_at(engine: DuckDB, file: Path, scratch: Path) -> tuple[Source, tuple[s
         raise FileFault(file, "no such file")
     source = Source(path=str(file))
     try:
-        with open_text(engine, file, source, scratch, shown=str(file), sample=True) as text:
+        with open_file(engine, file, source, scratch, shown=str(file), sample=True) as text:
             return source, tuple(text.cells)
     except NoHeader as fault:
         header = [f"column_{position}" for position in range(1, fault.width + 1)]

@@ -1,0 +1,98 @@
+"""The reader of JSON Lines."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from installcast.config.sources import Source
+from installcast.ingest.formats.decoding import first_bytes
+from installcast.ingest.formats.reader import (
+    LONG_LINE,
+    MAX_LINE_BYTES,
+    MAX_MEMBERS,
+    BadRow,
+    FileFault,
+    Reader,
+    Unusable,
+)
+from installcast.schema.columns import sql_text
+
+_OPTIONS = f", compression = 'none', maximum_object_size = {MAX_LINE_BYTES}"
+_MAX_DEPTH = 8
+
+
+class JsonLinesReader(Reader):
+    unreadable = f"it cannot be read as JSON Lines: an object is broken, or {LONG_LINE}"
+    malformed = "json IS NULL OR NOT starts_with(json, '{')"
+
+    def find_columns(self, source: Source, optional: Sequence[str]) -> None:
+        if _shares_lines(self.path):
+            objects = self._call("read_json_objects", f"{_OPTIONS}, format = 'unstructured'")
+            self.path = self.scratch / "lines"
+            self.engine.connection.execute(
+                rf"COPY (SELECT regexp_replace(json, '[\r\n]', ' ', 'g') FROM {objects})"
+                f" TO {sql_text(self.path)} (FORMAT csv, HEADER false, QUOTE '')"
+            )
+        self._objects = self._call("read_ndjson_objects", f"{_OPTIONS}, ignore_errors = true")
+        self._pointers: list[str] = []
+        self.columns.omittable.append("")
+        # Level by level, so that a key with a dot in it comes before the member of the same name.
+        structs = {"": ""}
+        for _ in range(_MAX_DEPTH):
+            structs = structs and self._add_members(structs)
+        self._limit_columns(len(self.cells))
+        if not self.cells:
+            raise FileFault(self.shown, "no line holds a JSON object; JSON Lines has one object on each line")
+
+    def bad_rows(self, unusable: Unusable) -> Iterator[BadRow]:
+        with self.path.open(encoding="utf-8", errors="replace") as stream:
+            filled = ((line, text) for line, text in enumerate(stream, 1) if text.strip(" \t\r\n\xa0\ufeff"))
+            for position, (line, text) in zip(range(max(unusable, default=-1) + 1), filled, strict=False):
+                if position in unusable:
+                    yield BadRow(line, unusable[position][0], text, position, unusable[position][1])
+
+    def _scan(self, keep_rejects: bool, limit: int | None) -> str:
+        pointers = ", ".join(map(sql_text, self._pointers))
+        return f"(SELECT json, json_extract_string(json, [{pointers}]) AS cells FROM {self._objects})"
+
+    def _add_members(self, structs: dict[str, str]) -> dict[str, str]:
+        """Add the members of objects, given as {JSON pointer: name}, and return those that are objects in turn."""
+        pointers = f"[{', '.join(map(sql_text, structs))}]"
+        values = "json" if "" in structs else f"unnest(json_extract(json, {pointers}))"
+        found = self.engine.rows(
+            # A stray object or array among plain values does not make the column a nested one.
+            "SELECT parent, key, count_if(type = 'OBJECT') * 100 > count_if(type <> 'NULL') AS is_struct,"
+            " count_if(type = 'ARRAY') * 100 > count_if(type <> 'NULL') AS is_list,"
+            " count(*) OVER (PARTITION BY parent) AS members"
+            " FROM (SELECT parent, unnest(json_keys(value)) AS key, unnest(json_type(value, '$.*')) AS type"
+            f" FROM (SELECT unnest({pointers}) AS parent, {values} AS value FROM {self._objects}))"
+            " WHERE key IS NOT NULL GROUP BY parent, key"
+            f" QUALIFY parent = '' OR members <= {MAX_MEMBERS} OR key = min(key) OVER (PARTITION BY parent)"
+            " ORDER BY parent, key"
+        )
+        inner = {}
+        for row in found:
+            parent = structs[row["parent"]]
+            name = f"{parent}.{row['key']}" if row["parent"] else row["key"]
+            pointer = f"{row['parent']}/{row['key'].replace('~', '~0').replace('/', '~1')}"
+            if row["parent"] and row["members"] > MAX_MEMBERS:
+                self.columns.structs.remove(parent)
+                self.columns.lists.append(parent)
+            elif row["is_struct"]:
+                self.columns.structs.append(name)
+                inner[pointer] = name
+            elif row["is_list"]:
+                self.columns.lists.append(name)
+            else:
+                self._pointers.append(pointer)
+                self.add_column(name, f"cells[{len(self._pointers)}]", unless_present=bool(row["parent"]))
+        return inner
+
+
+def _shares_lines(path: Path) -> bool:
+    """Whether the second object follows the first on its line. Firehose puts nothing between them."""
+    start = first_bytes(path, MAX_LINE_BYTES).decode("utf-8-sig", "replace").lstrip()
+    with suppress(ValueError, RecursionError):
+        return start[json.JSONDecoder().raw_decode(start)[1] :].lstrip(" ").startswith("{")
+    return False
