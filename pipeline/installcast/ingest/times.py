@@ -9,18 +9,12 @@ import duckdb
 
 from installcast.ingest.formats import SAMPLE_ROWS, Reader
 from installcast.lake.engine import DuckDB
+from installcast.schema import times
 from installcast.schema.columns import sql_text
 from installcast.schema.errors import InputError
+from installcast.schema.times import DAY_FIRST, MONTH_FIRST
 
-EPOCH_FORMAT = "%s"
-
-_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?)?"
-_WITH_OFFSET = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d)(:\d\d(?:\.\d+)?)? ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?))"
 _EITHER_ORDER = r"^\d\d?[/-]\d\d?[/-]\d\d"
-DAY_FIRST, MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
-_PLAIN_DATES = ("%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
-_YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
-_CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "")
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class TimeReader:
 
     def sql(self, text: str) -> str:
         """The time that `text` spells, or NULL. `plausible` has still to be applied."""
-        if self.format == EPOCH_FORMAT:
+        if self.format == times.EPOCH_FORMAT:
             return _epoch(text)
         if self.format is None:
             return f"CASE {self._iso_cases(text)} {self._guessed_cases(text)} END"
@@ -73,24 +67,25 @@ class TimeReader:
 
     def _iso_cases(self, text: str) -> str:
         local = self._from_local(f"TRY_CAST({text} AS TIMESTAMP)")
-        pieces = f"regexp_extract({text}, '{_WITH_OFFSET}', ['minute', 'second', 'offset'])"
+        pieces = f"regexp_extract({text}, '^{times.OFFSET_PATTERN}$', ['minute', 'second', 'offset'])"
         spelt_out = f"{pieces}.minute || coalesce(nullif({pieces}.second, ''), ':00') || {pieces}.offset"
         # The LIKE cases only spare the commonest spellings a regular expression.
         return (
             f"WHEN {text} IS NULL THEN NULL WHEN {text} LIKE '____-__-_____:__:__' THEN {local}"
             f" WHEN {text} LIKE '____-__-__T__:__:__%Z' THEN TRY_CAST({text} AS TIMESTAMP)"
-            f" WHEN regexp_full_match({text}, '{_ISO}') THEN {local}"
-            f" WHEN regexp_full_match({text}, '{_WITH_OFFSET}')"
+            f" WHEN regexp_full_match({text}, '{times.ISO_PATTERN}') THEN {local}"
+            f" WHEN regexp_full_match({text}, '{times.OFFSET_PATTERN}')"
             f" THEN CAST(TRY_CAST({spelt_out} AS TIMESTAMPTZ) AS TIMESTAMP)"
         )
 
     def _guessed_cases(self, text: str) -> str:
-        serial = f"make_timestamp(CAST(round((CAST({text} AS DOUBLE) - 25569) * 86400) AS BIGINT) * 1000000)"
-        spelt = _spelt(text, (*self.ordered_dates, *_PLAIN_DATES), _YEAR_FIRST)
+        days = f"(CAST({text} AS DOUBLE) - {times.SPREADSHEET_EPOCH})"
+        serial = f"make_timestamp(CAST(round({days} * 86400) AS BIGINT) * 1000000)"
+        spelt = _spelt(text, (*self.ordered_dates, *times.PLAIN_DATES), times.YEAR_FIRST)
         return (
-            rf"WHEN regexp_full_match({text}, '20\d{{8}}') THEN NULL"  # as likely YYYYMMDDHH as seconds
-            rf" WHEN regexp_full_match({text}, '\d{{9,19}}(\.\d+)?') THEN {_epoch(text)}"
-            rf" WHEN regexp_full_match({text}, '\d{{5}}(\.\d+)?') THEN {self._from_local(serial)}"
+            f"WHEN regexp_full_match({text}, '{times.DAY_AND_HOUR_PATTERN}') THEN NULL"
+            f" WHEN regexp_full_match({text}, '{times.EPOCH_PATTERN}') THEN {_epoch(text)}"
+            f" WHEN regexp_full_match({text}, '{times.SPREADSHEET_PATTERN}') THEN {self._from_local(serial)}"
             f" ELSE {self._from_local(spelt)}"
         )
 
@@ -100,7 +95,8 @@ class TimeReader:
 
 def plausible(moment: str) -> str:
     """`moment`, or NULL for the likes of 1970-01-01 and 9999-12-31, which stand for no time at all."""
-    return f"CASE WHEN {moment} >= TIMESTAMP '2000-01-01' AND {moment} < TIMESTAMP '2100-01-01' THEN {moment} END"
+    start, end = f"TIMESTAMP '{times.FIRST_YEAR}-01-01'", f"TIMESTAMP '{times.LAST_YEAR + 1}-01-01'"
+    return f"CASE WHEN {moment} >= {start} AND {moment} < {end} THEN {moment} END"
 
 
 def _epoch(text: str) -> str:
@@ -113,6 +109,5 @@ def _epoch(text: str) -> str:
 
 
 def _spelt(text: str, year_last: Sequence[str], year_first: Sequence[str] = ()) -> str:
-    # Short years are tried first, since %Y would read 24 as the year 24.
-    dates = [*(day.replace("%Y", "%y") for day in year_last), *year_last, *year_first]
-    return f"try_strptime({text}, [{', '.join(sql_text(day + clock) for day, clock in product(dates, _CLOCKS))}])"
+    formats = product(times.date_formats(year_last, year_first), times.CLOCKS)
+    return f"try_strptime({text}, [{', '.join(sql_text(day + clock) for day, clock in formats)}])"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from installcast.schema.columns import sql_text
+from installcast.schema.values import grouped_number_pattern, grouping_mark
 
 YES = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
 NO = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
@@ -37,9 +38,7 @@ def label(text: str) -> str:
 
 def number(text: str, decimal: str) -> str:
     """The text of a finite number, written with a decimal point, or NULL."""
-    group = "." if decimal == "," else ","
-    # The other mark may group thousands, but only before the decimal one: a bare 1,234 could be either.
-    grouped = rf"regexp_full_match({text}, '-?\d{{1,3}}([{group}]\d{{3}})+[{decimal}]\d+')"
+    group, grouped = grouping_mark(decimal), f"regexp_full_match({text}, '{grouped_number_pattern(decimal)}')"
     pointed = text if decimal == "." else f"replace({text}, ',', '.')"
     return (
         f"CASE WHEN contains({text}, '{group}') THEN CASE WHEN {grouped} THEN replace(replace({text}, '{group}', ''),"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from installcast.ingest import values
 from installcast.ingest.proposal import names
 from installcast.ingest.proposal.sampling import Column, Sample
-from installcast.ingest.times import DAY_FIRST, MONTH_FIRST, TimeReader, plausible
+from installcast.ingest.times import TimeReader, plausible
 from installcast.lake.engine import DuckDB
+from installcast.schema.times import DAY_FIRST, MONTH_FIRST
 
 # Times that are all digits, by their length. Ingest does not guess these, since they also read as numbers.
 _COMPACT = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
