@@ -9,7 +9,7 @@ the day that has just ended, and also takes in those of earlier days that have c
 | `day_blocked` fails | Nothing crashed: a check keeps the day out of training | Open its **Report** |
 | A log's task fails at once | A file or a setting is wrong; the log's last line says which | Mend it; clear the task |
 | A log's task fails after retries | A crash, such as a full disk | Read the traceback; clear the task |
-| `wait_for_logs` fails | The day's files did not come | When they have, trigger that day |
+| `wait_for_logs` fails | The day's files, or their marker, did not come | When they have, trigger that day |
 | Everything is skipped | There are no files for the day, and none are expected | Nothing |
 
 For a blocked day, either correct its file and trigger that day, or use `installcast accept` or
@@ -64,7 +64,7 @@ def wait_for_logs() -> PokeReturnValue:
         if waited() < timedelta(hours=PROJECT["wait_hours"]):
             return PokeReturnValue(False)
         if not found["main_log"]:
-            raise AirflowFailException(f"no files of {', '.join(found['awaited'])} came for {day}, or no marker")
+            raise AirflowFailException(f"the files of {', '.join(found['awaited'])} for {day} did not all come")
     late = found["late"] if run_type in NIGHTLY else []
     if not found["any_log"] and not late:
         ending = AirflowSkipException if run_type in ("scheduled", "backfill") else AirflowFailException

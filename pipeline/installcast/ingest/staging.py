@@ -1,13 +1,16 @@
 """One pass over a file, into the table `staged`: its rows in order, with times, labels and numbers read.
 
-Besides the user's columns, `staged` has `day`, `wanted` (the row is of the kind that `where` asks for), `reason` (why
-it cannot be used, or NULL), and a column for each id, time and label, named by its role. `rowid` counts the data rows.
+Besides the user's columns, `staged` has `day`, `wanted` (the row is of the kind that `where` asks for), `fault` and
+`reason` (the number of the check that the row fails and the words for it, or NULL), and a column for each id, time and
+label, named by its role. `rowid` counts the data rows.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
+from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from installcast.ingest import values
 from installcast.ingest.formats import FileFault, Reader
@@ -34,6 +37,24 @@ _AD_EVENTS = ("impressions", "clicks", "conversions")
 _MAIN_LABEL = {"impressions": "clicked", "clicks": "converted"}
 
 
+class RowFault(Enum):
+    MALFORMED = auto()
+    EMPTY = auto()
+    ROUNDED_ID = auto()
+    UNREAD_TIME = auto()
+    LATE_OUTCOME = auto()
+    UNREAD_LABEL = auto()
+    DECIMAL_MARK = auto()
+    UNREAD_NUMBER = auto()
+
+
+class RowCheck(NamedTuple):
+    fault: RowFault
+    column: str | None
+    fails: str  # SQL
+    cause: str
+
+
 @dataclass(frozen=True)
 class Staging:
     layout: Layout
@@ -58,12 +79,13 @@ class Staging:
         }
         rows = f"SELECT *, {select_list(parsed)} FROM ({self.file.rows(keep_rejects=True, limit=limit)})"
         rows = f"SELECT *, {select_list(read)} FROM ({rows})"
+        checks = " ".join(f"WHEN {check.fails} THEN {number}" for number, check in enumerate(self._checks))
+        rows = f"SELECT *, CASE {checks} END AS fault FROM ({rows})"
         engine.connection.execute(
             "DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans;"
             f"CREATE OR REPLACE TEMP TABLE staged AS SELECT {select_list(self._columns())} FROM ({rows})"
         )
-        self._refuse_other_decimal_mark(engine)
-        self._refuse_unread_outcome_times(engine)
+        self._refuse_biasing_faults(engine)
 
     def events(self, id_prefix: str = "", position: str = "rowid") -> dict[str, str]:
         """SQL over `staged` for each canonical column. A row with no id of its own gets one from its position."""
@@ -117,7 +139,7 @@ class Staging:
 
     @property
     def _decimal(self) -> str:
-        return self.layout.source.decimal if not self.file.typed else "."
+        return "." if self.file.typed else self.layout.source.decimal
 
     def _time_or_default(self, role: str) -> str:
         return f"coalesce({role}, time)" if role in self._times else "time"
@@ -133,7 +155,7 @@ class Staging:
         }
         if self.layout.log and self._user_id_columns:
             ids["user_id"] = first_user_sql(self._user_id_columns, placeholder_ids(self.layout.log.placeholder_users))
-        reasons = " ".join(f"WHEN {fault} THEN {reason}" for fault, reason in self._faults())
+        reasons = " ".join(f"WHEN {number} THEN {self._reason(check)}" for number, check in enumerate(self._checks))
         return {
             **{role: role for role in (*self._times, *OUTCOMES) if role in self.roles},
             **ids,
@@ -141,34 +163,39 @@ class Staging:
             "time": time,
             "day": f"CAST({arrival} AS DATE)",
             "wanted": f"malformed OR ({' AND '.join(kinds) or 'TRUE'})",
-            "reason": f"CASE {reasons} END",
+            "fault": "fault",
+            "reason": f"CASE fault {reasons} END",
         }
 
-    def _faults(self) -> list[tuple[str, str]]:
-        """Pairs of SQL: a fault that a row can have, and the words for it. The first that applies is given."""
-        faults = [("malformed", "'the line is not a JSON object'")]
-        faults += [(values.is_empty(column), self._says(column, "is empty")) for column in self._never_empty()]
-        if self.layout.log is None and (key := self.layout.own_id):
-            faults.append((f"{canonical_id_sql(key)} IS NULL", self._says(key, "is empty")))
+    @cached_property
+    def _checks(self) -> list[RowCheck]:
+        """What can be wrong with a row. The first that applies is given."""
+        key = self.layout.key
+        checks = [RowCheck(RowFault.MALFORMED, None, "malformed", "the line is not a JSON object")]
+        checks += [RowCheck(RowFault.EMPTY, each, values.is_empty(each), "is empty") for each in self._never_empty()]
+        if self.layout.log is None and (column := self.layout.own_id):
+            checks.append(RowCheck(RowFault.EMPTY, column, f"{canonical_id_sql(column)} IS NULL", "is empty"))
         for column in (*(self.roles[role] for role in ID_ROLES if role in self.roles), *self._user_id_columns):
-            faults.append(
-                (values.is_rounded(column), self._says(column, "has lost digits, as ids do in a spreadsheet"))
-            )
+            cause = "has lost digits, as ids do in a spreadsheet"
+            checks.append(RowCheck(RowFault.ROUNDED_ID, column, values.is_rounded(column), cause))
         for role, column in self._times.items():
             absent = "FALSE" if role == "time" else values.is_no_time(column)
-            faults.append((f"{role} IS NULL AND NOT {absent}", self._says(column, self._time_advice)))
+            cause = f"is not a time from 2000 to 2099; if it is meant as one, set {key}.time_format"
+            checks.append(RowCheck(RowFault.UNREAD_TIME, column, f"{role} IS NULL AND NOT {absent}", cause))
             if role in _OUTCOME_TIMES and "time" in self._times:
-                too_late = f"{role} > time + INTERVAL {MAX_OUTCOME_DELAY_DAYS} DAY"
-                faults.append((too_late, self._says(column, "is over a year after the row's own time")))
-        for role in OUTCOMES:
-            if role in self.roles:
-                faults.append(self._unread(role, self.roles[role], "is not a label such as 1, 0, true or false"))
+                late = f"{role} > time + INTERVAL {MAX_OUTCOME_DELAY_DAYS} DAY"
+                checks.append(RowCheck(RowFault.LATE_OUTCOME, column, late, "is over a year after the row's own time"))
+        for role, column in ((role, self.roles[role]) for role in OUTCOMES if role in self.roles):
+            unread = f"{role} IS NULL AND NOT {values.is_empty(column)}"
+            checks.append(RowCheck(RowFault.UNREAD_LABEL, column, unread, "is not a label such as 1, 0, true or false"))
+        mark, name = (",", "comma") if self._decimal == "." else (".", "point")
         for column in self._numeric:
-            other_mark = values.number(column, "," if self._decimal == "." else ".")
-            fault, reason = self._unread(f"number_{column}", column, "is not a number")
-            faults += [(f"{fault} AND {other_mark} IS NOT NULL", self._says(column, self._decimal_advice))]
-            faults += [(fault, reason)]
-        return faults
+            unread = f"number_{column} IS NULL AND NOT {values.is_empty(column)}"
+            other_mark = f"{unread} AND {values.number(column, mark)} IS NOT NULL"
+            cause = f'has a {name}; if that is the decimal mark, set {key}.decimal to "{mark}"'
+            checks.append(RowCheck(RowFault.DECIMAL_MARK, column, other_mark, cause))
+            checks.append(RowCheck(RowFault.UNREAD_NUMBER, column, unread, "is not a number"))
+        return checks
 
     def _never_empty(self) -> list[str]:
         """The time, and the log's main label unless its time can speak for it. Other labels are empty for "no"."""
@@ -176,45 +203,28 @@ class Staging:
         roles = ["time", label] if label and OUTCOMES[label][1] not in self.roles else ["time"]
         return [self.roles[role] for role in roles if role in self.roles]
 
-    def _unread(self, value: str, column: str, cause: str) -> tuple[str, str]:
-        return f"{value} IS NULL AND NOT {values.is_empty(column)}", self._says(column, cause)
+    def _reason(self, check: RowCheck) -> str:
+        if check.column is None:
+            return sql_text(check.cause)
+        value = rf"' ''' || left(regexp_replace({check.column}, '\s+', ' ', 'g'), 60) || ''''"
+        return f"concat({sql_text(self.file.headers[check.column])}, {value}, {sql_text(' ' + check.cause)})"
 
-    def _says(self, column: str, cause: str) -> str:
-        value = rf"' ''' || left(regexp_replace({column}, '\s+', ' ', 'g'), 60) || ''''"
-        return f"concat({sql_text(self.file.headers[column])}, {value}, {sql_text(' ' + cause)})"
-
-    @property
-    def _time_advice(self) -> str:
-        return f"is not a time from 2000 to 2099; if it is meant as one, set {self.layout.key}.time_format"
-
-    def _refuse_unread_outcome_times(self, engine: DuckDB) -> None:
-        """Few rows have an outcome, so losing many of those would bias the model long before it blocked the day."""
+    def _refuse_biasing_faults(self, engine: DuckDB) -> None:
+        """Dropping just the rows with fractions, or many of the few with an outcome, would bias the model."""
+        failed, total, first = self._count(engine, RowFault.DECIMAL_MARK, self._numeric, among="*")
+        if failed * 100 > total:
+            raise InputError(f"{self.file.shown}: {first}")
         for role in (role for role in _OUTCOME_TIMES if role in self._times):
-            header = sql_text(self.file.headers[self._times[role]] + " '")
-            unread = f"starts_with(reason, {header}) AND ends_with(reason, {sql_text(self._time_advice)})"
-            found = engine.rows(
-                f"SELECT count({role}) AS sound, count(*) FILTER ({unread}) AS unread,"
-                f" arg_min(reason, rowid) FILTER ({unread}) AS first FROM staged WHERE wanted"
-            )[0]
-            if found["unread"] > max(1, found["sound"] / 20):
-                raise FileFault(self.file.shown, found["first"])
+            failed, sound, first = self._count(engine, RowFault.UNREAD_TIME, [self._times[role]], among=role)
+            if failed > max(1, sound / 20):
+                raise FileFault(self.file.shown, first)
 
-    @property
-    def _decimal_advice(self) -> str:
-        mark, name = (",", "comma") if self._decimal == "." else (".", "point")
-        return f'has a {name}; if that is the decimal mark, set {self.layout.key}.decimal to "{mark}"'
-
-    def _refuse_other_decimal_mark(self, engine: DuckDB) -> None:
-        """Dropping just the rows with fractions would bias the model, so more than a stray few stop the file."""
-        if not self._numeric:
-            return
-        marked = f"ends_with(reason, {sql_text(self._decimal_advice)})"
-        found = engine.rows(
-            f"SELECT count(*) AS total, count_if({marked}) AS marked, arg_min(reason, rowid) FILTER ({marked}) AS first"
-            " FROM staged WHERE wanted"
-        )[0]
-        if found["first"] and found["marked"] * 100 > found["total"]:
-            raise InputError(f"{self.file.shown}: {found['first']}")
+    def _count(self, engine: DuckDB, fault: RowFault, columns: list[str], among: str) -> tuple[int, int, str]:
+        """How many rows have the fault in any of the columns, how many have `among`, and the first one's reason."""
+        numbers = [n for n, check in enumerate(self._checks) if check.fault is fault and check.column in columns]
+        failed = f"FILTER (list_contains({numbers}::INTEGER[], fault))"
+        query = f"SELECT count(*) {failed}, count({among}), arg_min(reason, rowid) {failed} FROM staged WHERE wanted"
+        return engine.connection.execute(query).fetchall()[0]
 
 
 def select_list(columns: Mapping[str, str]) -> str:
