@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from installcast.ingest import quarantine
-from installcast.ingest.files import load_file
+from installcast.ingest.column_checks import check_sources
+from installcast.ingest.file_step import load_file
 from installcast.ingest.formats import SAMPLE_ROWS, EmptyFile
-from installcast.ingest.headers import check_sources
 from installcast.ingest.layout import Layout
 from installcast.ingest.locations import find_files
 from installcast.ingest.staging import USABLE

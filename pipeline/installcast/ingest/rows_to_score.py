@@ -5,12 +5,12 @@ from datetime import date
 from pathlib import Path
 
 from installcast.ingest import quarantine
+from installcast.ingest.column_checks import missing_column
 from installcast.ingest.formats import open_file
-from installcast.ingest.headers import missing_column
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import day_in
 from installcast.ingest.staging import Staging, roles_in, select_list
-from installcast.ingest.stored import stored_columns
+from installcast.ingest.stored_parts import stored_columns
 from installcast.lake import Project
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import EVENT_COLUMNS

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from installcast.ingest.formats import EmptyFile, FileColumns, FileFault
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import SourceFile, find_files
-from installcast.ingest.stored import file_columns, file_settings, stored_files
+from installcast.ingest.stored_parts import file_columns, file_settings, stored_files
 from installcast.lake import Project
 from installcast.schema.columns import BUILT_IN_FIELDS
 from installcast.schema.errors import InputError, suggest

@@ -8,13 +8,13 @@ from datetime import date
 from functools import cache, partial
 
 from installcast.ingest import quarantine
+from installcast.ingest.column_checks import check_source, missing_column, no_files
 from installcast.ingest.formats import EmptyFile, FileFault, Reader
-from installcast.ingest.headers import check_source, missing_column, no_files
 from installcast.ingest.layout import Layout
 from installcast.ingest.locations import SourceFile, day_in, find_files, whole_files
-from installcast.ingest.parts import PartWriter, set_stray_days_aside
+from installcast.ingest.part_writer import PartWriter, set_stray_days_aside
 from installcast.ingest.staging import USABLE, Staging, roles_in
-from installcast.ingest.stored import (
+from installcast.ingest.stored_parts import (
     file_kind,
     file_settings,
     is_job_part,

@@ -6,9 +6,9 @@ from datetime import date
 from functools import partial
 
 from installcast.config import Settings
-from installcast.ingest.headers import check_sources, missing_column
+from installcast.ingest.column_checks import check_sources, missing_column
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
-from installcast.ingest.stored import Part, file_columns, parts_by_day, stored_columns
+from installcast.ingest.stored_parts import Part, file_columns, parts_by_day, stored_columns
 from installcast.lake import Output, Project, RememberingLake, Step
 from installcast.lake.engine import DuckDB, literal_path
 from installcast.schema.columns import sql_text

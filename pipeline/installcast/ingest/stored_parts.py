@@ -16,7 +16,7 @@ from typing import Any
 from installcast.ingest.formats import FileColumns
 from installcast.ingest.layout import Layout
 from installcast.ingest.locations import SourceFile, find_files
-from installcast.ingest.parts import MIN_HASHES
+from installcast.ingest.part_writer import MIN_HASHES
 from installcast.lake import Manifest, Project
 from installcast.schema.days import day_key, parse_day
 from installcast.schema.hashing import fingerprint
