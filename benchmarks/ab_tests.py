@@ -86,7 +86,7 @@ def _as_known(clicks: pd.DataFrame, now: float) -> pd.DataFrame:
     ages, seen = now - clicks["clicked_at"].to_numpy(), clicks["reported_at"].to_numpy() <= now
     lag = estimate_lag((clicks["reported_at"] - clicks["clicked_at"]).to_numpy()[seen], ages[seen])
     return clicks.drop(columns=["day", "user", "clicked_at", "reported_at"]).assign(
-        installs=seen.astype(float), exposure=lag.reported_by(ages), targeted_spend=clicks["spend"]
+        installs=seen.astype(float), matured_clicks=lag.reported_by(ages), targeted_spend=clicks["spend"]
     )
 
 

@@ -59,7 +59,7 @@ class Auctions:
             "impressions": 1,
             "clicks": outcomes.clicked,
             "installs": outcomes.converted,
-            "exposure": outcomes.clicked,
+            "matured_clicks": outcomes.clicked,
             "spend": spend,
             "targeted_spend": spend,
             "installs_due": spend / demand.target_cpis[ads],

@@ -1,7 +1,7 @@
 """Time the ranker from the raw request to the priced top k, on one thread, with models trained on simulated traffic.
 
 `ranker` is the default: all crosses folded into the first pass, and so exact. `sequential` is the paper's method, with
-no cross in the first pass and N1 = 20%, and `full` is that same kernel at N1 = N. A top-level figure is the worst over
+no cross in the first pass and N1 = 20%, and `full` is that same kernel at N1 = N. A top-level metric is the worst over
 the catalogue sizes, and speed-ups compare medians.
 """
 
@@ -78,7 +78,7 @@ def _at_size(problem: Problem, ads: int, seconds: float) -> dict[str, Any]:
     times, answers = _race(contenders, problem.requests, seconds)
     timed = answers["full"]
     exact = [timed.get(number) or contenders["full"](request) for number, request in enumerate(problem.requests)]
-    figures: dict[str, Any] = {
+    metrics: dict[str, Any] = {
         name: {
             "requests": len(times[name]),
             "p50_ms": 1000 * np.median(times[name]),
@@ -87,7 +87,7 @@ def _at_size(problem: Problem, ads: int, seconds: float) -> dict[str, Any]:
         }
         for name in contenders
     }
-    median = {name: figures[name]["p50_ms"] for name in contenders}
+    median = {name: metrics[name]["p50_ms"] for name in contenders}
     best_peer = min(_PEERS, key=median.__getitem__)
     return {
         "ads": len(catalogue),
@@ -96,7 +96,7 @@ def _at_size(problem: Problem, ads: int, seconds: float) -> dict[str, Any]:
         "best_peer": best_peer,
         "speedup_vs_best_peer": median[best_peer] / median["ranker"],
         "sequential_speedup_vs_best_peer": median[best_peer] / median["sequential"],
-        **figures,
+        **metrics,
         "n1": measure_n1(problem.models, _rows(problem, catalogue), projects["partly_folded"].settings).model_dump(),
     }
 
