@@ -1,13 +1,14 @@
 """The step that trains through a day, as the pipeline would have, and scores the next."""
 
-import math
 from collections.abc import Mapping
 from datetime import date
 from functools import partial
 
 from installcast.datasets import examples_step, load_examples, training_day
+from installcast.datasets.labels import STREAMS
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.model import load_bundle
+from installcast.quality.rates import window_days
 from installcast.release.monitoring import score_day
 from installcast.release.refit import examples_of, refit
 from installcast.release.scoring import production_scored
@@ -32,8 +33,8 @@ def backtest_step(project: Project, candidate: Manifest) -> Step:
 
 
 def _labelled_on(project: Project, task: Task, day: date) -> date:
-    rules = project.settings.attribution
-    window = math.ceil(rules.click_window_days if task == "ctr" else rules.conversion_window_days)
+    _, outcomes = STREAMS[task]
+    window = window_days(project.settings, outcomes)
     return training_day(project, shift(day, min(window, project.settings.training.window_days - 1))) or day
 
 

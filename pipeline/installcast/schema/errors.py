@@ -22,8 +22,8 @@ class NotReadyError(InstallcastError):
 
 def disk_is_full(error: BaseException) -> bool:
     """Whether a write failed for want of room. Each library has its own class for that, but quotes the system."""
-    causes = ("No space left on device", "Disk quota exceeded", "File too large", "database or disk is full")
-    return not isinstance(error, InstallcastError) and any(cause in str(error) for cause in causes)
+    messages = ("No space left on device", "Disk quota exceeded", "File too large", "database or disk is full")
+    return not isinstance(error, InstallcastError) and any(message in str(error) for message in messages)
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
