@@ -5,6 +5,7 @@
 
 import json
 import math
+import re
 import sys
 from bisect import bisect_right
 from datetime import UTC, datetime
@@ -21,24 +22,40 @@ def table(path: Path, keys: tuple[str, ...], value: str) -> dict[tuple[Any, ...]
     return {tuple(str(record[key]) for key in keys): record[value] for record in records}
 
 
-def looked_up(folder: Path, lookups: list[Record], row: Record) -> Record:
+def canonical(text: str | None) -> str:
+    """The one spelling of an id, or "" for none."""
+    if text is None or text in ("\\N", "NULL", "null"):
+        return ""
+    if re.fullmatch("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", text):
+        return text.lower()
+    return text.partition(".")[0] if re.fullmatch("-?(0|[1-9][0-9]*)[.]0+", text) else text
+
+
+def user_of(index: Record, row: Record) -> str:
+    ids = (canonical(row.get(column)) for column in index["user"]["columns"])
+    return next((user for user in ids if user and user not in index["user"]["placeholders"]), "")
+
+
+def looked_up(folder: Path, lookups: list[Record], row: Record, user: str) -> Record:
     for lookup in lookups:
-        row = table(folder / lookup["file"], ("key",), "row").get((row.get(lookup["on"]),), {}) | row
+        key = user if lookup["by_user"] else canonical(row.get(lookup["on"]))
+        row = table(folder / lookup["file"], ("key",), "row").get((key,), {}) | row
     return row
 
 
 def code(folder: Path, model: Record, field: str, value: Any) -> int:
     edges = table(folder / model["bins"], ("field",), "edges").get((field,))
     if edges is None:
-        return int(table(folder / model["values"], ("field", "value"), "code").get((field, value or ""), 0))
+        codes = table(folder / model["values"], ("field", "value"), "code")
+        return int(codes.get((field, value or "")) or codes.get((field, canonical(value)), 0))
     try:
         return 0 if math.isnan(float(value)) else bisect_right(edges, float(value)) + 1
     except (TypeError, ValueError):
         return 0
 
 
-def probability(folder: Path, model: Record, row: Record, time: datetime) -> float:
-    row, utc = looked_up(folder, model["lookups"], row), time.astimezone(UTC)
+def probability(folder: Path, model: Record, row: Record, user: str, time: datetime) -> float:
+    row, utc = looked_up(folder, model["lookups"], row, user), time.astimezone(UTC)
     clock = {"hour_of_day": str(utc.hour), "day_of_week": str(utc.isoweekday())}
     codes = {}
     for field in model["fields"]:
@@ -52,10 +69,11 @@ def probability(folder: Path, model: Record, row: Record, time: datetime) -> flo
 
 def score(folder: Path, index: Record, row: Record, time: datetime) -> dict[str, float]:
     """`index` is export.json. `row` holds text, under the column names of the logs."""
-    vertical = looked_up(folder, index["vertical"]["lookups"], row).get(index["vertical"]["column"])
+    user = user_of(index, row)
+    vertical = looked_up(folder, index["vertical"]["lookups"], row, user).get(index["vertical"]["column"])
     own = {model["task"]: model for model in index["models"] if model["vertical"] == vertical}
     models = {model["task"]: model for model in index["models"] if model["vertical"] == "global"} | own
-    return {f"p{task}": probability(folder, model, row, time) for task, model in models.items()}
+    return {f"p{task}": probability(folder, model, row, user, time) for task, model in models.items()}
 
 
 def check(folder: Path) -> None:

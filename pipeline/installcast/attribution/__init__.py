@@ -3,7 +3,7 @@
 from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day
 from installcast.attribution.joins import attributed_streams, attribution_days, attribution_step
 from installcast.attribution.lag import LagCurve, estimate_lag
-from installcast.attribution.lookups import column_holder, join_lookups, lookup_inputs, table_lookup, table_lookups
+from installcast.attribution.lookups import column_holder, join_lookups, lookup_inputs, table_lookups
 from installcast.attribution.matching import ConversionRules
 
 __all__ = [
@@ -20,6 +20,5 @@ __all__ = [
     "first_event_day",
     "join_lookups",
     "lookup_inputs",
-    "table_lookup",
     "table_lookups",
 ]

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from datetime import date
 
-from installcast.config import Settings
 from installcast.lake import Manifest, Project, RememberingLake
 from installcast.lake.engine import Engine
-from installcast.model import Lookup
-from installcast.schema.columns import stored_name
+from installcast.model import Lookup, table_lookup
 from installcast.schema.days import UNDATED, days_between
 from installcast.schema.ids import canonical_id_sql
 
@@ -23,15 +21,6 @@ def column_holder(project: Project, stored: str) -> str | None:
     settings = project.settings
     sources = (settings.main_name, *settings.tables.named)
     return next((source for source in sources if stored in source_columns(project, source)), None)
-
-
-def table_lookup(settings: Settings, name: str, columns: Iterable[str] = (), stage: str = "admitted") -> Lookup:
-    """How the main log's rows get those columns of a table. The checks read it at the stage `events`."""
-    table = settings.tables.named[name]
-    on = stored_name(table.joins or table.key)
-    on = "user_id" if on in settings.main_log.stored_columns("user") else on
-    key, chosen = stored_name(table.key), tuple(sorted(columns))
-    return Lookup(kind=f"{stage}/{name}", table="events", key=key, on=on, columns=chosen)
 
 
 def table_lookups(project: Project, columns: Iterable[str] | None = None) -> list[Lookup]:

@@ -3,7 +3,7 @@
 from installcast.model.bundle import Bundle, is_intact, load_bundle, save_bundle
 from installcast.model.cross_encoding import CrossEncoder
 from installcast.model.encoding import Bins, Codes, Encoder, Vocabulary
-from installcast.model.fields import Field, Lookup
+from installcast.model.fields import Field, Lookup, table_lookup
 from installcast.model.scorer import Model
 from installcast.model.terms import Cross, TableTerm, Term
 
@@ -23,4 +23,5 @@ __all__ = [
     "is_intact",
     "load_bundle",
     "save_bundle",
+    "table_lookup",
 ]

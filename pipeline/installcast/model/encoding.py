@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -73,6 +73,11 @@ class Vocabulary:
         counts = counts.filter(self.encode(counts["value"]) == 0)
         counts = counts.sort_by([("rows", "descending"), ("value", "ascending")])
         return dict(zip(counts["value"].to_pylist(), counts["rows"].to_pylist(), strict=True))
+
+    def spellings(self) -> Iterator[tuple[str, int]]:
+        """Each text that has a code, with that code: the values, and then their canonical ids."""
+        texts, codes = self._spellings
+        return zip(texts.to_pylist(), codes[:-1].tolist(), strict=True)
 
     def label(self, code: int) -> str:
         """The code's commonest value."""

@@ -1,10 +1,13 @@
 """What a model's fields are and where their values come from."""
 
+from collections.abc import Iterable
 from datetime import date
 
 from pydantic import BaseModel
 
+from installcast.config import Settings
 from installcast.lake import Lake, Manifest
+from installcast.schema.columns import stored_name
 from installcast.schema.days import shift
 from installcast.schema.roles import Side
 
@@ -38,3 +41,12 @@ class Lookup(BaseModel, frozen=True):
             return found
         oldest_first = (lake.manifest(self.kind, stored) for stored in lake.days(self.kind))
         return next((manifest for manifest in oldest_first if manifest and manifest.files.get(self.table)), None)
+
+
+def table_lookup(settings: Settings, name: str, columns: Iterable[str] = (), stage: str = "admitted") -> Lookup:
+    """How the main log's rows get those columns of a table. The checks read it at the stage `events`."""
+    table = settings.tables.named[name]
+    on = stored_name(table.joins or table.key)
+    on = "user_id" if on in settings.main_log.stored_columns("user") else on
+    key, chosen = stored_name(table.key), tuple(sorted(columns))
+    return Lookup(kind=f"{stage}/{name}", table="events", key=key, on=on, columns=chosen)

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping
 from datetime import date
 
-from installcast.attribution import join_lookups, table_lookup
+from installcast.attribution import join_lookups
 from installcast.config import Settings
 from installcast.lake import Manifest, Project
 from installcast.lake.engine import Engine
+from installcast.model import table_lookup
 from installcast.quality.results import SampleRow
 from installcast.quality.suite import SAMPLE_ROWS
 from installcast.schema.columns import EVENT_COLUMNS, stored_name

@@ -16,6 +16,7 @@ from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.days import day_key
 from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.hashing import safe_name
+from installcast.schema.ids import canonical_id
 from installcast.serving.buckets import CONTROL
 from installcast.serving.feature_tables import FeatureTable, Value
 from installcast.serving.loading import ServingData, load_serving_data
@@ -60,6 +61,10 @@ class _Exporter:
                 "column": self._header(vertical) if vertical else None,
                 "lookups": [self._table(vertical_table)] if vertical_table else [],
             },
+            "user": {
+                "columns": self._settings.main_log.headers("user"),
+                "placeholders": sorted(self._router.parser.placeholders),
+            },
             "models": [
                 {"vertical": name, "task": task, "version": release.version, "day": day_key(release.day)}
                 | self._model(model, f"models/{safe_name(name)}/{task}")
@@ -77,7 +82,7 @@ class _Exporter:
             {"field": name, "value": value, "code": code}
             for name, encoder in encoders
             if isinstance(encoder, Vocabulary)
-            for value, code in zip(encoder.values, encoder.codes.tolist(), strict=True)
+            for value, code in encoder.spellings()
         )
         bins = ({"field": name, "edges": encoder.edges} for name, encoder in encoders if isinstance(encoder, Bins))
         return {
@@ -107,16 +112,20 @@ class _Exporter:
             self._tables[lookup] = {
                 "file": self._lines(name, self._rows(table)),
                 "on": self._header(lookup.on),
+                "by_user": lookup.on == "user_id",
                 "day": table.manifest and table.manifest.key,
             }
         return self._tables[lookup]
 
     def _rows(self, table: FeatureTable) -> Iterator[dict[str, Any]]:
-        keys = iter(table.position_of)
+        """Each row under its key as the table spells it, and again under the canonical id if that differs."""
+        keys = iter(table.keys.to_pylist())
+        left_out = self._router.parser.placeholders if table.lookup.on == "user_id" else frozenset()
         for batch in table.columns.rename_columns(list(map(self._header, table.lookup.columns))).to_batches(10_000):
             for row, key in zip(batch.to_pylist(), keys, strict=False):
-                if not (table.lookup.on == "user_id" and key in self._router.parser.placeholders):
-                    yield {"key": key, "row": {name: _plain(cell) for name, cell in row.items() if cell is not None}}
+                if (canonical := canonical_id(key)) not in left_out:
+                    cells = {name: _plain(cell) for name, cell in row.items() if cell is not None}
+                    yield from ({"key": spelling, "row": cells} for spelling in dict.fromkeys((key, canonical)))
 
     def _samples(self, vertical: str) -> Iterator[dict[str, Any]]:
         """Made-up rows of common values, with now and then an unknown one, and their scores."""
@@ -146,7 +155,8 @@ class _Exporter:
                     encoder = model.encoders[field.name]
                     known = encoder.values[:50] if isinstance(encoder, Vocabulary) else map(str, encoder.edges)
                     choices.setdefault(field.column, []).extend(known)
-        return {column: values for column, values in choices.items() if values}
+        # In canonical spelling, so that a scorer which compares ids as plain text reproduces the samples too.
+        return {column: [canonical_id(each) or "" for each in values] for column, values in choices.items() if values}
 
     def _header(self, column: str) -> str:
         return self._headers.get(column, column)

@@ -1,16 +1,18 @@
-"""Joined tables and feature snapshots in memory, read by key."""
+"""Joined tables and feature snapshots in memory, read by any spelling of a key, as `join_lookups` reads them in SQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from installcast.lake import Lake, Manifest
 from installcast.model import Lookup
 from installcast.model.encoding import split_dictionary
+from installcast.model.ids import IdMap, canonical_ids, preferred_spellings
 from installcast.schema.errors import DamagedError
 
 Value = str | float | None
@@ -22,9 +24,9 @@ class FeatureTable:
         """With no manifest the table is empty, as it was in training on such a day."""
         self.lookup, self.manifest = lookup, manifest
         stored = _read(lake, lookup, manifest)
-        self.keys = stored[lookup.key]
+        self.keys = stored[lookup.key].combine_chunks()
         self.columns = stored.select(lookup.columns)
-        self.position_of: dict[Value, int] = dict(zip(self.keys.to_pylist(), range(len(self.keys)), strict=True))
+        self.position_of = IdMap(self.keys, np.arange(len(self.keys)), default=-1)
         # Each distinct value is one Python object, and a row is a few numbers that lie together.
         self._cells = np.empty((len(self.keys), len(lookup.columns)), np.int32)
         self._values: list[Value] = []
@@ -35,16 +37,22 @@ class FeatureTable:
 
     def fill(self, row: Row) -> None:
         """Add this table's columns to the row. A value that the row has already stays."""
-        position = self.position_of.get(row.get(self.lookup.on))
-        if position is not None:
+        key = row.get(self.lookup.on)
+        position = self.position_of[key if key is None or type(key) is str else str(key)]
+        if position >= 0:
             values = self._values
             for column, cell in zip(self.lookup.columns, self._cells[position].tolist(), strict=True):
                 if column not in row:
                     row[column] = values[cell]
 
+    def positions(self, keys: Iterable[str | None]) -> NDArray[np.intp]:
+        """-1 for a key that is not here."""
+        return np.fromiter(map(self.position_of.__getitem__, keys), np.intp)
+
     def join(self, rows: pa.Table) -> pa.Table:
         """As `fill`, for rows that have the column by which this table is looked up."""
-        positions = pc.index_in(rows[self.lookup.on].cast(pa.string()), value_set=self.keys.combine_chunks())
+        found = self.positions(rows[self.lookup.on].cast(pa.string()).to_pylist())
+        positions = pa.array(found, mask=found < 0)
         for column in self.lookup.columns:
             if column not in rows.column_names:
                 rows = rows.append_column(column, self.columns[column].take(positions))
@@ -72,7 +80,7 @@ class Joins:
 
 
 def _read(lake: Lake, lookup: Lookup, manifest: Manifest | None) -> pa.Table:
-    """Sorted by key. Fractions stay numbers and all else is text, which is how the encoders will read them."""
+    """A row an id, sorted by key. Fractions stay numbers and all else is text, as the encoders will read them."""
     names = list(dict.fromkeys((lookup.key, *lookup.columns)))
     try:
         parts = []
@@ -91,4 +99,9 @@ def _read(lake: Lake, lookup: Lookup, manifest: Manifest | None) -> pa.Table:
             for name, cells in columns.items()
         }
     )
-    return table.filter(pc.field(lookup.key).is_valid()).sort_by(lookup.key)
+    keys = table[lookup.key].cast(pa.string()).fill_null("").combine_chunks()
+    table = table.set_column(0, lookup.key, keys)
+    if not (ids := canonical_ids(keys)).equals(keys):
+        chosen = preferred_spellings(keys, ids)
+        table, ids = table.take(chosen), ids.take(chosen)
+    return table.filter(pc.not_equal(ids, "")).sort_by(lookup.key)

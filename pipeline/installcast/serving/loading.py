@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 
 from installcast.config import Settings
 from installcast.lake import Project
-from installcast.model import Bundle, Lookup, load_bundle
+from installcast.model import Bundle, Lookup, load_bundle, table_lookup
 from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.columns import stored_name
 from installcast.schema.days import shift
@@ -104,17 +104,10 @@ def _catalogue_lookup(settings: Settings) -> Lookup | None:
     recipes = (recipe.features.get("demand") or () for recipe in settings.recipes.values())
     demand = {stored_name(name) for names in (settings.features.demand, *recipes) for name in names}
     columns = {*BidReader.of(settings).columns, *demand} - {ad_column(settings)}
-    return _table_lookup(settings, "ads", sorted(columns))
+    return table_lookup(settings, "ads", columns)
 
 
 def _vertical_lookup(settings: Settings) -> Lookup | None:
     tables = {} if "vertical" in settings.main_log.columns else settings.tables.named
     name = next((name for name, table in tables.items() if "vertical" in table.columns), None)
-    return _table_lookup(settings, name, [str(settings.role_column("vertical"))]) if name else None
-
-
-def _table_lookup(settings: Settings, name: str, columns: list[str]) -> Lookup:
-    table = settings.tables.named[name]
-    on = stored_name(table.joins or table.key)
-    on = "user_id" if on in settings.main_log.stored_columns("user") else on
-    return Lookup(kind=f"admitted/{name}", table="events", key=stored_name(table.key), on=on, columns=tuple(columns))
+    return table_lookup(settings, name, [str(settings.role_column("vertical"))]) if name else None

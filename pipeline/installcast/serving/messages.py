@@ -1,21 +1,51 @@
 """What the ranker is asked and what it answers, alike in Python and over HTTP."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Annotated, Any
+from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+from pydantic.json_schema import SkipJsonSchema
 
 from installcast.config.serving import MAX_K
 from installcast.schema.errors import InputError
 from installcast.schema.roles import Task
 
+
+def built_in_value(value: object) -> object:
+    """A data frame's cell as JSON could have carried it. What has no such form is returned as it is."""
+    if type(value) in (int, float, bool):
+        return value
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' own, which the ranker does not import
+        return None
+    if isinstance(value, np.floating):
+        return float(str(value))  # a single's own digits, as a file would have them
+    if isinstance(value, np.generic):
+        value = (value.astype("datetime64[us]") if isinstance(value, np.datetime64) else value).item()
+    if isinstance(value, Decimal):
+        return format(value, "f") if value.is_finite() else None
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value) if isinstance(value, date | UUID) else value
+
+
+def _as_id(given: object) -> object:
+    value = built_in_value(given)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 # Values are checked where they are read, so that columns which no model uses cost nothing.
-Columns = Annotated[
-    dict[str, Any],
-    Field(json_schema_extra={"additionalProperties": {"type": ["string", "number", "boolean", "null"]}}),
+Columns = dict[str, Any]
+_OtherId = SkipJsonSchema[Annotated[StrictStr | StrictInt, BeforeValidator(_as_id)]]  # last, since it is the slowest
+Id = Annotated[StrictStr | StrictInt | _OtherId, Field(union_mode="left_to_right")]
+Ad = Annotated[StrictStr | StrictInt | Columns | _OtherId, Field(union_mode="left_to_right")]
+Time = Annotated[
+    StrictStr | StrictInt | float | datetime | None,
+    BeforeValidator(lambda time: time if type(time) is datetime else built_in_value(time)),
 ]
-Ad = Annotated[StrictStr | StrictInt | Columns, Field(union_mode="left_to_right")]
 Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -26,14 +56,14 @@ class _Message(BaseModel):
 class OutsideCandidate(_Message):
     """An ad that another system has valued."""
 
-    id: StrictStr | StrictInt
+    id: Id
     ecpm: Money
 
 
 class ScoreRequest(_Message):
     features: Columns = Field(description="The user, supply and context, under the column names of the logs.")
     ads: list[Ad] | None = Field(None, description="Ids from the ads table, or objects with the ads' columns.")
-    time: datetime | None = Field(None, description="By default the log's time column among the features, or now.")
+    time: Time = Field(None, description="By default the log's time column among the features, or now.")
 
 
 class RankRequest(ScoreRequest):
@@ -129,5 +159,6 @@ def refusal(error: ValidationError) -> InputError:
     place = fault["loc"]
     cause = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
     if place[-1:] == ("str",):
-        place, cause = place[:-1], "expected an id" + (", or an object with the ad's columns" * (place[0] == "ads"))
+        expected = {"ads": "an id, or an object with the ad's columns", "time": "a time"}.get(str(place[0]), "an id")
+        place, cause = place[:-1], f"expected {expected}"
     return InputError(f"{'.'.join(map(str, place))[:100] or 'request'}: {cause[0].lower()}{cause[1:]}")

@@ -4,10 +4,10 @@ import logging
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import date
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import ValidationError
 
 from installcast.lake import Project
@@ -145,13 +145,18 @@ class Ranker:
     def _catalogue_offers(
         self, router: Router, request: RankRequest, row: Row, bucket: str, k: int, unknown: set[str]
     ) -> tuple[list[RankedAd], list[str]]:
-        eligible = None if request.ads is None else list(map(str, request.ads))
-        offers, skipped = [], eligible or []
-        for catalogue in router.catalogue_scorers(row, bucket):
+        assert router.data.catalogue is not None
+        eligible = None if request.ads is None else router.data.catalogue.positions(map(str, request.ads))
+        offers, parts = [], router.catalogue_scorers(row, bucket)
+        for part in parts:
             # One more than k, since the runner-up sets the last price. N1 was measured for top_k and no more.
-            offers += catalogue.offers(row, eligible, k + 1, k <= self._settings.top_k, unknown)
-            skipped = list(filterfalse(catalogue.position_of.__contains__, skipped))
-        return offers, skipped
+            offers += part.offers(row, eligible, k + 1, k <= self._settings.top_k, unknown)
+        if not request.ads:
+            return offers, []
+        skipped = np.ones(len(request.ads), np.bool_)
+        for part in parts:
+            skipped &= part.bidder_at[eligible] < 0
+        return offers, [str(request.ads[position]) for position in np.flatnonzero(skipped).tolist()]
 
 
 def _ad_rows(router: Router, row: Row, ads: Sequence[str | int | dict[str, Any]]) -> list[Row]:

@@ -22,8 +22,10 @@ class Router:
         self.knows_ad_ids = bool(settings.tables.ads or settings.role_column("ad"))
         self.buckets = Buckets(data.states, settings.serving.bucket_salt)
         models = [model for bundle in data.bundles.values() for model in bundle.models.values()]
-        self.parser = RequestParser(settings, models, data.tables.values(), amounts=self.bids.columns[1:])
         self.vertical_column = settings.role_column("vertical")
+        pricing, *amounts = self.bids.columns
+        texts = (self.ad_column, self.vertical_column, pricing)
+        self.parser = RequestParser(settings, models, data.tables.values(), texts, amounts)
         self._vertical_is_the_ads = bool(data.vertical_table and data.vertical_table.lookup.on == self.ad_column)
         self._verticals = {vertical for vertical, _ in data.releases} | {GLOBAL}
         self._shared: dict[tuple[tuple[Task, str], ...], RowScorer] = {}
@@ -116,7 +118,7 @@ class Router:
             part = (scorer, vertical if self._vertical_is_the_ads else GLOBAL)
             if part not in shared:
                 own = self._ads_of(vertical, ads) if self._vertical_is_the_ads else ads
-                shared[part] = CatalogueScorer(scorer, own, self.ad_column, self.bids, folded_crosses)
+                shared[part] = CatalogueScorer(scorer, catalogue, own, self.bids, folded_crosses)
             catalogues[vertical, bucket] = shared[part]
         return catalogues
 

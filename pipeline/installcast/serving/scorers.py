@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
+from itertools import compress
 from operator import call, not_
 from typing import Any
 
@@ -15,7 +15,7 @@ from installcast.registry import Release
 from installcast.schema.roles import Task
 from installcast.serving.ad_index import AdIndex, fields_of
 from installcast.serving.auction import BidReader, offer
-from installcast.serving.feature_tables import Joins, Row
+from installcast.serving.feature_tables import FeatureTable, Joins, Row
 from installcast.serving.kernels import Indices, Integers, term_weights
 from installcast.serving.messages import Contribution, Explanation, RankedAd
 from installcast.serving.packing import TASKS, TaskField, pack_terms
@@ -107,34 +107,39 @@ class RowScorer:
 class CatalogueScorer:
     """Scores the ads of the catalogue, which are encoded once."""
 
-    def __init__(self, scorer: RowScorer, ads: pa.Table, key: str, bids: BidReader, folded_crosses: int | None) -> None:
-        self._scorer = scorer
+    def __init__(
+        self, scorer: RowScorer, catalogue: FeatureTable, ads: pa.Table, bids: BidReader, folded_crosses: int | None
+    ) -> None:
+        """`ads` are those of the catalogue that this scorer answers for, with their ids first."""
+        self._scorer, key = scorer, ads.column_names[0]
         self._ids: list[str] = ads[key].to_pylist()
         terms = ads.select([key, *(column for column in bids.columns if column in ads.column_names)])
         self._bids = bids.read(terms.to_pylist(), "cvr" in scorer.models)
         joined = {task: each.joins.joined(ads) for task, each in scorer.served.items()}
         self._index = AdIndex(scorer.models, joined, self._bids, folded_crosses)
         self._encoder = _RowEncoder(scorer.served, self._index.request_fields)
-        self.position_of = {self._ids[position]: position for position in self._index.bidders.tolist()}
-        self.ads_without_bid = len(self._ids) - len(self.position_of)
+        # By position in the catalogue, a bidder's position in `ads`. The last stands for ids that it lacks.
+        self.bidder_at = np.full(len(catalogue.keys) + 1, -1)
+        self.bidder_at[catalogue.positions(self._ids)[self._index.bidders]] = self._index.bidders
+        self.ads_without_bid = len(self._ids) - len(self._index.bidders)
         first, *others = (each.release for each in scorer.served.values())
         # N1 was measured for a release's own models, and says nothing of them beside another's.
         self._n1_share = first.n1_share if all(other == first for other in others) else 1.0
         self.offers({}, None, 1, True, set())  # loads the compiled code
 
     def offers(
-        self, row: Row, eligible: Sequence[str] | None, count: int, shortlist: bool, unknown: set[str]
+        self, row: Row, eligible: Integers | None, count: int, shortlist: bool, unknown: set[str]
     ) -> list[RankedAd]:
-        """The best `count` ads. Ties go to the id that sorts first."""
+        """The best `count` ads at the `eligible` positions of the catalogue. Ties go to the id that sorts first."""
         scorer, codes = self._scorer, np.array(self._encoder.encode(row, unknown), np.int64)
-        ads = self._index.bidders if eligible is None else self._positions(eligible)
+        ads = self._index.bidders if eligible is None else self._bidders_among(eligible)
         best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
         return [
             offer(self._ids[int(ad)], None, *scorer.modelled(pctr, pcvr), self._bids[int(ad)], scorer.version)
             for ad, pctr, pcvr, _ in best
         ]
 
-    def _positions(self, ids: Sequence[str]) -> Indices:
-        eligible = np.zeros(len(self._ids) + 1, np.bool_)  # the last stands for ids that are not here
-        eligible[np.fromiter(map(self.position_of.get, ids, repeat(-1)), np.intp, len(ids))] = True
+    def _bidders_among(self, positions: Integers) -> Indices:
+        eligible = np.zeros(len(self._ids) + 1, np.bool_)  # the last stands for ads that do not bid here
+        eligible[self.bidder_at[positions]] = True
         return np.flatnonzero(eligible[:-1]).astype(np.uint32)
