@@ -18,6 +18,7 @@ class Rule(NamedTuple):
 
 DEFAULT_RULES = {
     "file_faults": Rule("block"),
+    "row_cap": Rule("warn"),
     "bad_rows": Rule("warn", "share", 0),
     "quarantine": Rule("block", "share", 0.05),
     "duplicates": Rule("warn", "share", 0.02),

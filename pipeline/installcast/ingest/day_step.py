@@ -8,12 +8,15 @@ from functools import partial
 from installcast.config import Settings
 from installcast.ingest.column_checks import check_sources, missing_column
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
-from installcast.ingest.stored_parts import Part, file_columns, parts_by_day, stored_columns
+from installcast.ingest.stored_parts import Part, file_columns, is_job_part, parts_by_day, stored_columns
 from installcast.lake import Output, Project, RememberingLake, Step
 from installcast.lake.engine import DuckDB, literal_path
 from installcast.schema.columns import sql_text
 from installcast.schema.days import day_key, days_between, shift
 from installcast.schema.hashing import fingerprint
+
+# AppsFlyer ends a pulled report at one of these, without notice.
+_ROW_CAPS = (200_000, 1_000_000)
 
 
 def event_names(settings: Settings, source: str | None = None) -> list[str]:
@@ -116,7 +119,15 @@ def _build(
         ),
     }
     counts = [output.facts[fact] for fact in ("read", "duplicates", "quarantined", "faults")]
+    if capped := {part.file_name: part.file_rows for part in own if layout.log and _is_capped(part)}:
+        output.facts["capped"] = capped
+        counts.append(capped)
     output.digest = fingerprint([[part.facts["digest"] for part in distinct], dropped, counts])
+
+
+def _is_capped(part: Part) -> bool:
+    """A job may write parts of a round size on purpose."""
+    return part.file_rows in _ROW_CAPS and not is_job_part(part.file_name)
 
 
 def _identity(part: Part) -> str:

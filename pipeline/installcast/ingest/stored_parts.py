@@ -54,6 +54,13 @@ class Part:
         days = self.file.facts["parts"][self.stream]
         return self.day in main_days({parse_day(day): found.get("rows", 0) for day, found in days.items()})
 
+    @property
+    def file_rows(self) -> int:
+        """The rows of the whole file, usable or not."""
+        days = self.file.facts["parts"][self.stream].values()
+        read = sum(day.get("rows", 0) + day.get("quarantined", 0) for day in days)
+        return int(read + self.file.facts.get("other_kinds", 0))
+
     def count(self, fact: str) -> int:
         return int(self.facts.get(fact, 0))
 

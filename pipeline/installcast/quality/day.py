@@ -45,13 +45,14 @@ def check_step(project: Project, name: str, day: date) -> Step:
     segments = _segment_columns(settings, name)
     in_tables = not set(segments.values()) <= stored_headers(settings, name, events).keys()
     tables = _up_to_last_holder(joined_tables(project, name, day), segments.values()) if in_tables else {}
+    capped = bool(events and "capped" in events.facts)
     return Step(
         kind=kind,
         key=day_key(day),
         build=partial(_build, project, name, events, tables),
         inputs=[*filter(None, [events]), *tables.values()],
         settings={
-            "rules": {check: settings.quality.rule(check) for check in _CHECKS},
+            "rules": {check: settings.quality.rule(check) for check in (*_CHECKS, *["row_cap"] * capped)},
             "expectations": [each.model_dump() for each in expectations_of(settings, name).values()],
             "used": sorted(used_columns(settings, name)),
             "numeric": sorted(numeric_columns(settings, name)),
@@ -136,6 +137,10 @@ def _measure_files(project: Project, engine: DuckDB, events: Manifest) -> Iterat
     facts, quality = events.facts, project.settings.quality
     faults, read = facts["faults"], facts["read"]
     yield Measurement("file_faults", len(faults), "; ".join(faults) or "every file was read to its end", high=0)
+    if capped := facts.get("capped"):
+        files = "; ".join(f"{file} has exactly {rows:,} rows" for file, rows in capped.items())
+        message = f"{files}, the most that a pulled report holds, so it was probably cut: pull shorter periods"
+        yield Measurement("row_cap", len(capped), message, high=0)
     if not read:
         return
     quarantined = f"{facts['quarantined']:,} of {read:,} rows ({facts['quarantined'] / read:.1%}) were quarantined"
