@@ -106,14 +106,12 @@ def test_daily_files_become_one_pattern(propose, tmp_path):
     assert propose(**days).main_log.path == f"{tmp_path}/log_{{day}}.csv"
 
 
-@pytest.mark.parametrize(
-    ("provider", "touch", "user"),
-    [("appsflyer", "Attributed Touch Time", "Advertising ID"), ("adjust", None, "{gps_adid}")],
-)
-def test_the_providers_exports_are_recognised(propose, provider, touch, user):
-    logs = propose(*(EXAMPLES / provider).iterdir()).logs
-    assert (logs.clicks.columns["user"], logs.conversions.columns["user"]) == (user, user)
-    assert logs.conversions.columns["touch_time"] == (touch or "{click_time}")
+@pytest.mark.parametrize("provider", ["appsflyer", "adjust"])
+def test_the_providers_exports_are_recognised(propose, provider):
+    proposed, example = propose(EXAMPLES / provider), load_settings(EXAMPLES / f"{provider}.yaml")
+    assert proposed.logs.clicks.columns["user"] == example.logs.clicks.columns["user"]
+    assert proposed.logs.conversions.columns == example.logs.conversions.columns
+    assert proposed.attribution.media_sources[0] == example.attribution.media_sources[0]
 
 
 def test_a_log_with_no_outcome_is_refused(propose):

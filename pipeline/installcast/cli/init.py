@@ -8,7 +8,9 @@ import typer
 
 from installcast.cli.common import Config, open_project, print_table
 
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs and tables.", show_default=False)]
+Files = Annotated[
+    list[Path], typer.Argument(metavar="PATH...", help="Logs and tables, or their folders.", show_default=False)
+]
 
 
 def init(files: Files) -> None:

@@ -21,7 +21,7 @@ _DAY_GLOBS = ("[0-9]*", "[0-9]*/[0-9]*/[0-9]*", "year=*/month=*/day=*")
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]", "{day}": _DAY}
 _WILDCARD = re.compile("(" + "|".join(map(re.escape, _WILDCARDS)) + ")")
 # What jobs leave beside their data: checksums, markers, folders of unfinished work, and Athena's notes.
-_NOT_DATA = re.compile(r"(^|/)(\.|_[^/=]*/)|(\$folder\$|\._COPYING_|\.metadata|-manifest\.csv)$")
+NOT_DATA = re.compile(r"(^|/)(\.|_[^/=]*/)|(\$folder\$|\._COPYING_|\.metadata|-manifest\.csv)$")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def find_files(settings: Settings, source: str) -> list[SourceFile]:
         if file.name not in folders
         if file.alone
         or not (
-            _NOT_DATA.search(file.name)
+            NOT_DATA.search(file.name)
             or (Path(file.name).name.startswith("_") and not (suffix and file.name.endswith(suffix)))
             or (marker and _pattern(marker.rpartition("/")[2]).fullmatch(Path(file.name).name))
         )

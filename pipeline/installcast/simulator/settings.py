@@ -6,7 +6,7 @@ from installcast.simulator.delays import CONVERSION_WINDOW_DAYS
 from installcast.simulator.population import NO_ADVERTISING_ID
 from installcast.simulator.scenario import Scenario
 from installcast.simulator.vendor_events import OUR_MEDIA_SOURCE
-from installcast.simulator.vendor_files import HOURLY_LOGS
+from installcast.simulator.vendor_files import HOURLY_LOGS, MARKER
 
 
 def log_suffix(scenario: Scenario) -> str:
@@ -52,6 +52,7 @@ def vendor_settings(scenario: Scenario) -> dict[str, Any]:
     logs, device_ids = settings["logs"], ["device.idfa", "device.gps_adid"]
     for name, log in logs.items():
         log["path"] = f"{name}/dt={{day}}/{'hour=*/' if name in HOURLY_LOGS else ''}part-*.parquet"
+        log["marker"] = MARKER
     logs["impressions"]["columns"]["user"] = device_ids
     logs["conversions"] = {
         "path": "installs/installs_{day}_*.csv.gz",

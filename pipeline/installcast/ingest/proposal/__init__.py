@@ -7,6 +7,7 @@ from pathlib import Path
 
 from installcast.config import load_settings
 from installcast.ingest.proposal.features import propose_features
+from installcast.ingest.proposal.provider import find_media_sources
 from installcast.ingest.proposal.sampling import sample_files
 from installcast.ingest.proposal.sources import propose_sources
 from installcast.ingest.proposal.writing import write_settings
@@ -17,10 +18,10 @@ __all__ = ["propose_settings"]
 
 
 def propose_settings(files: Sequence[Path]) -> str:
-    """Commented YAML that has passed validation. Its paths are absolute, so it can be saved anywhere."""
+    """Validated, commented YAML for files or folders. Its paths are absolute, so it can be saved anywhere."""
     with tempfile.TemporaryDirectory() as folder, closing(DuckDB(Path(folder), memory_gb=2)) as engine:
         sources = propose_sources(engine, sample_files(engine, files, Path(folder)))
-        text = write_settings(sources, propose_features(engine, sources))
+        text = write_settings(sources, propose_features(engine, sources), find_media_sources(engine, sources))
         draft = Path(folder, "draft.yaml")
         draft.write_text(text, encoding="utf-8")
         try:

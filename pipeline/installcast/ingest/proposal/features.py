@@ -32,7 +32,9 @@ def propose_features(engine: DuckDB, sources: dict[str, Proposed]) -> ProposedFe
     for name, source in sources.items():
         if name != main_name and name not in _TABLE_SIDES:
             continue
-        busy = {header for role, header in source.roles.items() if role not in _FEATURE_ROLES}
+        busy = {header for role, header in source.roles.items() if role not in _FEATURE_ROLES} | {*source.users}
+        if source.sample.lists:
+            features.left_out["lists, which the models cannot use yet"] += source.sample.lists
         for header, column in source.sample.columns.items():
             if header in busy or column.stored in map(stored_name, seen):
                 continue
@@ -53,6 +55,8 @@ def propose_features(engine: DuckDB, sources: dict[str, Proposed]) -> ProposedFe
 def _reason_to_leave_out(engine: DuckDB, source: Proposed, column: Column, is_log: bool) -> str | None:
     rows = source.sample.rows
     outcome_names = [pattern for patterns in names.LABELS.values() for pattern in patterns]
+    if column.name in source.sample.time_partitions:
+        return "partitions by time, which no request has"
     if column.name in source.times or re.fullmatch(r"\d\d?:\d\d:\d\d", next(iter(column.commonest), "")):
         return "times, which never come again"
     if not column.filled or (

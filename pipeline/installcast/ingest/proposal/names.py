@@ -10,6 +10,7 @@ _IMPRESSION = "(impression|imp)"
 _CLICK_TIME = f"click(ed)?_{_AT}"
 _CONVERSION_TIME = f"(conversion|converted|install|installed|attributed)_{_AT}"
 
+EVENT_LOGS = ("impressions", "clicks", "conversions")
 TIMES: dict[str, tuple[str, ...]] = {
     "touch_time": (f"(attributed_)?touch_{_AT}",),
     "arrival_time": (f"(arrival|arrived|received|ingested|reported)(_{_AT})?",),
@@ -29,17 +30,20 @@ LABELS = {
     "converted": ("((is|has|was)_)?(attributed|converted|conversions?|installs?|installed)",),
 }
 ANY_LABEL = ("label|target|y|outcome|response",)
+ADVERTISING_IDS = ("(.*_)?idfa", "(.*_)?(advertising_id|gps_adid|gaid|aaid|ifa|maid)")
 ROLES = {
     "impression_id": (f"{_IMPRESSION}_?id",),
     "click_id": ("click_?id",),
     "conversion_id": ("(conversion|install|postback)_?id",),
     "user": (
         "(hashed_|anonymous_)?(user(_?id)?|uid)(_hash)?",
-        "(.*_)?(advertising_id|gps_adid|gaid|idfa|ifa|maid)",
+        *ADVERTISING_IDS,
         "device_?id|(cookie|visitor|customer|member|player)(_id)?",
         "(device_|user_)?ip(_address)?",
     ),
     "event": ("event(_name)?",),
+    "media_source": ("media_source|network_name|ad_network",),
+    "touch_type": ("(attributed_)?touch_type|impression_based",),
     "query": ("(search_)?query",),
     "spend": ("spend|cost",),
     "production_pctr": ("(production_)?pctr",),
@@ -54,6 +58,8 @@ ROLES = {
         for role in ("vertical", "bid", "pricing_type", "target_cpi", "bucket", "monetized", "category", "platform")
     },
 }
+# A provider hands a network's click id back in a parameter of the tracking link.
+ID_WORDS = "id|key|token|uuid|sub|param|label"
 ROW_ID = ("(event_|row_)?id",)
 KIND_COLUMN = ("(activity|event)_(kind|type)|kind|type|event",)
 SOURCES = {

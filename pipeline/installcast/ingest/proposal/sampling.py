@@ -1,23 +1,27 @@
 """The first rows of the files given to `init`, and what each column's values look like."""
 
-import os.path
-import re
-from collections import defaultdict
+import logging
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from installcast.config.sources import Source
 from installcast.ingest import values
-from installcast.ingest.formats import FileFault, NoHeader, open_file
-from installcast.ingest.locations import day_in
-from installcast.ingest.proposal import names
+from installcast.ingest.formats import EmptyFile, FileFault, NoHeader, open_file
+from installcast.ingest.proposal import paths
+from installcast.ingest.proposal.grouping import Group, group_files
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import stored_name
 
+logger = logging.getLogger(__name__)
+
 SAMPLED_ROWS = 100_000
 
+_SAMPLED_FILES = 100
 _COMMONEST = 50
 
 
@@ -52,45 +56,89 @@ class Sample:
     path: str  # a pattern, where there are several
     kind: str | None  # the source that the files' names suggest
     table: str  # holds the rows, in the engine
-    rows: int
-    columns: dict[str, Column]
+    rows: int = 0
+    columns: dict[str, Column] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)  # settings
+    lists: tuple[str, ...] = ()
+    time_partitions: tuple[str, ...] = ()
+    optional: bool = False  # it may be left out where it fits nowhere
 
 
-def sample_files(engine: DuckDB, files: Sequence[Path], scratch: Path) -> list[Sample]:
-    """One sample for each set of files that are named as the same source or, failing that, have the same columns."""
-    groups: dict[object, list[tuple[Path, Source]]] = defaultdict(list)
-    for file in sorted({Path(os.path.normpath(file.absolute())) for file in files}):
-        source, columns = _look_at(engine, file, scratch)
-        groups[_kind_of(file) or columns].append((file, source))
-    samples = []
-    for number, alike in enumerate(groups.values()):
-        file, source = max(alike, key=lambda member: member[0].stat().st_size)
-        with open_file(engine, file, source, scratch, shown=str(file)) as text:
-            engine.connection.execute(f"CREATE TEMP TABLE sample_{number} AS {text.rows(limit=SAMPLED_ROWS)}")
-        path, reading = _pattern([file for file, _ in alike]), {"header": source.header} if source.header else {}
-        samples.append(profile(engine, f"sample_{number}", list(text.headers.values()), path, _kind_of(file), reading))
-        if not samples[-1].rows:
-            raise FileFault(file, "it has a header but no rows")
+def sample_files(engine: DuckDB, arguments: Sequence[Path], scratch: Path) -> list[Sample]:
+    """One sample for each source that the files and folders hold. All are of one day, so that their ids overlap."""
+    groups = group_files(arguments, lambda file: _look_at(engine, file, scratch)[1])
+    holders = Counter(day for group in groups for day in set(map(paths.day_of, group.files)))
+    sizes: Counter[date | None] = Counter()
+    for file in (file for group in groups for file in group.files):
+        sizes[paths.day_of(file)] += file.stat().st_size
+    samples, faults = [], []
+    for number, group in enumerate(groups):
+        days = sorted(dict.fromkeys(map(paths.day_of, group.files)), key=lambda day: (-holders[day], -sizes[day]))
+        try:
+            samples.append(_sample(engine, f"sample_{number}", group, days, scratch))
+        except FileFault as fault:
+            if not group.optional:
+                raise
+            faults.append(fault)
+    if not samples:
+        raise faults[0]
+    for skipped in faults:
+        logger.warning("Left out %s", skipped)
     return samples
+
+
+def _sample(engine: DuckDB, table: str, group: Group, days: Sequence[date | None], scratch: Path) -> Sample:
+    """Sample the first of `days` that has rows."""
+    for day in days:
+        files = [file for file in group.files if paths.day_of(file) == day]
+        with suppress(EmptyFile):
+            sample = _read(engine, Sample(group.path, group.kind, table, optional=group.optional), files, scratch)
+            marker = paths.find_marker(group.files, group.path)
+            return replace(sample, reading=sample.reading | ({"marker": marker} if marker else {}))
+    raise FileFault(group.path, "it is empty, or has a header but no rows")
+
+
+def _read(engine: DuckDB, sample: Sample, files: Sequence[Path], scratch: Path) -> Sample:
+    """The columns are those of the largest file, and the keys that JSON writers leave out of it."""
+    largest = max(files, key=lambda file: file.stat().st_size)
+    source, own = _look_at(engine, largest, scratch)
+    headers: dict[str, str] = {}
+    lists: dict[str, None] = {}
+    parts, rows = [], 0
+    for number, file in enumerate(files[:_SAMPLED_FILES]):
+        with suppress(EmptyFile), open_file(engine, file, source, scratch, shown=str(file)) as reader:
+            part = f"{sample.table}_part_{number}"
+            engine.connection.execute(
+                f"CREATE OR REPLACE TEMP TABLE {part} AS {reader.rows(limit=SAMPLED_ROWS - rows)}"
+            )
+            parts.append(f"FROM {part}")
+            rows += engine.rows(f"SELECT count(*) AS total FROM {part}")[0]["total"]
+            kept = (item for item in reader.headers.items() if item[0] in own or reader.columns.may_omit(item[1]))
+            headers |= dict(kept)
+            lists |= dict.fromkeys(reader.columns.lists)
+        if rows == SAMPLED_ROWS:
+            break
+    if not rows:
+        raise EmptyFile(largest, "no rows")
+    engine.define(sample.table, " UNION ALL BY NAME ".join(parts))
+    reading = source.model_dump(include={"header", "separator"}, exclude_none=True)
+    sample = replace(sample, reading=reading, lists=tuple(lists), time_partitions=paths.time_partitions(largest))
+    return profile(engine, sample, [header for header in headers.values() if header not in lists])
 
 
 def _look_at(engine: DuckDB, file: Path, scratch: Path) -> tuple[Source, tuple[str, ...]]:
     """How to read a file, and its columns. Where the first row is data, the columns are numbered."""
-    if not file.is_file():
-        raise FileFault(file, "no such file")
     source = Source(path=str(file))
     try:
-        with open_file(engine, file, source, scratch, shown=str(file), sample=True) as text:
-            return source, tuple(text.cells)
+        with open_file(engine, file, source, scratch, shown=str(file), sample=True) as reader:
+            return source, tuple(sorted(reader.cells))
     except NoHeader as fault:
         header = [f"column_{position}" for position in range(1, fault.width + 1)]
-        return Source(path=str(file), header=header), tuple(header)
+        return Source(path=str(file), header=header), tuple(map(stored_name, header))
 
 
-def profile(
-    engine: DuckDB, table: str, headers: Sequence[str], path: str, kind: str | None, reading: dict[str, Any]
-) -> Sample:
+def profile(engine: DuckDB, sample: Sample, headers: Sequence[str]) -> Sample:
+    """The sample with its rows counted and those columns described."""
     columns = {}
     for header in headers:
         found = engine.rows(
@@ -100,44 +148,10 @@ def profile(
             f" OR {values.is_empty('value')}), 0)::BIGINT AS numbers,"
             r" coalesce(sum(total) FILTER (regexp_full_match(value, '[^,]*\.\d*[1-9]\d*')), 0)::BIGINT AS fractions,"
             r" coalesce(sum(total) FILTER (regexp_full_match(value, '-?[\d. ]+,\d+')), 0)::BIGINT AS comma_fractions"
-            f" FROM (SELECT {stored_name(header)} AS value, count(*) AS total FROM {table} GROUP BY 1)"
+            f" FROM (SELECT {stored_name(header)} AS value, count(*) AS total FROM {sample.table} GROUP BY 1)"
             " WHERE value IS NOT NULL"
         )[0]
         found["commonest"] = {value: int(rows) for value, rows in found["commonest"] or ()}
         columns[header] = Column(header, **found)
-    rows = engine.rows(f"SELECT count(*) AS total FROM {table}")[0]["total"]
-    return Sample(path, kind, table, rows, columns, reading)
-
-
-def _kind_of(file: Path) -> str | None:
-    """What the file's name says it holds; or its folder's, where the name is just a date or a part's number."""
-    folders = file.parents[:2] if re.fullmatch(r"(part|data)?[\W\d_]*", file.name.partition(".")[0]) else ()
-    for name in (file.name, *(folder.name for folder in folders)):
-        if kind := next((kind for kind, pattern in names.SOURCES.items() if names.mentions(pattern, name)), None):
-            return kind
-    return None
-
-
-def _pattern(files: Sequence[Path]) -> str:
-    """A path that names all the files, and those of days to come."""
-    if len(files) == 1:
-        return str(files[0])
-    paths = set()
-    for file in files:
-        day = day_in(str(file))
-        paths.add(re.sub(f"{day}|{day:%Y%m%d}", "{day}", str(file)) if day else str(file))
-    if len({len(Path(path).parts) for path in paths}) > 1:
-        raise FileFault(files[0], "files of one log must lie equally deep for one `path` to name them")
-    return str(Path(*map(_wildcard, zip(*(Path(path).parts for path in paths), strict=True))))
-
-
-def _wildcard(spellings: Sequence[str]) -> str:
-    if len(set(spellings)) == 1:
-        return spellings[0]
-    start = _common_start(spellings)
-    end = _common_start([spelling[len(start) :][::-1] for spelling in spellings])[::-1]
-    return f"{start.rstrip('0123456789')}*{end.lstrip('0123456789')}"
-
-
-def _common_start(texts: Sequence[str]) -> str:
-    return os.path.commonprefix(texts)  # noqa: RUF071 (letter by letter is what is meant)
+    rows = engine.rows(f"SELECT count(*) AS total FROM {sample.table}")[0]["total"]
+    return replace(sample, rows=rows, columns=columns)

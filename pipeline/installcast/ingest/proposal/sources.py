@@ -1,5 +1,6 @@
 """Deciding which log or table each sample is, and which of its columns play which roles."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -16,9 +17,10 @@ from installcast.ingest.proposal.sampling import Column, Sample, profile
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import InputError
+from installcast.schema.ids import ZERO_ADVERTISING_IDS, canonical_id
 from installcast.schema.roles import ATTRIBUTE_ROLES, LOG_ROLES, MAX_VERTICALS, NUMERIC_ROLES
 
-_EVENT_LOGS = ("impressions", "clicks", "conversions")
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -28,27 +30,40 @@ class Proposed:
     options: dict[str, Any] = field(default_factory=dict)  # the source's other settings
     notes: dict[str, str] = field(default_factory=dict)  # comments, by option
     times: frozenset[str] = frozenset()  # every column that holds times
+    other_users: list[str] = field(default_factory=list)  # the columns that stand in where that of `user` is empty
+
+    @property
+    def users(self) -> list[str]:
+        return [self.roles["user"], *self.other_users] if "user" in self.roles else []
 
 
 def propose_sources(engine: DuckDB, samples: Sequence[Sample]) -> dict[str, Proposed]:
     """The logs and tables by name, the main log first."""
     samples = [kind for sample in samples for kind in _split_by_kind(engine, sample)]
+    clocks = {sample.table: find_clocks(engine, sample) for sample in samples}
+    named = [(_source_name(sample, clocks[sample.table], alone=len(samples) == 1), sample) for sample in samples]
+    if not any(name in ("impressions", "clicks") for name, _ in named):
+        found = f"these look like {', '.join(dict(named))}" if len(named) > 1 else f"this looks like {named[0][0]}"
+        raise InputError(f"{samples[0].path}: a log is missing, as {found}; give the impressions or the clicks too")
     sources: dict[str, Proposed] = {}
-    for sample in samples:
-        clocks = find_clocks(engine, sample)
-        name = _source_name(sample, clocks, alone=len(samples) == 1)
-        if name in sources:
-            raise InputError(
-                f"{sample.path}: this and {sources[name].sample.path} both look like {name}, but differ in their"
-                " columns or names; give one of them"
-            )
-        sources[name] = _propose_log(name, sample, clocks) if name in LOG_ROLES else Proposed(sample)
-    main = next((sources[name] for name in ("impressions", "clicks") if name in sources), None)
-    if main is None:
-        raise InputError(f"{samples[0].path}: this looks like {next(iter(sources))}; give impressions or clicks too")
-    for name, source in sources.items():
-        if name not in LOG_ROLES:
-            _join_table(engine, source, main)
+    for name, sample in sorted(named, key=lambda each: each[1].optional):
+        if name not in sources:
+            sources[name] = _propose_log(name, sample, clocks[sample.table]) if name in LOG_ROLES else Proposed(sample)
+            continue
+        cause = f"this and {sources[name].sample.path} both look like {name}, but differ in their columns or names"
+        if not sample.optional or sources[name].sample.optional:
+            raise InputError(f"{sample.path}: {cause}; give one of them")
+        logger.warning("Left out %s: %s", sample.path, cause)
+    _choose_users(sources)
+    main = sources.get("impressions") or sources["clicks"]
+    for name, source in list(sources.items()):
+        try:
+            if name not in LOG_ROLES:
+                _join_table(engine, source, main)
+        except InputError as error:
+            if not sources.pop(name).sample.optional:
+                raise
+            logger.warning("Left out %s", error)
         source.options |= _decimal(source.sample)
     _join_logs(engine, sources)
     _leave_outcomes_to_their_logs(sources)
@@ -59,16 +74,19 @@ def _split_by_kind(engine: DuckDB, sample: Sample) -> list[Sample]:
     """A file that mixes kinds of event becomes one sample for each."""
     for header in names.named(names.KIND_COLUMN, sample.columns):
         found = sample.columns[header].commonest
-        kinds = {log: spelt for log in _EVENT_LOGS if (spelt := names.named([names.SOURCES[log]], found))}
+        kinds = {log: spelt for log in names.EVENT_LOGS if (spelt := names.named([names.SOURCES[log]], found))}
         if len(kinds) > 1:
             for log, spelt in kinds.items():
                 wanted = values.one_of(stored_name(header), spelt)
                 engine.define(f"{sample.table}_{log}", f"FROM {sample.table} WHERE {wanted}")
             others = [name for name in sample.columns if name != header]
-            return [
-                profile(engine, f"{sample.table}_{log}", others, sample.path, log, {"where": {header: spelt}})
+            parts = (
+                replace(
+                    sample, table=f"{sample.table}_{log}", kind=log, reading=sample.reading | {"where": {header: spelt}}
+                )
                 for log, spelt in kinds.items()
-            ]
+            )
+            return [profile(engine, part, others) for part in parts]
     return [sample]
 
 
@@ -85,7 +103,9 @@ def _source_name(sample: Sample, clocks: dict[str, Clock], alone: bool) -> str:
             return "impressions"
         if names.named(names.TIMES["conversion_time"], sparse):
             return "clicks"
-        return "conversions" if sample.kind == "conversions" else "impressions"
+        has_label = names.named(names.ANY_LABEL, sample.columns)
+        is_table = sample.kind in Tables.model_fields and not has_label
+        return sample.kind if sample.kind and (is_table or sample.kind == "conversions") else "impressions"
     if sample.kind:
         return sample.kind
     for log, role in (("conversions", "conversion_id"), ("clicks", "click_id"), ("impressions", "impression_id")):
@@ -111,10 +131,20 @@ def _propose_log(name: str, sample: Sample, clocks: dict[str, Clock]) -> Propose
                 sample.columns[header]
             ):
                 log.roles[own_id] = header
-    if "user" in log.roles and (placeholder := _placeholder(sample.columns[log.roles["user"]])):
-        log.options["placeholder_users"] = [placeholder]
-        log.notes["placeholder_users"] = "on too many rows to be one user"
     return log
+
+
+def _choose_users(sources: dict[str, Proposed]) -> None:
+    """iOS and Android ids are listed together. They are also the only ids that a provider shares with a network."""
+    logs = {name: source for name, source in sources.items() if "user" in source.roles}
+    device_ids = {name: names.named(names.ADVERTISING_IDS, log.sample.columns) for name, log in logs.items()}
+    by_device = {name for name, log in logs.items() if log.roles["user"] in device_ids[name]}
+    for name, log in logs.items():
+        if device_ids[name] and not by_device.isdisjoint((name, "conversions")):
+            log.roles["user"], *log.other_users = device_ids[name]
+        if placeholders := {each for header in log.users if (each := _placeholder(log.sample.columns[header]))}:
+            log.options["placeholder_users"] = sorted(placeholders)
+            log.notes["placeholder_users"] = "on too many rows to be one user"
 
 
 def _looks_made_to_be_unique(column: Column) -> bool:
@@ -182,7 +212,8 @@ def _placeholder(users: Column) -> str | None:
     if len(users.commonest) < 2:
         return None
     (first, most), (_, next_most), *_ = users.commonest.items()
-    return first if most > 0.05 * users.filled and most > 10 * next_most else None
+    is_common = most > 0.05 * users.filled and most > 10 * next_most
+    return first if is_common and canonical_id(first) not in (None, *ZERO_ADVERTISING_IDS) else None
 
 
 def _decimal(sample: Sample) -> dict[str, str]:
@@ -193,6 +224,10 @@ def _decimal(sample: Sample) -> dict[str, str]:
 
 def _join_table(engine: DuckDB, table: Proposed, main: Proposed) -> None:
     link = find_link(engine, table.sample, main.sample)
+    if link is None and table.sample.kind == "users" and main.users:
+        # The first rows of a large table of users need not hold those of the log's sample.
+        keys = names.named(names.ROLES["user"], table.sample.columns)
+        link = (table.sample.columns[keys[0]], main.sample.columns[main.users[0]]) if keys else None
     if link is None:
         raise InputError(
             f"{table.sample.path}: no column of {main.sample.path} identifies its rows, so it cannot be joined"
@@ -208,22 +243,22 @@ def _join_table(engine: DuckDB, table: Proposed, main: Proposed) -> None:
 
 def _join_logs(engine: DuckDB, sources: dict[str, Proposed]) -> None:
     """Where no name says which column holds a parent's id, the values do."""
-    for parent, child in pairwise(name for name in _EVENT_LOGS if name in sources):
+    for parent, child in pairwise(name for name in names.EVENT_LOGS if name in sources):
         own_id = f"{parent.removesuffix('s')}_id"
         named_as = "impression_id" if child == "clicks" else "click_id"
         if own_id in sources[parent].roles and named_as in sources[child].roles:
             continue
-        if link := find_link(engine, _ids_of(sources[parent], own_id), _ids_of(sources[child], named_as)):
+        if link := find_link(engine, _ids_of(sources[parent], own_id), _ids_of(sources[child], named_as), of_logs=True):
             sources[parent].roles[own_id], sources[child].roles[named_as] = (column.name for column in link)
 
 
 def _ids_of(log: Proposed, role: str) -> Sample:
     """The sample with just those columns that could play the role of an id."""
-    busy = {*log.times, *(header for other, header in log.roles.items() if other != role)}
+    busy = {*log.times, *log.users, *(header for other, header in log.roles.items() if other != role)}
     columns = {
         header: column
         for header, column in log.sample.columns.items()
-        if header not in busy and (names.mentions("id|key|token|uuid", header) or names.words(header).endswith("id"))
+        if header not in busy and (names.mentions(names.ID_WORDS, header) or names.words(header).endswith("id"))
     }
     return replace(log.sample, columns=columns)
 
@@ -238,7 +273,7 @@ def _leave_outcomes_to_their_logs(sources: dict[str, Proposed]) -> None:
         for name, log in sources.items():
             if holder not in (None, name):
                 log.roles = {role: header for role, header in log.roles.items() if role not in roles}
-    logs = [name for name in _EVENT_LOGS if name in sources]
+    logs = [name for name in names.EVENT_LOGS if name in sources]
     main, roles = sources[logs[0]], outcome_roles["clicks" if logs[0] == "impressions" else "conversions"]
     if len(logs) == 1 and not any(role in main.roles for role in roles):
         main.roles[roles[0]] = _unnamed_label(main.sample)

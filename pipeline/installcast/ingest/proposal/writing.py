@@ -20,7 +20,7 @@ _SIDE_NOTES = {
 }
 
 
-def write_settings(sources: dict[str, Proposed], features: ProposedFeatures) -> str:
+def write_settings(sources: dict[str, Proposed], features: ProposedFeatures, media_sources: dict[str, bool]) -> str:
     lines = [
         "# Proposed from the names and the first rows of the files. Read it through, then try `installcast check`.",
         "version: 1",
@@ -31,18 +31,38 @@ def write_settings(sources: dict[str, Proposed], features: ProposedFeatures) -> 
         lines += [f"{section}:"] * bool(members)
         for name, source in members.items():
             lines += [f"  {name}:", *_source_lines(source)]
-    return "\n".join([*lines, "features:", *_feature_lines(features)]) + "\n"
+    return "\n".join([*lines, *_attribution_lines(media_sources), "features:", *_feature_lines(features)]) + "\n"
 
 
 def _source_lines(source: Proposed) -> Iterator[str]:
     yield f"    path: {_value(source.sample.path)}"
     if source.roles:
         yield "    columns:  # role: your column"
-        yield from (f"      {role}: {_value(header)}" for role, header in source.roles.items())
+        for role, header in source.roles.items():
+            several = role == "user" and source.other_users
+            yield from _entry(
+                f"      {role}: ", *((source.users, "the first that is filled") if several else (header, None))
+            )
     for option, value in source.options.items():
         yield from _entry(f"    {option}: ", value, source.notes.get(option))
     if "time" in source.roles:
         yield "    # time_zone: Europe/Berlin  # of times that have no offset; UTC unless set"
+
+
+def _attribution_lines(media_sources: dict[str, bool]) -> Iterator[str]:
+    ours = [name for name, is_ours in media_sources.items() if is_ours]
+    others = [_value(name) for name in media_sources if name not in ours]
+    if ours:
+        yield "attribution:"
+        yield from _entry("  media_sources: ", ours, "your network, since these rows name your clicks")
+    if others:
+        yield (
+            "  # Taken for other networks:"
+            if ours
+            else "# Set attribution.media_sources to your network's names among:"
+        )
+        start = "  #   " if ours else "#   "
+        yield from _wrapped(start, start, others)
 
 
 def _feature_lines(features: ProposedFeatures) -> Iterator[str]:
