@@ -40,7 +40,8 @@ class Events:
 
     def request_rows(self, ids: pa.ChunkedArray) -> Codes:
         """The row of the request that each event id belongs to."""
-        return np.searchsorted(self._requests.numbers, ids.cast(pa.int64()).to_numpy() // 10)
+        numbers: Codes = ids.cast(pa.int64()).to_numpy() // 10
+        return np.searchsorted(self._requests.numbers, numbers)
 
     def truth(self) -> pa.Table:
         lags = self._purchased_at - self._outcomes.clicked_at[self._purchases]
