@@ -38,6 +38,11 @@ CROSSES = (
     ("campaign", "seen"),
     ("campaign", "rating"),
     ("hour_of_day", "os"),
+    ("os", "campaign", "depth"),
+    ("rating", "Age Group", "campaign_cluster"),
+    ("os", "depth", "keenness"),
+    ("campaign_cluster", "rating", "campaign_past_ctr"),
+    ("depth", "vertical", "campaign_cluster", "Age Group"),
 )
 VALUES = {
     "ad_id": [f"ad{number:03}" for number in range(AD_COUNT - 20)],
@@ -88,10 +93,10 @@ def random_model(seed, cross_size=0.5):
         encoders[name] = Vocabulary(tuple(values), random.permutation(len(values)).astype(np.int32) + 1)
     encoders["campaign_cluster"] = Vocabulary(tuple(VALUES["campaign"]), np.arange(28, dtype=np.int32) % 3 + 1)
     terms = [Term((field.name,), 1, random.normal(0, 0.3, encoders[field.name].size)) for field in FIELDS]
-    for pair in CROSSES:
-        sizes = [encoders[name].size for name in pair]
-        cross = CrossEncoder.learn(*(random.integers(size, size=sizes[0] * sizes[1]) for size in sizes), min_count=1)
-        terms.append(Term(pair, 2, random.normal(0, cross_size, cross.size), cross))
+    for fields in CROSSES:
+        sizes = [encoders[name].size for name in fields]
+        cross = CrossEncoder.learn(*(random.integers(size, size=np.prod(sizes)) for size in sizes), min_count=1)
+        terms.append(Term(fields, 2, random.normal(0, cross_size, cross.size), cross))
     return Model(FIELDS, LOOKUPS, encoders, (-2.0, 0.1), tuple(terms))
 
 

@@ -90,5 +90,18 @@ def test_the_compiled_selection_is_a_stable_sort_by_ecpm(ads, count):
     alone = [index.best(codes, index.bidders[place : place + 1], 1, 1)[0] for place in range(len(index.bidders))]
     for ad, pctr, pcvr, ecpm in alone:
         assert (pctr, pcvr) == pytest.approx(1 / (1 + np.exp(-np.array(ads[int(ad)][:2]))))
-        assert ecpm == offer(None, None, pctr, pcvr, ad_bids[int(ad)], "v").ecpm
+        assert ecpm == pytest.approx(offer(None, None, pctr, pcvr, ad_bids[int(ad)], "v").ecpm, rel=1e-14, abs=0)
     assert index.best(codes, index.bidders, 1, count) == sorted(alone, key=lambda row: -row[3])[:count]
+
+
+def test_the_index_scores_any_number_of_tasks():
+    ids, margins = ("a", "b"), {"ctr": [0.0, 1.0], "cvr": [2.0, -1.0], "purchase": [-3.0, 0.5]}
+    field, encoders = Field(name="ad", column="c_ad", side="demand"), {"ad": Vocabulary(ids, np.array([1, 2]))}
+    models = {
+        task: Model((field,), (), encoders, (0, 0), (Term(("ad",), 1, np.array([0, *weights])),))
+        for task, weights in margins.items()
+    }
+    index = AdIndex(models, dict.fromkeys(models, pa.table({"c_ad": ids})), [Bid(1, False), Bid(9, True)], None)
+    a, b = 1 / (1 + np.exp(-np.transpose(list(margins.values()))))
+    best = index.best(np.zeros(0, np.int64), index.bidders, 1, 2)
+    np.testing.assert_allclose(best, [[1, *b, 9000 * b.prod()], [0, *a, 1000 * a[0]]])

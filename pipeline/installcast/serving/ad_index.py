@@ -10,7 +10,7 @@ from installcast.schema.roles import Task
 from installcast.serving import kernels
 from installcast.serving.auction import Bid
 from installcast.serving.kernels import Indices, Integers
-from installcast.serving.packing import Models, TaskField, pack_ads, pack_terms
+from installcast.serving.packing import Models, TaskField, TermPacker, pack_ads
 
 MIN_N1 = 50  # a share of a short list would leave step 2 nothing to choose from
 
@@ -31,10 +31,11 @@ class AdIndex:
             if field.column in ads[task].column_names
         }
         self.request_fields = fields_of(models, without=ad_codes)
-        self._terms = pack_terms(models, self.request_fields)
+        requests = TermPacker(models, self.request_fields)
         values = np.array([bid.value for bid in bids], np.float64)
-        optimized = np.array([bid.optimized for bid in bids], np.bool_)
-        self._demand = pack_ads(models, self.request_fields, ad_codes, values, optimized, folded_crosses)
+        in_ecpm = np.array([[bid.depends_on(task) for bid in bids] for task in models], np.bool_)
+        self._demand = pack_ads(models, requests, ad_codes, values, in_ecpm, folded_crosses)
+        self._terms = requests.packed()
         self.bidders: Indices = np.flatnonzero(values).astype(np.uint32)
 
     @property
@@ -42,7 +43,7 @@ class AdIndex:
         return self._demand.folded_crosses < len(self._demand.crosses)
 
     def best(self, codes: Integers, ads: Indices, n1_share: float, count: int) -> list[list[float]]:
-        """Up to `count` rows of ad, pCTR, pCVR and eCPM, the best first."""
+        """Up to `count` rows of ad, each model's probability and eCPM, the best first."""
         n1 = max(n1_of(n1_share, len(ads)), count)
         best: list[list[float]] = kernels.best_ads(self._terms, self._demand, codes, ads, n1, count).tolist()
         return best

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from installcast.config import Settings
 from installcast.schema.columns import stored_name
+from installcast.schema.roles import Task
 from installcast.serving.messages import RankedAd
 
 MAX_BID = 1e12
@@ -18,6 +19,10 @@ _BID_ROLES = ("pricing_type", "bid", "target_cpi")
 class Bid(NamedTuple):
     value: float  # for a click or completed view; or, if optimized, the target CPI
     optimized: bool
+
+    def depends_on(self, task: Task) -> bool:
+        """Whether the task's probability is a factor of the ad's eCPM."""
+        return task == "ctr" or self.optimized
 
 
 NO_BID = Bid(0.0, False)

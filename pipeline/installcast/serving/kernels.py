@@ -1,8 +1,9 @@
-"""Compiled scoring. Task 0 is CTR and task 1 is CVR. Nothing here checks bounds.
+"""Compiled scoring, for any number of tasks and crosses of any number of fields. Nothing here checks bounds.
 
-Once the request is known, a cross of a request field with an ad field is one row of a sparse matrix. The first pass
-*folds* such rows: it adds them into one table for each ad field, so an ad costs one read a field however many crosses
-there are. Crosses that are not folded are left to step 2, which looks each up for each of the best N1 ads.
+Once the request is known, a cross of request fields with ad fields is one row of a sparse matrix. The first pass
+*folds* such rows: it adds them into one table for each ad field, or set of them, so an ad costs one read a table
+however many crosses there are.
+Crosses that are not folded are left to step 2, which looks each up for each of the best N1 ads.
 """
 
 import math
@@ -17,97 +18,110 @@ from installcast.solver.kernels import Doubles, Singles, kernel
 Integers = NDArray[np.int64]
 Indices = NDArray[np.uint32]  # unsigned, which spares each read the test for a negative index
 
-CERTAIN = 60.0  # the margin of a task that has no model: its sigmoid is exactly 1
 # With fewer than one ad in this many eligible, filling tables for the whole catalogue costs more than it saves.
 _SPARSE_ELIGIBILITY = 64
 
 
 class PackedTerms(NamedTuple):
-    """Terms laid end to end. A cross is a sparse matrix with a row for each code of its first field."""
+    """Terms laid end to end. Each reads one column of codes: the fields' come first, and then one for each pair.
 
-    layout: Integers  # a row a term: task, first field, second field or -1, its first weight, its first row
+    A pair crosses two earlier columns, so a cross of three fields is two pairs. It is a sparse matrix with a row for
+    each code of its first column, and its own code is the entry's number from 1, or else 0.
+    """
+
+    pairs: Integers  # a row a pair: first column, last column, its first row, its first entry
     row_starts: Integers
-    seconds: Indices  # beside each weight of a cross, the code of its second field
+    lasts: Indices  # each entry's code in the last column
+    layout: Integers  # a row a term: task, column, its first weight
     weights: Doubles
 
 
 class PackedAds(NamedTuple):
-    """A catalogue under a pair of models. A slot is one value of one crossed ad field of one task."""
+    """A catalogue under the tasks' models. A slot is one value of the ad's side of a cross, in one task."""
 
-    margins: Doubles  # 2 x ads: the intercepts and the sum of demand feature weights
+    margins: Doubles  # tasks x ads: the intercepts and the terms that read the ad alone
     values: Doubles  # the bid, or the target CPI
-    optimized: NDArray[np.bool_]
-    slots: Indices  # ads x crossed fields: first CTR's folded fields, then CVR's, then the others
-    crosses: Integers  # a row a cross, the folded first: task, request field, its first row, column of `slots`
+    in_ecpm: NDArray[np.bool_]  # tasks x ads: whether the task's probability multiplies the value
+    slots: Indices  # ads x columns: first each task's folded columns, then the others
+    task_starts: Integers  # where each task's folded columns start, and where the last end
+    crosses: Integers  # a row a cross, the folded first: task, column of codes, its first row, column of `slots`
     row_starts: Integers
     row_slots: Indices
     row_weights: Doubles
     slot_count: int
     folded_crosses: int
-    ctr_fields: int
-    cvr_fields: int
 
 
 @kernel
-def term_weights(terms: PackedTerms, codes: Integers) -> Doubles:
-    """From rows x fields to rows x terms."""
-    layout, row_starts, seconds, weights = terms
-    found = np.empty((len(codes), len(layout)))
-    for term in range(len(layout)):
-        first, second, start = layout[term, 1], layout[term, 2], layout[term, 3]
-        for row in range(len(codes)):
-            entry = start + codes[row, first]
-            if second >= 0:
-                matrix_row, sought = layout[term, 4] + codes[row, first], codes[row, second]
-                low, end = row_starts[matrix_row], row_starts[matrix_row + 1]
-                entry = low + np.searchsorted(seconds[low:end], sought)
-                entry = entry if entry < end and seconds[entry] == sought else start
-            found[row, term] = weights[entry]
-    return found
+def with_pairs(terms: PackedTerms, field_codes: Integers) -> Integers:
+    """From rows x fields to rows x columns of codes."""
+    pairs, row_starts, lasts, fields = terms.pairs, terms.row_starts, terms.lasts, field_codes.shape[1]
+    codes = np.empty((len(field_codes), fields + len(pairs)), np.int64)
+    for row in range(len(codes)):
+        for field in range(fields):
+            codes[row, field] = field_codes[row, field]
+        for pair in range(len(pairs)):
+            matrix_row, sought = pairs[pair, 2] + codes[row, pairs[pair, 0]], codes[row, pairs[pair, 1]]
+            low, end = row_starts[matrix_row], row_starts[matrix_row + 1]
+            entry = low + np.searchsorted(lasts[low:end], sought)
+            codes[row, fields + pair] = entry - pairs[pair, 3] + 1 if entry < end and lasts[entry] == sought else 0
+    return codes
 
 
 @kernel
-def first_pass(terms: PackedTerms, demand: PackedAds, codes: Integers, ads: Indices) -> tuple[Doubles, Singles]:
+def row_margins(terms: PackedTerms, codes: Integers, tasks: int) -> Doubles:
+    """From rows x columns of codes to rows x tasks, without the intercepts."""
+    layout, margins = terms.layout, np.zeros((len(codes), tasks))
+    for row in range(len(codes)):
+        for term in range(len(layout)):
+            margins[row, layout[term, 0]] += terms.weights[layout[term, 2] + codes[row, layout[term, 1]]]
+    return margins
+
+
+@kernel
+def first_pass(terms: PackedTerms, demand: PackedAds, fields: Integers, ads: Indices) -> tuple[Doubles, Singles]:
     """The ads' margins without the crosses left to step 2, and a close upper bound on the eCPM that those give."""
-    margins = _first_margins(terms, demand, codes, ads)
+    margins = _first_margins(terms, demand, with_pairs(terms, fields.reshape(1, len(fields)))[0], ads)
     return margins, _ecpm_bounds(demand, margins, ads)
 
 
 @kernel
-def best_ads(terms: PackedTerms, demand: PackedAds, codes: Integers, ads: Indices, n1: int, count: int) -> Doubles:
-    """Up to `count` rows of ad, pCTR, pCVR and eCPM, the best first. A tie goes to the earlier of `ads`."""
+def best_ads(terms: PackedTerms, demand: PackedAds, fields: Integers, ads: Indices, n1: int, count: int) -> Doubles:
+    """Up to `count` rows of ad, each task's probability and eCPM, the best first. A tie goes to the earlier ad."""
+    codes, tasks = with_pairs(terms, fields.reshape(1, len(fields)))[0], len(demand.margins)
     margins = _first_margins(terms, demand, codes, ads)
     if demand.folded_crosses < len(demand.crosses):
         if n1 < len(ads):
             margins, ads = _shortlist(_ecpm_bounds(demand, margins, ads), margins, ads, n1)
         _look_up(demand, demand.crosses[demand.folded_crosses :], codes, ads, margins)
     bounds = _ecpm_bounds(demand, margins, ads)
-    best = np.zeros((count, 4))
+    best, scored = np.zeros((count, tasks + 2)), np.empty(tasks + 2)
     found, bar = 0, 0.0
     for position in range(len(ads)):
         if bounds[position] < bar:
             continue
         ad = ads[position]
-        pctr, pcvr = 1 / (1 + math.exp(-margins[0, position])), 1 / (1 + math.exp(-margins[1, position]))
-        ecpm = 1000 * pctr * (demand.values[ad] * pcvr if demand.optimized[ad] else demand.values[ad])
+        ecpm = 1000 * demand.values[ad]
+        for task in range(tasks):
+            scored[task + 1] = 1 / (1 + math.exp(-margins[task, position]))
+            ecpm *= scored[task + 1] if demand.in_ecpm[task, ad] else 1.0
         if ecpm > bar:
-            place = min(found, count - 1)
-            while place and best[place - 1, 3] < ecpm:
-                for column in range(4):
+            scored[0], scored[-1], place = ad, ecpm, min(found, count - 1)
+            while place and best[place - 1, -1] < ecpm:
+                for column in range(len(scored)):
                     best[place, column] = best[place - 1, column]
                 place -= 1
-            best[place, 0], best[place, 1], best[place, 2], best[place, 3] = ad, pctr, pcvr, ecpm
-            found, bar = min(found + 1, count), best[count - 1, 3]
+            for column in range(len(scored)):
+                best[place, column] = scored[column]
+            found, bar = min(found + 1, count), best[count - 1, -1]
     return best[:found]
 
 
 @kernel
 def _first_margins(terms: PackedTerms, demand: PackedAds, codes: Integers, ads: Indices) -> Doubles:
-    shared, weights = np.zeros(2), term_weights(terms, codes.reshape(1, len(codes)))
-    for term in range(len(terms.layout)):
-        shared[terms.layout[term, 0]] += weights[0, term]
-    margins = np.empty((2, len(ads)))
-    for task in range(2):
+    shared = row_margins(terms, codes.reshape(1, len(codes)), len(demand.margins))[0]
+    margins = np.empty((len(shared), len(ads)))
+    for task in range(len(shared)):
         own, summed, common = margins[task], demand.margins[task], shared[task]
         for position in range(len(ads)):
             own[position] = summed[ads[position]] + common
@@ -134,15 +148,13 @@ def _fold(demand: PackedAds, crosses: Integers, codes: Integers, ads: Indices, m
         else:
             for entry in range(start, start + length):
                 table[row_slots[entry]] += row_weights[entry]
-    middle, end = uint64(demand.ctr_fields), uint64(demand.ctr_fields + demand.cvr_fields)
-    for position in range(len(ads)):
-        ad, ctr, cvr = ads[position], 0.0, 0.0
-        for column in range(middle):
-            ctr += table[slots[ad, column]]
-        for column in range(middle, end):
-            cvr += table[slots[ad, column]]
-        margins[0, position] += ctr
-        margins[1, position] += cvr
+    for task in range(len(margins)):
+        own, low, high = margins[task], uint64(demand.task_starts[task]), uint64(demand.task_starts[task + 1])
+        for position in range(len(ads)):
+            ad, gain = ads[position], 0.0
+            for column in range(low, high):
+                gain += table[slots[ad, column]]
+            own[position] += gain
 
 
 @kernel
@@ -171,16 +183,16 @@ def _look_up(demand: PackedAds, crosses: Integers, codes: Integers, ads: Indices
 
 @kernel
 def _ecpm_bounds(demand: PackedAds, margins: Doubles, ads: Indices) -> Singles:
-    bounds, optimized = np.empty(len(ads), float32), np.empty(len(ads), float32)
-    ctr, cvr, all_values, all_optimized = margins[0], margins[1], demand.values, demand.optimized
-    # Gathered first, which lets the second loop be vectorised.
-    for position in range(len(ads)):
-        bounds[position], optimized[position] = all_values[ads[position]], all_optimized[ads[position]]
+    bounds, counted, values = np.empty(len(ads), float32), np.empty(len(ads), float32), demand.values
     one, excess, least = float32(1), float32(1000.1), float32(1e-37)  # both cover rounding in single precision
     for position in range(len(ads)):
-        against_click, against_install = _exp_from_below(-ctr[position]), _exp_from_below(-cvr[position])
-        odds = (one + against_click) * (one + optimized[position] * against_install)
-        bounds[position] = excess * bounds[position] / odds + least
+        bounds[position] = excess * float32(values[ads[position]])
+    for task in range(len(margins)):
+        own, in_ecpm = margins[task], demand.in_ecpm[task]
+        for position in range(len(ads)):  # gathered first, which lets the next loop be vectorised
+            counted[position] = in_ecpm[ads[position]]
+        for position in range(len(ads)):
+            bounds[position] = bounds[position] / (one + counted[position] * _exp_from_below(-own[position])) + least
     return bounds
 
 
@@ -211,9 +223,10 @@ def _shortlist(bounds: Singles, margins: Doubles, ads: Indices, n1: int) -> tupl
     for position in range(len(bits)):
         positions[found] = position
         found += bits[position] >= cut
-    kept_margins, kept_ads = np.empty((2, kept)), np.empty(kept, np.uint32)
+    kept_margins, kept_ads = np.empty((len(margins), kept)), np.empty(kept, np.uint32)
     for place in range(kept):
         source = positions[place]
         kept_ads[place] = ads[source]
-        kept_margins[0, place], kept_margins[1, place] = margins[0, source], margins[1, source]
+        for task in range(len(margins)):
+            kept_margins[task, place] = margins[task, source]
     return kept_margins, kept_ads

@@ -16,10 +16,9 @@ from installcast.schema.roles import Task
 from installcast.serving.ad_index import AdIndex, fields_of
 from installcast.serving.auction import BidReader, offer
 from installcast.serving.feature_tables import FeatureTable, Joins, Row
-from installcast.serving.kernels import Indices, Integers, term_weights
+from installcast.serving.kernels import Indices, Integers, row_margins, with_pairs
 from installcast.serving.messages import Contribution, Explanation, RankedAd
-from installcast.serving.packing import TASKS, TaskField, pack_terms
-from installcast.solver.kernels import Doubles
+from installcast.serving.packing import TaskField, TermPacker
 
 Probabilities = tuple[float | None, float | None]
 
@@ -39,7 +38,7 @@ class _RowEncoder:
         self._watched: list[str | None] = []
         for task, each in served.items():
             own = [field for field in each.model.fields if (task, field.name) in fields]
-            # The two tasks nearly always read the same tables, and then the row is filled once.
+            # The tasks nearly always read the same tables, and then the row is filled once.
             if not self._parts or self._parts[-1][0] != each.joins:
                 self._parts.append((each.joins, [], []))
             self._parts[-1][1].extend(each.model.encoders[field.name].encode_one for field in own)
@@ -64,23 +63,20 @@ class RowScorer:
         self.version = "+".join(dict.fromkeys(each.release.version for each in served.values()))
         self._fields = fields_of(self.models)
         self._encoder = _RowEncoder(served, self._fields)
-        self._terms = pack_terms(self.models, self._fields)
-        self._of_task = np.eye(2)[self._terms.layout[:, 0]]
-        self._intercepts = np.array([sum(self.models[task].intercepts) if task in served else 0 for task in TASKS])
+        self._terms = TermPacker(self.models, self._fields).packed()
+        self._intercepts = np.array([sum(model.intercepts) for model in self.models.values()])
+        self._ctr, self._cvr = (list(served).index(task) if task in served else None for task in ("ctr", "cvr"))
         self.score([{}], set())  # so that no request waits for a vocabulary's index or for compiled code
 
     def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Probabilities]:
-        _, weights = self._weights(rows, unknown)
-        # Summed term by term: a matrix product may round equal rows differently, which would break ties.
-        margins = (weights[:, :, None] * self._of_task).sum(axis=1) + self._intercepts
-        return [self.modelled(pctr, pcvr) for pctr, pcvr in sigmoid(margins).tolist()]
+        margins = row_margins(self._terms, self._codes(rows, unknown), len(self.models)) + self._intercepts
+        return list(map(self.pctr_and_pcvr, sigmoid(margins).tolist()))
 
-    def modelled(self, pctr: float, pcvr: float) -> Probabilities:
-        return pctr if "ctr" in self.models else None, pcvr if "cvr" in self.models else None
+    def pctr_and_pcvr(self, by_task: Sequence[float]) -> Probabilities:
+        return None if self._ctr is None else by_task[self._ctr], None if self._cvr is None else by_task[self._cvr]
 
     def explain(self, row: Row, unknown: set[str]) -> dict[Task, Explanation]:
-        codes, weights = self._weights([row], unknown)
-        code_of, remaining = dict(zip(self._fields, codes.T, strict=True)), iter(weights[0].tolist())
+        remaining = iter(self._codes([row], unknown)[0, self._terms.layout[:, 1]].tolist())  # each term's code
         explanations = {}
         for task, each in self.served.items():
             filled, column_of = each.joins.filled(row), {field.name: field.column for field in each.model.fields}
@@ -88,20 +84,19 @@ class RowScorer:
                 Contribution(
                     fields=term.fields,
                     values=tuple(filled.get(column_of[name]) for name in term.fields),
-                    known=bool(term.codes({name: code_of[task, name] for name in term.fields})[0]),
+                    known=bool(code),
                     step=term.step,
-                    weight=next(remaining),
+                    weight=float(term.weights[code]),
                 )
-                for term in each.model.terms
+                for term, code in zip(each.model.terms, remaining, strict=False)
             ]
             intercept = float(sum(each.model.intercepts))
             probability = float(sigmoid(np.array([intercept + sum(term.weight for term in terms)]))[0])
             explanations[task] = Explanation(probability, intercept, sorted(terms, key=lambda term: -abs(term.weight)))
         return explanations
 
-    def _weights(self, rows: Sequence[Row], unknown: set[str]) -> tuple[Integers, Doubles]:
-        codes = np.array([self._encoder.encode(row, unknown) for row in rows], np.int64)
-        return codes, term_weights(self._terms, codes)
+    def _codes(self, rows: Sequence[Row], unknown: set[str]) -> Integers:
+        return with_pairs(self._terms, np.array([self._encoder.encode(row, unknown) for row in rows], np.int64))
 
 
 class CatalogueScorer:
@@ -135,8 +130,9 @@ class CatalogueScorer:
         ads = self._index.bidders if eligible is None else self._bidders_among(eligible)
         best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
         return [
-            offer(self._ids[int(ad)], None, *scorer.modelled(pctr, pcvr), self._bids[int(ad)], scorer.version)
-            for ad, pctr, pcvr, _ in best
+            offer(self._ids[ad], None, *scorer.pctr_and_pcvr(scored[1:]), self._bids[ad], scorer.version)
+            for scored in best
+            for ad in [int(scored[0])]
         ]
 
     def _bidders_among(self, positions: Integers) -> Indices:
