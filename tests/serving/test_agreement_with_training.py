@@ -24,12 +24,14 @@ from installcast.tasks.run import run
 from installcast.tasks.train import candidate
 from tests.serving.storing import set_state
 
+pytestmark = pytest.mark.slow
+
 LAST_DAY = date(2026, 3, 4)
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    file = write_logs(Scenario(seed=1, days=3, impressions_per_day=4000), tmp_path_factory.mktemp("simulated"))
+    file = write_logs(Scenario(seed=1, days=3, impressions_per_day=8000), tmp_path_factory.mktemp("simulated"))
     settings = yaml.safe_load(file.read_text())
     features = settings["features"]
     features["context"] = [*(name for name in features["context"] if name != "battery"), "day_of_week"]
@@ -55,7 +57,7 @@ def scored(project):
     with gzip.open(file, "rt") as text:
         rows = list(csv.DictReader(text))
     scores = score_file(project, file)
-    chosen = [number for number, row in enumerate(rows) if row["served_at"].startswith(str(LAST_DAY))][::8]
+    chosen = [number for number, row in enumerate(rows) if row["served_at"].startswith(str(LAST_DAY))][::10]
     return [rows[number] for number in chosen], np.column_stack([scores["pctr"], scores["pcvr"]])[chosen]
 
 
@@ -76,7 +78,7 @@ def test_the_ranker_agrees_with_the_training_examples(project, scored):
     examples = examples.filter(pc.field("row_key").isin(list(by_key)))
     ranker = Ranker(project, day=LAST_DAY)
     served = [ranker.score({"features": by_key[key]}).ads[0].pctr for key in examples["row_key"].to_pylist()]
-    assert len(served) > 50
+    assert len(served) > 100
     np.testing.assert_allclose(served, model.predict(examples), rtol=1e-9)
 
 
