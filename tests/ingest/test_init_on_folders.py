@@ -6,12 +6,15 @@ import uuid
 
 import pytest
 
+from installcast import Ranker
 from installcast.config import load_settings
 from installcast.ingest.preview import preview_sources
 from installcast.ingest.proposal import propose_settings
 from installcast.lake import Project
 from installcast.schema.errors import InputError
 from installcast.simulator import Scenario, VendorFeed, write_logs
+from installcast.tasks.predict import score_file
+from installcast.tasks.run import run
 from tests.ingest.ingesting import log, parquet, row
 
 JOBS = [uuid.uuid5(uuid.NAMESPACE_OID, str(number)) for number in (1, 2)]
@@ -93,12 +96,23 @@ def test_what_else_lies_in_the_folder_is_left_out_and_named(tmp_path, caplog):
     assert [name for name in others | unnamed if name in caplog.text] == list(others)
 
 
-def test_a_struct_is_proposed_by_its_members_and_a_list_is_left_out(tmp_path):
-    devices = [{"os": ("ios", "android")[n % 2], "geo": {"city": f"c{n % 3}"}} for n in range(12)]
-    files = {"log.parquet": parquet(clicked=[0, 0, 1] * 4, device=devices, tags=[["a"], ["b", "c"]] * 6)}
-    proposed, text = propose(tmp_path, files)
+def test_a_struct_is_learnt_by_its_members_without_the_list_and_the_ranker_takes_the_same_row(tmp_path):
+    devices = [{"os": ("ios", "android")[n % 2], "geo": {"city": f"c{n % 7}"}} for n in range(3000)]
+    columns = {
+        "clicked": [n % 5 == 0 or n % 6 == 2 for n in range(3000)],
+        "device": devices,
+        "tags": [["a"], []] * 1500,
+    }
+    proposed, text = propose(tmp_path, {"log.parquet": parquet(**columns)})
     assert proposed.features.sides == {"device.os": "user", "device.geo.city": "user"}
     assert "#   tags\n" in text
+    proposed.file.write_text(text + "crosses: {methods: []}\nrelease: {mlflow: false}\n")
+    project = Project.open(proposed.file)
+    assert run(project)["served"]
+    ranker = Ranker(project)
+    ios, android = (ranker.score({"features": {"device": device, "tags": ["a"]}}).ads[0].pctr for device in devices[:2])
+    assert [ios, android] == pytest.approx(list(score_file(project, tmp_path / "log.parquet")["pctr"][:2]))
+    assert (ios, android) == pytest.approx((7 / 15, 3 / 15), abs=0.04)
 
 
 def test_the_user_is_the_id_that_the_provider_knows_and_the_network_the_one_with_our_clicks(tmp_path):
