@@ -31,7 +31,7 @@ def score_test_day(by: list[str], folder: Path) -> tuple[Examples, Floats]:
     project = Project.open(folder / "settings.yaml")
     ingest(project, "clicks")
     prepare(project)
-    examples = load_examples(project, project.lake.ensure(examples_step(project, "cvr", TEST_DAY)))
+    examples = load_examples(project.lake, project.lake.ensure(examples_step(project, "cvr", TEST_DAY)))
     is_test = examples.days == np.datetime64(TEST_DAY)
     arguments = (examples.take(~is_test), model_inputs(project), (), project.settings.training)
     test = examples.take(is_test)

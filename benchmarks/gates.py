@@ -16,14 +16,14 @@ from benchmarks.harness import argument_parser, progress, report
 from installcast.config.loading import overridden
 from installcast.lake import Project
 from installcast.release import ModelRecord
-from installcast.release.gates_step import run_gates
 from installcast.release.promotion import promote_candidate
 from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL
 from installcast.simulator import Scenario, write_logs
+from installcast.tasks.gate import run_gates
 from installcast.tasks.monitor import monitor
 from installcast.tasks.run import prepare, read_files
-from installcast.tasks.train import candidate, plan_training
+from installcast.tasks.train import ensure_candidate, plan_training
 from tests.release.bad_candidates import GATE_MEANT_FOR, spoiled
 
 
@@ -65,13 +65,13 @@ def measure(scenarios: Sequence[Scenario], retrains: int) -> dict[str, Any]:
 
 def _retrain(project: Project, day: date) -> Iterator[ModelRecord]:
     for job in plan_training(project, day):
-        record = run_gates(project, candidate(project, job["vertical"], day))
+        record = run_gates(project, ensure_candidate(project, job["vertical"], day))
         promote_candidate(project, record)
         yield record
 
 
 def _bad_candidates(project: Project, day: date) -> Iterator[dict[str, Any]]:
-    sound = candidate(project, GLOBAL, day)
+    sound = ensure_candidate(project, GLOBAL, day)
     for spoil, gate in GATE_MEANT_FOR.items():
         for task in sound.facts["tasks"]:
             record = run_gates(project, spoiled(project, sound, spoil, [task]))

@@ -78,7 +78,7 @@ class Simulation:
         settings = self.project.settings
         changed = settings.model_copy(update={"training": settings.training.model_copy(update=training)})
         project = replace(self.project, settings=changed)
-        return load_examples(project, project.lake.ensure(examples_step(project, task, day)))
+        return load_examples(project.lake, project.lake.ensure(examples_step(project, task, day)))
 
 
 @cache

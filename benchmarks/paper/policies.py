@@ -9,14 +9,17 @@ from installcast import Ranker
 from installcast.config.crosses import Method
 from installcast.config.loading import overridden
 from installcast.crosses import Pool, pool_crosses
-from installcast.crosses.steps import pool_step
+from installcast.crosses.pool import POOLS
 from installcast.datasets import examples_step, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Output, Project, Step
 from installcast.model import Bundle, Model, save_bundle
+from installcast.planner import build
+from installcast.planner.models import pool_steps
 from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, Task
 from installcast.simulator import VERTICALS
+from installcast.tasks.train import ensure_examples
 from installcast.training import refit_model, train_model
 
 # Seven policies of up to twelve models each must train in minutes.
@@ -66,7 +69,8 @@ class Workshop:
             "crosses": {"methods": policy.methods},
         }
         project = replace(self.project, settings=overridden(self.project.settings, changes))
-        pool = Pool.model_validate(project.lake.ensure(pool_step(project, self.day)).facts) if policy.methods else None
+        steps = pool_steps(project, self.day, ensure_examples(project, self.day))
+        pool = POOLS.result(build(project, steps)[-1]) if policy.methods else None
         verticals = [vertical.name for vertical in VERTICALS] if policy.by_vertical else [GLOBAL]
         champions = {}
         for vertical in verticals:
@@ -81,7 +85,7 @@ class Workshop:
     def _fitted(self, project: Project, policy: Policy, pool: Pool | None, vertical: str, task: Task) -> _Fitted:
         training, inputs = project.settings.training, model_inputs(project)
         stored = project.lake.ensure(examples_step(project, task, self.day))
-        if vertical != GLOBAL and vertical not in trainable_verticals(project, stored):
+        if vertical != GLOBAL and vertical not in trainable_verticals(stored, project.settings.training):
             return self._fitted(project, policy, pool, GLOBAL, task)
         if not policy.app_features:
             raw = project.settings.features.sides.keys() - _ABOUT_APPS
@@ -92,7 +96,7 @@ class Workshop:
         crosses = sorted(pool_crosses(project, pool, vertical, task))
         key = (task, vertical, inputs.fields, tuple(crosses), training.method, id(prior))
         if key not in self._models:
-            given = (load_examples(project, stored, vertical), inputs, crosses, training)
+            given = (load_examples(project.lake, stored, vertical), inputs, crosses, training)
             trained = train_model(*given, prior and prior.evaluated)
             start = None if prior else trained.model  # a corrected model's weights already hold the prior's
             refitted = refit_model(*given, trained.penalties, start, prior and prior.served)

@@ -18,10 +18,10 @@ from installcast.crosses.discovery import Search
 from installcast.datasets import examples_step, load_examples, model_inputs
 from installcast.lake import Project
 from installcast.metrics import auc, log_loss
+from installcast.planner.models import ready_day
 from installcast.schema.roles import GLOBAL
 from installcast.tasks.ingest import ingest
 from installcast.tasks.run import prepare
-from installcast.tasks.train import ready_day
 from installcast.training import train_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -68,7 +68,7 @@ def _measure_log(project: Project, seeds: Sequence[int]) -> dict[str, Any]:
 def _compare(project: Project) -> tuple[list[tuple[str, str]], dict[str, dict[str, float]]]:
     settings, inputs = project.settings, model_inputs(project)
     (task,) = settings.tasks
-    examples = load_examples(project, project.lake.ensure(examples_step(project, task, ready_day(project))))
+    examples = load_examples(project.lake, project.lake.ensure(examples_step(project, task, ready_day(project))))
     search = Search.prepare(task, examples, inputs, [GLOBAL], settings.training, settings.crosses)
     entries = search.entries({method: search.propose(method) for method in settings.crosses.methods})
     pool, gate = [entry.fields for entry in entries], examples.gate

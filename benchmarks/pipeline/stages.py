@@ -6,15 +6,16 @@ from typing import Any
 
 from benchmarks.pipeline.stopwatch import Stopwatch
 from installcast.lake import Project
+from installcast.planner import active_features, in_parallel
+from installcast.planner.models import ready_day
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import review
 from installcast.tasks.gate import gate
 from installcast.tasks.ingest import ingest
-from installcast.tasks.planner import active_features, side_by_side
 from installcast.tasks.promote import promote
 from installcast.tasks.synthesize import synthesize
-from installcast.tasks.train import plan_training, ready_day, train
+from installcast.tasks.train import plan_training, train
 
 
 def run_stages(config: Path, release: bool) -> dict[str, Any]:
@@ -34,14 +35,14 @@ def run_stages(config: Path, release: bool) -> dict[str, Any]:
         jobs = plan_training(project)
     day, verticals = ready_day(project), [job["vertical"] for job in jobs]
     with watch.stage("tuning_and_training"):
-        trained = list(side_by_side(project, partial(train, project, day=day), verticals))
+        trained = list(in_parallel(project, partial(train, project, day=day), verticals))
     models = {
         vertical: {f"{task}_auc": metrics[task]["auc"] for task in metrics}
         for vertical, metrics in zip(verticals, trained, strict=True)
     }
     if release:
         with watch.stage("gates_refit_and_promotion"):
-            list(side_by_side(project, partial(gate, project, day=day), verticals))
+            list(in_parallel(project, partial(gate, project, day=day), verticals))
             for vertical in verticals:
                 models[vertical]["release"] = promote(project, vertical, day)["action"]
         with watch.stage("business_metrics"):

@@ -20,7 +20,7 @@ from benchmarks.ranker.problem import Problem, make_problem
 from installcast import Ranker
 from installcast.lake import Project
 from installcast.schema.columns import stored_name
-from installcast.serving import measure_n1
+from installcast.serving import measure_n1, n1_params
 
 Winners = list[tuple[Any, float]]
 Contender = Callable[[Mapping[str, str]], Winners]
@@ -97,7 +97,9 @@ def _at_size(problem: Problem, ads: int, seconds: float) -> dict[str, Any]:
         "speedup_vs_best_peer": median[best_peer] / median["ranker"],
         "sequential_speedup_vs_best_peer": median[best_peer] / median["sequential"],
         **metrics,
-        "n1": measure_n1(problem.models, _rows(problem, catalogue), projects["partly_folded"].settings).model_dump(),
+        "n1": measure_n1(
+            problem.models, _rows(problem, catalogue), n1_params(projects["partly_folded"].settings)
+        ).model_dump(),
     }
 
 

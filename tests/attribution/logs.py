@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from installcast.attribution import arrivals
 from installcast.ingest import event_names, event_steps, file_steps
 from installcast.lake import Step
-from installcast.tasks.planner import attribution_steps, build
+from installcast.planner import attribution_steps, build
 
 START = datetime.fromisoformat("2026-03-01")
 TIMES = {"time": "time", "arrival_time": "arrived"}

@@ -13,11 +13,11 @@ import yaml
 
 from installcast.datasets import examples_step, training_day
 from installcast.lake import Project
+from installcast.planner import active_features, attribution_steps, build, synthesis_steps
 from installcast.schema.errors import InputError
 from installcast.simulator import Scenario, write_logs
 from installcast.tasks.check import review
 from installcast.tasks.ingest import ingest
-from installcast.tasks.planner import active_features, attribution_steps, build, synthesis_steps
 from tests.airflow_dags.tiny import FIRST_DAY, SETTINGS, write_day
 from tests.cluster.services import ROOT, program
 

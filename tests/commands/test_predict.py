@@ -24,7 +24,7 @@ def logged(folder, *numbers):
 
 def test_a_row_gets_the_features_that_it_had_in_training(project, tmp_path):
     model = load_bundle(project.lake, ReleaseLog(project.lake).champions()["global"].bundle).models["ctr"]
-    examples = load_examples(project, project.lake.manifest("examples/default/ctr", day(3))).rows
+    examples = load_examples(project.lake, project.lake.manifest("examples/default/ctr", day(3))).rows
     synthesized = [field.column for field in model.fields if field.column.startswith("s_")]
     assert any(len(examples[column].unique()) > 3 for column in synthesized)
     times = examples["event_time"].to_pandas().astype(str)

@@ -18,7 +18,7 @@ from installcast.schema.errors import InputError
 from installcast.tasks.discover import propose, vet
 from installcast.tasks.ingest import ingest
 from installcast.tasks.run import prepare
-from installcast.tasks.train import candidate, needs_pool
+from installcast.tasks.train import ensure_candidate, needs_pool
 from tests.crosses.planted import draw
 
 XOR, DAY = ("colour", "theme"), date(2026, 3, 2)
@@ -74,7 +74,7 @@ def test_the_command_lists_the_pool(project):
 def test_training_uses_the_pool_as_of_its_day(project):
     assert pool_as_of(project, date(2026, 3, 1)) is None
     assert pool_as_of(project, date(2026, 3, 9)).day == DAY
-    assert candidate(project, "mail", DAY).facts["tasks"]["ctr"]["crosses"] == [list(XOR)]
+    assert ensure_candidate(project, "mail", DAY).facts["tasks"]["ctr"]["crosses"] == [list(XOR)]
 
 
 def test_a_vertical_that_was_not_searched_takes_the_global_crosses(project):

@@ -14,7 +14,7 @@ TWO_LOGS = {"clicks": with_roles(CLICKS, impression_id=None), "conversions": CON
 
 
 def examples_of(project, task, day, vertical="global"):
-    return load_examples(project, project.lake.ensure(examples_step(project, task, march(day))), vertical)
+    return load_examples(project.lake, project.lake.ensure(examples_step(project, task, march(day))), vertical)
 
 
 def parts_by(examples, column):
@@ -105,9 +105,12 @@ def test_examples_come_from_the_window_and_small_verticals_get_no_model(make_pro
     logs = {"impressions": with_roles(IN_ROW["impressions"], vertical="site")}
     project = load(make_project, logs, {"impressions": rows}, training={"window_days": 2, "min_examples": 200})
     stored = project.lake.ensure(examples_step(project, "ctr", march(3)))
-    assert trainable_verticals(project, stored) == ["global", "it's/mail", "news"]
-    assert (len(load_examples(project, stored)), len(load_examples(project, stored, "it's/mail"))) == (440, 200)
-    assert set(load_examples(project, stored).days.tolist()) == {march(2), march(3)}
+    assert trainable_verticals(stored, project.settings.training) == ["global", "it's/mail", "news"]
+    assert (len(load_examples(project.lake, stored)), len(load_examples(project.lake, stored, "it's/mail"))) == (
+        440,
+        200,
+    )
+    assert set(load_examples(project.lake, stored).days.tolist()) == {march(2), march(3)}
 
 
 def test_a_click_with_no_id_of_any_kind_is_left_out_and_counted(make_project):

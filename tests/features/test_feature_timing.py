@@ -7,8 +7,8 @@ import sqlglot
 
 from installcast.features import feature_names, skipped_features, synthesis
 from installcast.lake.engine import DuckDB
+from installcast.planner import build, synthesis_steps
 from installcast.schema.errors import InputError
-from installcast.tasks.planner import build, synthesis_steps
 from tests.attribution.logs import CLICKS, at, event, load, with_roles
 from tests.features.handmade import ADS, LOGS, SETTINGS, History, day, served, synthesized
 

@@ -59,8 +59,10 @@ def review(project, backwards=False):
     """Ingest, check and admit everything. Returns the admitted manifests by name and day."""
     ingest(project)
     work = [(name, each) for name in event_names(project.settings) for each in event_days(project, name)]
-    for make in (check_step, history_step, admission_step):
-        built = {pair: project.lake.ensure(make(project, *pair)) for pair in (work[::-1] if backwards else work)}
+    own = [*project.settings.sources]
+    for make, names in ((check_step, own), (history_step, [*own, "conversions"]), (admission_step, None)):
+        pairs = [(name, each) for name, each in work if names is None or name in names]
+        built = {pair: project.lake.ensure(make(project, *pair)) for pair in (pairs[::-1] if backwards else pairs)}
     return built
 
 

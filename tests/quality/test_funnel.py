@@ -6,8 +6,8 @@ from itertools import cycle
 
 import pytest
 
+from installcast.planner import attribution_steps, build
 from installcast.quality import day_quality, stored_funnel
-from installcast.tasks.planner import attribution_steps, build
 from tests.attribution.logs import attributed
 from tests.quality.reviewing import as_csv, day, failures, review
 

@@ -10,10 +10,10 @@ from installcast.datasets import Examples, load_examples, model_inputs
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.metrics import bias
 from installcast.model import Model, load_bundle, save_bundle
-from installcast.release.refit import examples_of
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
 from installcast.training import evaluate, train_model
+from installcast.training.refit import examples_of, recipe_of
 
 Spoil = Callable[[Project, Model, Examples], Model]
 
@@ -73,18 +73,21 @@ GATE_MEANT_FOR: dict[Spoil, str] = {
 def spoiled(project: Project, candidate: Manifest, spoil: Spoil, tasks: Sequence[Task]) -> Manifest:
     """A copy of the candidate in which the models of `tasks` are spoiled."""
     vertical = candidate.settings["vertical"]
-    stored = {task: examples_of(project, candidate, task) for task in candidate.facts["tasks"]}
+    stored = {task: examples_of(project.lake, candidate, task) for task in candidate.facts["tasks"]}
 
     def build(output: Output) -> None:
         bundle, facts = load_bundle(project.lake, candidate.facts["bundle"]), dict(candidate.facts["tasks"])
         models = dict(bundle.models)
         for task in tasks:
-            examples = load_examples(project, stored[task], vertical)
+            examples = load_examples(project.lake, stored[task], vertical)
             models[task] = spoil(project, models[task], examples)
             facts[task] = facts[task] | {"test": evaluate(models[task], examples.gate).model_dump()}
         output.facts = {"bundle": save_bundle(replace(bundle, models=models), output), "tasks": facts}
 
-    kind, settings = f"spoiled/{spoil.__name__}/{safe_name(vertical)}", candidate.settings | {"spoiled": tasks}
+    kind, settings = (
+        f"candidate/{recipe_of(candidate)}/{spoil.__name__}/{safe_name(vertical)}",
+        candidate.settings | {"spoiled": tasks},
+    )
     manifest = project.lake.ensure(Step(kind, candidate.key, build, list(stored.values()), settings))
     if spoil is truncated_file:
         file = project.folder / manifest.facts["bundle"] / f"{tasks[0]}.npz"

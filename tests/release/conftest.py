@@ -1,7 +1,7 @@
 import pytest
 
 from installcast.tasks.run import prepare, read_files
-from installcast.tasks.train import candidate
+from installcast.tasks.train import ensure_candidate
 from tests.release import shop
 
 
@@ -14,7 +14,7 @@ def checked_folder(tmp_path_factory):
     read_files(project)
     prepare(project)
     for day in shop.DAYS[1:]:
-        candidate(project, "global", day)
+        ensure_candidate(project, "global", day)
     return folder
 
 

@@ -3,12 +3,13 @@ import pytest
 
 from installcast.datasets import load_examples, model_inputs
 from installcast.model import load_bundle
-from installcast.release.gates_step import run_gates
+from installcast.model.candidate import Penalty
 from installcast.release.promotion import promote_candidate
-from installcast.release.refit import examples_of
+from installcast.tasks.gate import run_gates
 from installcast.tasks.run import prepare, read_files
-from installcast.tasks.train import candidate
-from installcast.training import Penalty, refit_model, train_model
+from installcast.tasks.train import ensure_candidate
+from installcast.training import refit_model, train_model
+from installcast.training.refit import examples_of
 from tests.commands.network import command
 from tests.release.bad_candidates import GATE_MEANT_FOR, shuffled_labels, spoiled
 from tests.release.shop import DAYS, SETTINGS, configure, gate_result, retrain, state, stored_files
@@ -17,7 +18,7 @@ from tests.release.shop import DAYS, SETTINGS, configure, gate_result, retrain, 
 @pytest.mark.parametrize("spoil", GATE_MEANT_FOR, ids=lambda spoil: spoil.__name__)
 def test_a_bad_candidate_is_stopped_by_its_gate_and_the_champion_stays(project, spoil):
     champion, _ = retrain(project, 2)
-    record = run_gates(project, spoiled(project, candidate(project, "global", DAYS[3]), spoil, ["ctr"]))
+    record = run_gates(project, spoiled(project, ensure_candidate(project, "global", DAYS[3]), spoil, ["ctr"]))
     assert record.outcome == "failed"
     assert GATE_MEANT_FOR[spoil] in [each.gate for each in record.gate_results if each.outcome == "failed"]
     assert GATE_MEANT_FOR[spoil] in record.reason
@@ -27,13 +28,15 @@ def test_a_bad_candidate_is_stopped_by_its_gate_and_the_champion_stays(project, 
 
 def test_shuffled_labels_make_no_first_champion(project):
     record = run_gates(
-        project, spoiled(project, candidate(project, "global", DAYS[3]), shuffled_labels, ["ctr", "cvr"])
+        project, spoiled(project, ensure_candidate(project, "global", DAYS[3]), shuffled_labels, ["ctr", "cvr"])
     )
     assert (record.outcome, promote_candidate(project, record)[0]) == ("failed", "kept")
 
 
 def test_a_task_with_nothing_to_learn_does_not_hold_up_the_other(project):
-    record = run_gates(project, spoiled(project, candidate(project, "global", DAYS[3]), shuffled_labels, ["cvr"]))
+    record = run_gates(
+        project, spoiled(project, ensure_candidate(project, "global", DAYS[3]), shuffled_labels, ["cvr"])
+    )
     assert promote_candidate(project, record)[0] == "promoted"
     assert list(load_bundle(project.lake, state(project).champion.bundle).models) == ["ctr"]
     assert "CVR gets no model" in record.reason
@@ -46,7 +49,7 @@ def test_a_healthy_retrain_is_compared_before_the_refit_and_served_after_it(proj
     assert {each.outcome for each in second.gate_results if each.gate != "sequential"} == {"passed"}
     assert second.task_results["ctr"].days[-1] == str(DAYS[3])
 
-    gate_users = load_examples(project, project.lake.manifest("examples/default/ctr", DAYS[3])).gate
+    gate_users = load_examples(project.lake, project.lake.manifest("examples/default/ctr", DAYS[3])).gate
     recent = gate_users.take(np.isin(gate_users.days.astype(str), second.task_results["ctr"].days))
 
     def loss(folder):
@@ -59,7 +62,9 @@ def test_a_healthy_retrain_is_compared_before_the_refit_and_served_after_it(proj
 
 def test_a_warm_refit_reaches_the_cold_one(project, folder):
     project = configure(folder, features={"clustered": {"ad": 4}})
-    examples = load_examples(project, examples_of(project, candidate(project, "global", DAYS[1]), "ctr"))
+    examples = load_examples(
+        project.lake, examples_of(project.lake, ensure_candidate(project, "global", DAYS[1]), "ctr")
+    )
     given = (examples, model_inputs(project), [("ad", "depth")], project.settings.training)
     penalties = [Penalty(l2=(30,) * 6), Penalty(l2=(30,))]
     warm, cold = refit_model(*given, penalties, start=train_model(*given).model), refit_model(*given, penalties)
@@ -143,11 +148,11 @@ def test_a_model_that_needs_too_long_a_shortlist_is_refused(project, folder):
     assert gate_result(record, "sequential", None).outcome == "failed"
     record, _ = retrain(configure(folder, **slow), 1)
     assert (gate_result(record, "sequential", None).outcome, record.outcome) == ("measured", "passed")
-    assert 0.01 < state(project).champion.n1_share == record.n1["share"]
+    assert 0.01 < state(project).champion.n1_share == record.n1.share
 
 
 def test_a_failure_on_a_damaged_file_ends_when_it_is_restored(project):
-    file = project.folder / candidate(project, "global", DAYS[3]).facts["bundle"] / "bundle.json"
+    file = project.folder / ensure_candidate(project, "global", DAYS[3]).facts["bundle"] / "bundle.json"
     whole = file.read_bytes()
     file.write_bytes(whole[:100])
     assert retrain(project, 3)[0].outcome == "failed"

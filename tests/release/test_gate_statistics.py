@@ -58,14 +58,16 @@ def test_a_dozen_positives_vouch_for_a_good_ranking_and_not_for_a_random_one(tmp
     for _ in range(20):
         drawn = examples(random.random(1000) < scores, users=np.arange(1000) % 200)
         for name, given in (("good", scores), ("random", random.uniform(0.008, 0.016, 1000))):
-            outcomes[name].append(constant(Evaluation("cvr", None, Scored(drawn, given), settings)).outcome)
+            outcomes[name].append(
+                constant(Evaluation("cvr", None, Scored(drawn, given), settings.release.gates)).outcome
+            )
     assert outcomes["good"].count("passed") >= 18
     assert outcomes["random"] == ["insufficient"] * 20
 
 
 def test_a_doubtful_loss_against_the_champion_is_neither_passed_nor_failed(tmp_path):
     ours, theirs = (Scored(examples(np.arange(400) % 10 == 0), np.full(400, score)) for score in (0.135, 0.1))
-    result = champion(Evaluation("ctr", None, ours, configure(tmp_path).settings, champion=theirs))
+    result = champion(Evaluation("ctr", None, ours, configure(tmp_path).settings.release.gates, champion=theirs))
     assert result.interval[0] < 0.01 < result.value
     assert result.outcome == "insufficient"
 

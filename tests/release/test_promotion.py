@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from installcast.registry import ReleaseLog
-from installcast.release.gates_step import run_gates
 from installcast.release.promotion import promote_candidate
 from installcast.schema.errors import DamagedError, InputError
+from installcast.tasks.gate import run_gates
 from installcast.tasks.release import release
-from installcast.tasks.train import candidate
+from installcast.tasks.train import ensure_candidate
 from tests.release.shop import DAYS, configure, retrain, state
 
 
@@ -26,14 +26,14 @@ def test_old_days_never_replace_a_newer_champion(project):
 
 
 def test_racing_writers_make_one_entry(project):
-    record = run_gates(project, candidate(project, "global", DAYS[3]))
+    record = run_gates(project, ensure_candidate(project, "global", DAYS[3]))
     with ThreadPoolExecutor(8) as pool:
         actions = list(pool.map(lambda _: promote_candidate(project, record)[0], range(8)))
     assert (actions, len(history(project))) == (["promoted"] * 8, 1)
 
 
 def test_a_candidate_does_not_replace_a_champion_that_it_was_not_compared_with(project):
-    record = run_gates(project, candidate(project, "global", DAYS[3]))
+    record = run_gates(project, ensure_candidate(project, "global", DAYS[3]))
     retrain(project, 2)
     assert promote_candidate(project, record)[0] == "kept"
     assert retrain(project, 3)[1]["action"] == "promoted"

@@ -6,12 +6,12 @@ import pandas as pd
 
 from installcast.model import load_bundle
 from installcast.registry import ReleaseLog
-from installcast.release.gates_step import run_gates
 from installcast.release.promotion import promote_candidate
+from installcast.tasks.gate import run_gates
 from installcast.tasks.release import release
 from installcast.tasks.retire import retire
 from installcast.tasks.status import serving_problems
-from installcast.tasks.train import candidate, shortfalls
+from installcast.tasks.train import ensure_candidate, shortfalls
 from tests.commands.network import command
 from tests.release.bad_candidates import shuffled_labels, spoiled
 from tests.release.shop import DAYS, configure, retrain, state
@@ -73,7 +73,7 @@ def test_one_task_that_shrinks_is_left_to_the_global_model(project, folder):
 
 
 def test_a_vertical_without_a_task_that_another_has_is_a_problem(project, folder):
-    without_cvr = spoiled(project, candidate(project, "global", DAYS[3]), shuffled_labels, ["cvr"])
+    without_cvr = spoiled(project, ensure_candidate(project, "global", DAYS[3]), shuffled_labels, ["cvr"])
     promote_candidate(project, run_gates(project, without_cvr))
     assert (serving_problems(project), predict(project, folder)[0]) == ([], 0)
     retrain(project, 3, "news")

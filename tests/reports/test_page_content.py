@@ -81,7 +81,7 @@ def test_a_model_shows_each_gate_and_both_steps(project):
     page = read(project, f"model/{record.version}")
     assert "and is the champion" in page.text
     assert all(f"{gate.outcome} {gate.reason} {gate.limit}" in page.text for gate in record.gate_results)
-    for facts in record.facts["tasks"].values():
+    for facts in record.candidate.model_dump()["tasks"].values():
         assert f"step 1 alone {facts['step_1']['log_loss']:.4f} {facts['step_1']['auc']:.4f}" in page.text
         assert f"Gate users {facts['test']['log_loss']:.4f} {facts['test']['auc']:.4f}" in page.text
     assert len(page.all("svg")) == 7  # calibration, steps and tuning for each task, and the N1 curve
@@ -90,7 +90,7 @@ def test_a_model_shows_each_gate_and_both_steps(project):
 def test_an_alert_on_a_champion_is_on_the_overview_and_on_its_page(copy):
     record = global_model(copy)
     gate = GateResult(gate="bias", task="ctr", outcome="failed", limit="1.2", reason="it expects twice the positives")
-    metrics = record.facts["tasks"]["ctr"]["test"]
+    metrics = record.candidate.model_dump()["tasks"]["ctr"]["test"]
     result = MonitoringResult(
         day=DAYS[-1], vertical="global", version=record.version, task="ctr", metrics=metrics, gate_results=[gate]
     )

@@ -21,7 +21,7 @@ from installcast.serving.export import export
 from installcast.simulator import Scenario, write_logs
 from installcast.tasks.predict import score_file
 from installcast.tasks.run import run
-from installcast.tasks.train import candidate
+from installcast.tasks.train import ensure_candidate
 from tests.serving.storing import set_state
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def project(tmp_path_factory):
     assert run(project)["served"]
     # Whatever the gates made of so few rows, these two serve: mail with both models, news with CTR alone.
     for vertical in ("mail", "news"):
-        bundle = candidate(project, vertical, LAST_DAY).facts["bundle"]
+        bundle = ensure_candidate(project, vertical, LAST_DAY).facts["bundle"]
         release = Release(vertical=vertical, version=vertical, day=LAST_DAY, bundle=bundle, evaluated=bundle)
         set_state(project, vertical, VerticalState(champion=release))
     return project
@@ -72,7 +72,7 @@ def test_the_ranker_agrees_with_predict(project, scored):
 
 
 def test_the_ranker_agrees_with_the_training_examples(project, scored):
-    examples = load_examples(project, project.lake.manifest("examples/default/ctr", LAST_DAY), "mail").rows
+    examples = load_examples(project.lake, project.lake.manifest("examples/default/ctr", LAST_DAY), "mail").rows
     model = load_bundle(project.lake, ReleaseLog(project.lake).champions()["mail"].bundle).models["ctr"]
     by_key = {stable_hash(row["impression_id"]): row for row in scored[0]}
     examples = examples.filter(pc.field("row_key").isin(list(by_key)))

@@ -77,6 +77,6 @@ def test_only_verticals_that_were_sampled_have_rates_and_a_new_version(make_proj
     stored = ensure_examples(project, march(1))
 
     for vertical, count, version in (("global", 3400, 2), ("large", 2000, 2), ("small", 400, 1)):
-        examples = load_examples(project, stored["ctr"], vertical)
+        examples = load_examples(project.lake, stored["ctr"], vertical)
         assert (examples.weights.sum(), examples.sampled) == (pytest.approx(count), version == 2)
         assert candidate_step(project, vertical, march(1), stored, {}, None).version == version

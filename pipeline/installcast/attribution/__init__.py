@@ -1,12 +1,14 @@
 """Joining clicks to impressions, conversions to clicks, and tables to all three; and how late outcomes come."""
 
-from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day
+from installcast.attribution.artifact import ATTRIBUTED
+from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day, has_events
 from installcast.attribution.joins import attributed_streams, attribution_days, attribution_step
 from installcast.attribution.lag import LagCurve, estimate_lag
 from installcast.attribution.lookups import column_holder, join_lookups, lookup_inputs, table_lookups
 from installcast.attribution.matching import ConversionRules
 
 __all__ = [
+    "ATTRIBUTED",
     "ConversionRules",
     "LagCurve",
     "arrival_days",
@@ -18,6 +20,7 @@ __all__ = [
     "estimate_lag",
     "event_view",
     "first_event_day",
+    "has_events",
     "join_lookups",
     "lookup_inputs",
     "table_lookups",

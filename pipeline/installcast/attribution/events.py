@@ -1,10 +1,12 @@
 """Reading the events that passed their checks, with clicks and conversions attributed."""
 
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime
+from datetime import date
 
-from installcast.lake import Manifest, Project
+from installcast.attribution.artifact import ATTRIBUTED
+from installcast.lake import ADMITTED, Manifest, Project, Runtime
 from installcast.lake.engine import Engine
+from installcast.lake.events import Arrivals
 from installcast.schema.columns import EVENT_COLUMNS
 
 
@@ -18,7 +20,7 @@ def arrival_days(project: Project, name: str) -> list[date]:
 
 
 def event_view(
-    project: Project,
+    runtime: Runtime,
     engine: Engine,
     view: str,
     manifests: Sequence[Manifest],
@@ -30,7 +32,7 @@ def event_view(
     `example_id` names the impression behind an event, or the click where there are no impressions. The table
     `repeats` of attributed clicks holds those that are not their impression's outcome.
     """
-    paths = [path for table in tables for path in project.lake.paths(manifests, table)]
+    paths = [path for table in tables for path in runtime.lake.paths(manifests, table)]
     engine.view(f"{view}_stored", paths, EVENT_COLUMNS | dict.fromkeys(columns, "VARCHAR"))
     joined = "example_id" in engine.columns(f"{view}_stored")
     own = "" if joined else ", event_id AS example_id, event_time AS parent_time"
@@ -39,10 +41,14 @@ def event_view(
 
 def first_event_day(manifests: Iterable[Manifest], default: date) -> date:
     """The day on which the earliest of the events happened, or `default` if that is earlier."""
-    times = [manifest.facts["first_time"] for manifest in manifests if manifest.facts.get("first_time")]
-    return min([default, *(datetime.fromisoformat(time).date() for time in times)])
+    times = (manifest.result(Arrivals).first_time for manifest in manifests)
+    return min([default, *(time.date() for time in times if time)])
+
+
+def has_events(manifest: Manifest) -> bool:
+    return bool(manifest.files.get("events") and manifest.result(Arrivals).rows)
 
 
 def _kind(project: Project, name: str) -> str:
     joined = name in ("clicks", "conversions") and name != project.settings.main_name
-    return f"attributed/{name}" if joined else f"admitted/{name}"
+    return (ATTRIBUTED if joined else ADMITTED).path(name)

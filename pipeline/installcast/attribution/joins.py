@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
+from installcast.attribution.artifact import ATTRIBUTED, AttributionParams
 from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day
 from installcast.attribution.lookups import join_lookups, lookup_inputs, table_lookups
 from installcast.attribution.matching import CLOCK_SKEW_SECONDS, ConversionRules, within_window
 from installcast.config import Settings
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
-from installcast.model import Lookup
+from installcast.lake.events import Arrivals
 from installcast.schema.columns import sql_text
-from installcast.schema.days import SECONDS_PER_DAY, day_key, shift, start_of
+from installcast.schema.days import SECONDS_PER_DAY, shift, start_of
 
 _PARENTS = {"clicks": "impressions", "conversions": "clicks"}
 
@@ -25,11 +26,8 @@ _PARENTS = {"clicks": "impressions", "conversions": "clicks"}
 @dataclass(frozen=True)
 class _Join:
     day: date
-    window_days: float
     parents: Sequence[Manifest]
     children: Sequence[Manifest]
-    lookups: Sequence[Lookup]
-    parent_column: str | None  # the ad's format for clicks, its app for conversions
 
     @property
     def midnight(self) -> str:
@@ -42,73 +40,53 @@ def attributed_streams(settings: Settings) -> list[str]:
 
 
 def attribution_days(project: Project, name: str) -> list[date]:
-    return sorted({*arrival_days(project, _PARENTS[name]), *project.lake.days(f"admitted/{name}")})
+    return sorted({*arrival_days(project, _PARENTS[name]), *project.lake.days(ADMITTED.path(name))})
 
 
 def attribution_step(project: Project, name: str, day: date) -> Step:
-    settings, lake = project.settings, project.lake
+    settings, lake, own = project.settings, project.lake, ADMITTED.path(name)
     rules = settings.attribution
-    window = rules.click_window_days if name == "clicks" else rules.conversion_window_days
+    window = rules.window_days(name)
     first = min(
-        shift(first_event_day(lake.between(f"admitted/{name}", day, day), day), -window),
+        shift(first_event_day(lake.between(own, day, day), day), -window),
         shift(first_event_day(arrivals(project, _PARENTS[name], day, day), day), -CLOCK_SKEW_SECONDS / SECONDS_PER_DAY),
     )
     first = max(first, shift(day, -window - rules.max_delay_days))
-    column = _format_column(settings) if name == "clicks" else ConversionRules.of(settings).click_app
-    join = _Join(
-        day,
-        window,
-        arrivals(project, _PARENTS[name], first, day),
-        lake.between(f"admitted/{name}", first, day),
-        table_lookups(project, [column] if column else []),
-        column,
-    )
-    return Step(
-        kind=f"attributed/{name}",
-        key=day_key(day),
-        build=partial(_build_clicks if name == "clicks" else _build_conversions, project, join),
-        inputs=[*join.parents, *join.children, *lookup_inputs(project, join.lookups, day, day)],
-        settings={
-            "window_days": window,
-            "column": column,
-            "lookups": [lookup.model_dump() for lookup in join.lookups],
-            "rule": _is_outcome(settings) if name == "clicks" else _conversion_rules(settings),
-        },
-    )
+    rule = _is_outcome(settings) if name == "clicks" else ConversionRules.of(settings)
+    column = _format_column(settings) if isinstance(rule, str) else rule.click_app
+    lookups = table_lookups(project, [column] if column else [])
+    params = AttributionParams(window_days=window, column=column, lookups=lookups, rule=rule)
+    join = _Join(day, arrivals(project, _PARENTS[name], first, day), lake.between(own, first, day))
+    inputs = [*join.parents, *join.children, *lookup_inputs(lake, lookups, day, day)]
+    return ATTRIBUTED.step(project, [name], day, params, inputs, partial(_build, join))
 
 
-def _build_clicks(project: Project, join: _Join, output: Output) -> None:
-    with project.engine() as engine:
-        event_view(project, engine, "children", join.children)
-        _define_parents(project, engine, join, ("events",))
-        matches = f"""
-            SELECT {_joined_columns(engine)}, {_is_outcome(project.settings)} AS counts
-            FROM ({_pending_children(join)}) AS child JOIN parents AS parent ON parent.event_id = child.parent_id
-            WHERE {within_window(join.window_days)}"""
-        ranked = output.scratch / "ranked.parquet"
-        engine.write(_arrived_today(join, matches, "example_id, counts"), ranked)
-        engine.view("ranked", [ranked], {})
-        select = f"SELECT {_stored_columns(engine, 'ranked')} FROM ranked"
-        output.facts["rows"] = engine.write(f"{select} WHERE counts AND arrival_rank = 1", output.path("events"))
-        engine.write(f"{select} WHERE NOT counts OR arrival_rank > 1", output.path("repeats"))
-        output.facts["first_time"] = engine.rows("SELECT MIN(event_time) AS first_time FROM ranked")[0]["first_time"]
-
-
-def _build_conversions(project: Project, join: _Join, output: Output) -> None:
-    rules = ConversionRules.of(project.settings)
-    with project.engine() as engine:
-        event_view(project, engine, "children", join.children, rules.columns)
-        _define_parents(project, engine, join, ("events", "repeats"))
-        matches = rules.matches(_joined_columns(engine))
-        engine.define("ranked", _arrived_today(join, matches, "example_id"))
+def _build(join: _Join, runtime: Runtime, params: AttributionParams, output: Output) -> Arrivals:
+    rule = params.rule
+    with runtime.engine() as engine:
+        event_view(runtime, engine, "children", join.children, () if isinstance(rule, str) else rule.columns)
+        in_log = [params.column] if params.column and not params.lookups else []
+        event_view(runtime, engine, "parent_events", join.parents, in_log, ("events", "repeats"))
+        join_lookups(runtime, engine, "parent_events", params.lookups, "parents", join.day)
+        if isinstance(rule, str):
+            return _write_clicks(engine, join, params.window_days, rule, output)
+        engine.define("ranked", _arrived_today(join, rule.matches(_joined_columns(engine)), "example_id"))
         first = f"SELECT {_stored_columns(engine, 'ranked')} FROM ranked WHERE arrival_rank = 1"
-        output.facts["rows"] = engine.write(first, output.path("events"))
+        return Arrivals(rows=engine.write(first, output.path("events")))
 
 
-def _define_parents(project: Project, engine: Engine, join: _Join, parent_tables: Sequence[str]) -> None:
-    in_log = [join.parent_column] if join.parent_column and not join.lookups else []
-    event_view(project, engine, "parent_events", join.parents, in_log, parent_tables)
-    join_lookups(project, engine, "parent_events", join.lookups, "parents", join.day)
+def _write_clicks(engine: Engine, join: _Join, window_days: float, is_outcome: str, output: Output) -> Arrivals:
+    matches = f"""
+        SELECT {_joined_columns(engine)}, {is_outcome} AS counts
+        FROM ({_pending_children(join)}) AS child JOIN parents AS parent ON parent.event_id = child.parent_id
+        WHERE {within_window(window_days)}"""
+    ranked = output.scratch / "ranked.parquet"
+    engine.write(_arrived_today(join, matches, "example_id, counts"), ranked)
+    engine.view("ranked", [ranked], {})
+    select = f"SELECT {_stored_columns(engine, 'ranked')} FROM ranked"
+    rows = engine.write(f"{select} WHERE counts AND arrival_rank = 1", output.path("events"))
+    engine.write(f"{select} WHERE NOT counts OR arrival_rank > 1", output.path("repeats"))
+    return Arrivals(rows=rows, **engine.rows("SELECT MIN(event_time) AS first_time FROM ranked")[0])
 
 
 def _pending_children(join: _Join) -> str:
@@ -164,9 +142,3 @@ def _is_outcome(settings: Settings) -> str:
     completed = sql_text(rules.completed_view_event.lower())
     is_video = f"LOWER(COALESCE(parent.{column}, '')) IN ({formats})"
     return f"(({is_video}) = (LOWER(COALESCE(child.event_name, '')) = {completed}))"
-
-
-def _conversion_rules(settings: Settings) -> dict[str, str]:
-    rules = ConversionRules.of(settings)
-    by_user = rules.same_user and f"{rules.same_user}, nearest to the touch time"
-    return {"wanted": rules.wanted, "parent_key": rules.parent_key, "last_click": by_user}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import date
 
-from installcast.lake import Manifest, Project, RememberingLake
+from installcast.lake import ADMITTED, CachingLake, Lake, Manifest, Project, Runtime
 from installcast.lake.engine import Engine
 from installcast.model import Lookup, table_lookup
 from installcast.schema.days import UNDATED, days_between
@@ -12,8 +12,8 @@ from installcast.schema.ids import canonical_id_sql
 
 def source_columns(project: Project, source: str) -> dict[str, str]:
     """The headers of the source's newest admitted rows, by stored name."""
-    manifest = project.lake.newest_holding(f"admitted/{source}", "events")
-    return dict(manifest.facts["columns"]) if manifest else {}
+    manifest = project.lake.newest_holding(ADMITTED.path(source), "events")
+    return ADMITTED.result(manifest).columns if manifest else {}
 
 
 def column_holder(project: Project, stored: str) -> str | None:
@@ -25,29 +25,34 @@ def column_holder(project: Project, stored: str) -> str | None:
 
 def table_lookups(project: Project, columns: Iterable[str] | None = None) -> list[Lookup]:
     """The joined tables that bring any of `columns`; by default all, with all their columns."""
-    settings, brought = project.settings, {}
+    settings, lookups = project.settings, []
     taken = set(source_columns(project, settings.main_name)) if settings.tables.named else set()
     for name in settings.tables.named:
-        brought[name] = source_columns(project, name).keys() - taken
-        taken |= brought[name]
-    wanted, lookups = set(taken if columns is None else columns), []
-    for name in reversed(brought):
-        if chosen := brought[name] & wanted:
-            lookups.append(table_lookup(settings, name, chosen))
-            wanted.add(lookups[-1].on)  # an earlier table may bring it
-    return lookups[::-1]
+        lookups.append(table_lookup(settings, name, source_columns(project, name).keys() - taken))
+        taken |= set(lookups[-1].columns)
+    return lookups_bringing(lookups, taken if columns is None else columns)
 
 
-def lookup_inputs(project: Project, lookups: Iterable[Lookup], first: date, last: date) -> list[Manifest]:
+def lookups_bringing(lookups: Sequence[Lookup], columns: Iterable[str]) -> list[Lookup]:
+    """The lookups cut down to `columns`, and to the keys that later ones need of earlier ones."""
+    wanted, needed = set(columns), []
+    for lookup in reversed(lookups):
+        if chosen := tuple(column for column in lookup.columns if column in wanted):
+            needed.append(lookup.model_copy(update={"columns": chosen}))
+            wanted.add(lookup.on)
+    return needed[::-1]
+
+
+def lookup_inputs(lake: Lake, lookups: Iterable[Lookup], first: date, last: date) -> list[Manifest]:
     """Every manifest that rows served from `first` to `last` read."""
     distinct = {(lookup.kind, lookup.table, lookup.lag_days): lookup for lookup in lookups}.values()
-    lake = RememberingLake(project.lake)
+    lake = CachingLake(lake)
     found = (lookup.manifest(lake, day) for lookup in distinct for day in days_between(first, last))
     return list({manifest.name: manifest for manifest in found if manifest}.values())
 
 
 def join_lookups(
-    project: Project, engine: Engine, source_view: str, lookups: Sequence[Lookup], view: str, day: date | None = None
+    runtime: Runtime, engine: Engine, source_view: str, lookups: Sequence[Lookup], view: str, day: date | None = None
 ) -> None:
     """Define `view` as the source's rows with the looked-up columns, as of `day` or else of each row's serve day."""
     days = [day] if day else _serve_days(engine, source_view) if lookups else []
@@ -56,7 +61,7 @@ def join_lookups(
     joins = []
     for position, lookup in enumerate(lookups):
         alias = f"{view}_lookup_{position}"
-        condition = _define_copies(project, engine, lookup, days, alias)
+        condition = _define_copies(runtime, engine, lookup, days, alias)
         on = canonical_id_sql(selected[lookup.on]) if lookup.on in selected else "NULL"
         joins.append(f"LEFT JOIN {alias} ON {alias}.lookup_key = {on}{condition}")
         selected |= {column: f"{alias}.{column}" for column in lookup.columns if column not in columns}
@@ -68,15 +73,15 @@ def _serve_days(engine: Engine, view: str) -> list[date]:
     return sorted(row["day"] for row in engine.rows(f"SELECT DISTINCT CAST(serve_time AS DATE) AS day FROM {view}"))
 
 
-def _define_copies(project: Project, engine: Engine, lookup: Lookup, days: Sequence[date], alias: str) -> str:
+def _define_copies(runtime: Runtime, engine: Engine, lookup: Lookup, days: Sequence[date], alias: str) -> str:
     """Define `alias` as the copies of a table that `days` read. Returns the condition that picks a row's copy."""
     # Rows with no time are being served now.
-    copy_of = {day: lookup.manifest(project.lake, date.max if day == UNDATED else day) for day in days}
+    copy_of = {day: lookup.manifest(runtime.lake, date.max if day == UNDATED else day) for day in days}
     copies = {manifest.key: manifest for manifest in copy_of.values() if manifest}
     required = dict.fromkeys((lookup.key, *lookup.columns), "VARCHAR")
     selects = []
     for number, key in enumerate(copies or [""]):
-        engine.view(f"{alias}_{number}", project.lake.paths([copies[key]] if copies else [], lookup.table), required)
+        engine.view(f"{alias}_{number}", runtime.lake.paths([copies[key]] if copies else [], lookup.table), required)
         columns = ", ".join(lookup.columns)
         selects.append(f"SELECT {number} AS copy_number, {lookup.key} AS lookup_key, {columns} FROM {alias}_{number}")
     engine.define(f"{alias}_spelt", " UNION ALL ".join(selects))

@@ -27,7 +27,7 @@ def check(config: Config) -> None:
 
     project = open_project(config)
     previews = preview_sources(project)
-    require_expectations(project.settings)
+    require_expectations(project)
     print_table(
         "The first rows of each source's newest file",
         ("source", "files", "tried", "usable rows", "bad rows", "from (UTC)", "to (UTC)", "outcomes"),

@@ -1,5 +1,6 @@
 """`run`, `backfill`, `predict`, `status` and `clean`."""
 
+from collections import defaultdict
 from datetime import date
 from itertools import groupby
 from operator import itemgetter
@@ -14,12 +15,39 @@ from installcast.cli.funnel import print_funnel
 _NEAR_MISSES_SHOWN = 5
 
 
-def run(config: Config, day: Day = None, as_json: AsJson = False) -> None:
+def run(
+    config: Config,
+    day: Day = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be built, and build nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Go from logs to promoted models, without Airflow. Exits with 1 if a vertical has no champion to serve it."""
     project = open_project(config)
-    from installcast.tasks.run import run
+    from installcast.tasks import run as tasks
 
-    finish_run(run(project, day), as_json)
+    if not dry_run:
+        finish_run(tasks.run(project, day), as_json)
+    elif as_json:
+        print_json(tasks.dry_run(project, day))
+    else:
+        _print_plan(tasks.dry_run(project, day)["steps"])
+
+
+def _print_plan(steps: list[dict[str, Any]]) -> None:
+    if not steps:
+        typer.echo("Everything is up to date, and a run would build nothing.")
+        return
+    by_kind = defaultdict(list)
+    for step in steps:
+        by_kind[step["kind"].partition("/")[0]].append(step)
+    rows = []
+    for kind, alike in by_kind.items():
+        certain = [step for step in alike if step["certain"]]
+        first = certain[0] if certain else None
+        why = f"{first['kind']}/{first['key']}: {first['reason']}" if first else ""
+        rows.append((kind, len(certain), len(alike) - len(certain), why))
+    print_table("Would build", ("kind", "steps", "if their inputs change", "the first, and why"), rows)
+    typer.echo("The later steps of a new day are known only once its files have been read. --json lists each step.")
 
 
 def backfill(
@@ -70,7 +98,7 @@ def predict(
 
 
 def status(config: Config, as_json: AsJson = False) -> None:
-    """Show which days are complete, stale, blocked or missing, and each vertical's champion."""
+    """Show which days are complete, stale, blocked or missing, which models are stale, and the champions."""
     project = open_project(config)
     from installcast.tasks.status import status
 
@@ -80,6 +108,9 @@ def status(config: Config, as_json: AsJson = False) -> None:
         return
     alike = (list(days) for _, days in groupby(found["days"], itemgetter("state", "reasons")))
     print_table("Days", ("days", "state", "why"), map(_days_row, alike))
+    stale = [(_model_name(each), each["day"], each["reason"]) for each in found["models"] if each["reason"]]
+    if stale:
+        print_table("Models that the next run trains or gates again", ("vertical", "day", "why"), stale)
     champions = [
         (champion["vertical"], champion["version"], champion["day"], "provisional" if champion["provisional"] else "")
         for champion in found["champions"]

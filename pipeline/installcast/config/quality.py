@@ -1,5 +1,6 @@
 """Settings of the data checks."""
 
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -13,8 +14,10 @@ Severity = Literal["warn", "block"]
 class Rule(NamedTuple):
     severity: Severity | Literal["off"]
     unit: Literal["share", "factor", "none"] = "none"
-    limit: float = 0
+    limit: int | float = 0
 
+
+Rules = Mapping[str, Rule]  # by check
 
 DEFAULT_RULES = {
     "file_faults": Rule("block"),
@@ -80,6 +83,9 @@ class Quality(Section):
         default, given = DEFAULT_RULES[check], self.checks.get(check, Check())
         limit = default.limit if given.limit is None else given.limit
         return Rule(given.severity or default.severity, default.unit, limit)
+
+    def rules(self, checks: Iterable[str]) -> dict[str, Rule]:
+        return {check: self.rule(check) for check in checks}
 
     @model_validator(mode="after")
     def _limits_fit_their_checks(self) -> Self:

@@ -179,6 +179,10 @@ class Attribution(Section):
     completed_view_event: str = COMPLETED_VIEW
     video_formats: list[str] = ["video"]
 
+    def window_days(self, outcomes: str) -> float:
+        """Within which `clicks` or `conversions` count."""
+        return self.click_window_days if outcomes == "clicks" else self.conversion_window_days
+
 
 def holds(log: Log, outcome: str) -> bool:
     """Whether the log's own rows say which of them led to `outcome`: clicks or conversions."""

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from datetime import date
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
+from installcast.config.crosses import Method
 from installcast.datasets import model_inputs
-from installcast.lake import Project
-from installcast.model import Cross
+from installcast.lake import Kind, Params, Project
+from installcast.model import Cross, Field
 from installcast.schema.errors import suggest
 from installcast.schema.roles import DEFAULT_RECIPE, GLOBAL, Task
 
-POOL_KIND = "pool"
 PINNED = "pinned"
 
 
@@ -36,17 +36,41 @@ class Entry(BaseModel, frozen=True):
 
 
 class Pool(BaseModel, frozen=True):
-    """A manifest's facts. Stored pools must stay readable, so a new key needs a default."""
-
     version: str
     day: date
     searched: dict[Task, tuple[str, ...]]  # the verticals that had enough examples
     entries: tuple[Entry, ...]
 
 
+class SearchParams(Params, frozen=True):
+    fields: tuple[Field, ...]
+    own_crosses: tuple[Cross, ...]
+    top_k: int
+    max_rows: int
+    pinned: list[Cross]
+    banned: list[Cross]
+    min_count: int
+    min_examples: int
+    min_positives: int
+    bins: int
+    split_seed: int
+
+
+class PoolParams(SearchParams, frozen=True):
+    methods: list[Method]
+
+
+class StoredProposals(RootModel[dict[Task, dict[str, list[Cross]]]], frozen=True):
+    """By task and vertical, best first."""
+
+
+PROPOSALS = Kind("proposals", SearchParams, StoredProposals, (), retention="forever")
+POOLS = Kind("pool", PoolParams, Pool, (), retention="forever")
+
+
 def pool_as_of(project: Project, day: date = date.max) -> Pool | None:
-    manifest = project.lake.as_of(POOL_KIND, day)
-    return Pool.model_validate(manifest.facts) if manifest else None
+    manifest = project.lake.as_of(POOLS.path(), day)
+    return POOLS.result(manifest) if manifest else None
 
 
 def pool_crosses(project: Project, pool: Pool | None, vertical: str, task: Task) -> list[Cross]:

@@ -3,26 +3,28 @@
 from collections.abc import Iterator
 from datetime import date
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from installcast.attribution import (
+    ConversionRules,
     estimate_lag,
     event_view,
     first_event_day,
     join_lookups,
     lookup_inputs,
-    table_lookups,
 )
-from installcast.datasets.inputs import ModelInputs, carried_columns, define_model_rows, model_inputs
+from installcast.attribution.lookups import lookups_bringing
+from installcast.config.modelling import Training
+from installcast.datasets.artifact import EXAMPLES, Counts, ExamplesParams, StoredExamples
+from installcast.datasets.inputs import carried_columns, define_model_rows, model_inputs
 from installcast.datasets.labels import LabelSources, Maturity, label_sources
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.schema.columns import BUILT_IN_FIELDS
-from installcast.schema.days import day_key, shift, start_of
-from installcast.schema.roles import GLOBAL, MAX_VERTICALS, Task
+from installcast.schema.days import shift, start_of
+from installcast.schema.roles import GLOBAL, MAX_VERTICALS, STREAMS, Task
 
 # An id on this share of a large log is a shared device or a placeholder, and its rows are split one by one.
 _SHARED_ID_SHARE, _LARGE_LOG_ROWS = 0.05, 1000
@@ -33,66 +35,57 @@ _ROW_COLUMNS = ("row_key", "user_id", "user_key", "serve_time", "event_time", "a
 
 def training_day(project: Project, day: date | None = None) -> date | None:
     """The newest day, no later than `day`, on which the main log has rows that passed their checks."""
-    newest = project.lake.newest_holding(f"admitted/{project.settings.main_name}", "events", day or date.max)
+    newest = project.lake.newest_holding(ADMITTED.path(project.settings.main_name), "events", day or date.max)
     return newest.day if newest else None
 
 
 def examples_step(project: Project, task: Task, day: date) -> Step:
-    settings, inputs, sources = project.settings, model_inputs(project), label_sources(project, task, day)
+    settings, model, sources = project.settings, model_inputs(project), label_sources(project, task, day)
+    keys = (lookup.on for lookup in model.lookups if lookup.on not in _ROW_COLUMNS)
+    params = ExamplesParams(
+        columns=sorted({*(field.column for field in model.fields), *keys, *carried_columns(settings)}),
+        lookups=list(model.lookups),
+        vertical=settings.role_column("vertical"),
+        gaps=sources.gaps,
+        final=sources.final,
+        window_days=sources.window_days,
+        negative_rate=settings.training.negative_rate,
+        max_negatives=settings.training.max_negatives,
+        late_labels=settings.training.late_labels,
+        matchable=ConversionRules.of(settings).matchable if STREAMS[task][1] == "conversions" else "TRUE",
+    )
     # An ad can be served some hours before it is seen.
     first_served = shift(first_event_day(sources.examples, day), -1)
     first_served = max(first_served, shift(day, -settings.training.window_days - settings.attribution.max_delay_days))
-    return Step(
-        kind=f"examples/{project.recipe}/{task}",
-        key=day_key(day),
-        build=partial(_build, project, inputs, sources),
-        inputs=[*sources.examples, *sources.outcomes, *lookup_inputs(project, inputs.lookups, first_served, day)],
-        settings={
-            "columns": _feature_columns(project, inputs),
-            "lookups": [lookup.model_dump() for lookup in inputs.lookups],
-            "vertical": settings.role_column("vertical"),
-            "gaps": sources.gaps,
-            "final": sources.final,
-            "window_days": sources.window_days,
-            **settings.training.model_dump(include={"negative_rate", "max_negatives", "late_labels"}),
-        },
-    )
+    inputs = [*sources.examples, *sources.outcomes, *lookup_inputs(project.lake, model.lookups, first_served, day)]
+    build = partial(_build, settings.main_name, sources)
+    return EXAMPLES.step(project, [project.recipe, task], day, params, inputs, build)
 
 
-def ensure_examples(project: Project, day: date) -> dict[Task, Manifest]:
-    """Each task's examples as of the day, built now unless they are fresh."""
-    return {task: project.lake.ensure(examples_step(project, task, day)) for task in project.settings.tasks}
-
-
-def trainable_verticals(project: Project, examples: Manifest) -> list[str]:
+def trainable_verticals(examples: Manifest, limits: Training) -> list[str]:
     """The verticals with enough examples for a model, `global` first."""
-    limits = project.settings.training
     enough = [
         vertical
-        for vertical, counts in examples.facts["verticals"].items()
-        if counts["rows"] >= limits.min_examples
-        and min(counts["positives"], counts["rows"] - counts["positives"]) >= limits.min_positives
+        for vertical, counts in EXAMPLES.result(examples).verticals.items()
+        if counts.rows >= limits.min_examples and min(counts.positives, counts.negatives) >= limits.min_positives
     ]
     return sorted(enough, key=lambda vertical: (vertical != GLOBAL, vertical))
 
 
-def _feature_columns(project: Project, inputs: ModelInputs) -> list[str]:
-    keys = (lookup.on for lookup in inputs.lookups if lookup.on not in _ROW_COLUMNS)
-    return sorted({*(field.column for field in inputs.fields), *keys, *carried_columns(project.settings)})
-
-
-def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output: Output) -> None:
-    columns = _feature_columns(project, inputs)
-    derived = {*BUILT_IN_FIELDS, *(column for lookup in inputs.lookups for column in lookup.columns)}
-    own = [column for column in columns if column not in derived]
-    with project.engine() as engine:
-        event_view(project, engine, "arrived", sources.examples, own)
-        engine.define("parents", f"SELECT * FROM arrived WHERE {sources.matchable}")
-        unmatchable = engine.rows(f"SELECT COUNT(*) AS total FROM arrived WHERE NOT {sources.matchable}")[0]["total"]
-        event_view(project, engine, "outcomes", sources.outcomes)
+def _build(log: str, sources: LabelSources, runtime: Runtime, params: ExamplesParams, output: Output) -> StoredExamples:
+    derived = {*BUILT_IN_FIELDS, *(column for lookup in params.lookups for column in lookup.columns)}
+    own = [column for column in params.columns if column not in derived]
+    with runtime.engine() as engine:
+        event_view(runtime, engine, "arrived", sources.examples, own)
+        engine.define("parents", f"SELECT * FROM arrived WHERE {params.matchable}")
+        unmatchable = engine.rows(f"SELECT COUNT(*) AS total FROM arrived WHERE NOT {params.matchable}")[0]["total"]
+        event_view(runtime, engine, "outcomes", sources.outcomes)
         maturity = measure_maturity(engine, sources)
-        _define_labelled(project, engine, maturity)
-        verticals = _count_verticals(project, engine)
+        _define_labelled(runtime, engine, params, maturity)
+        verticals = _count_verticals(engine, params)
+        if len(verticals) > MAX_VERTICALS:
+            cause = f"more than {MAX_VERTICALS} verticals, each to get a model; list the column as a feature instead"
+            raise runtime.error(f"logs.{log}.columns.vertical", cause)
 
         sampled = output.scratch / "sampled.parquet"
         engine.load("sampling", _sampling_table(verticals))
@@ -104,20 +97,20 @@ def _build(project: Project, inputs: ModelInputs, sources: LabelSources, output:
         )
         engine.view("sampled", [sampled], {})
         kept = [column for column in _ROW_COLUMNS if column != "user_id"]
-        selected = ", ".join([*kept, *columns, "vertical", "label", "negative_rate"])
+        selected = ", ".join([*kept, *params.columns, "vertical", "label", "negative_rate"])
         for number, served in enumerate(_day_batches(engine)):
             engine.define("batch", f"SELECT * FROM sampled WHERE {served}")
-            define_model_rows(project, engine, "batch", inputs.lookups, "featured")
+            define_model_rows(runtime, engine, "batch", params.lookups, "featured")
             engine.write(f"SELECT {selected} FROM featured", output.path("examples", f"examples-{number}.parquet"))
 
-        rows = sum(counts["rows"] for counts in verticals.values())
-        output.facts = {
-            "days": [manifest.key for manifest in sources.examples],
-            "verticals": verticals | {GLOBAL: _pooled(verticals)},
-            "unmatchable": unmatchable,
-            "shared_ids": _shared_ids(engine, rows),
-            **maturity.model_dump(mode="json"),
-        }
+        pooled = _pooled(verticals)
+        return StoredExamples(
+            **dict(maturity),
+            days=[manifest.key for manifest in sources.examples],
+            verticals=verticals | {GLOBAL: pooled},
+            unmatchable=unmatchable,
+            shared_ids=_shared_ids(engine, pooled.rows),
+        )
 
 
 def _day_batches(engine: Engine) -> Iterator[str]:
@@ -150,10 +143,10 @@ def measure_maturity(engine: Engine, sources: LabelSources) -> Maturity:
     return Maturity(now=now, final=sources.final, window_days=sources.window_days, gaps=sources.gaps, lag=lag)
 
 
-def _define_labelled(project: Project, engine: Engine, maturity: Maturity) -> None:
-    column = project.settings.role_column("vertical")
-    join_lookups(project, engine, "parents", table_lookups(project, [column] if column else []), "placed")
-    matured = project.settings.training.late_labels == "matured" and np.isfinite(maturity.mature_until)
+def _define_labelled(runtime: Runtime, engine: Engine, params: ExamplesParams, maturity: Maturity) -> None:
+    column = params.vertical
+    join_lookups(runtime, engine, "parents", lookups_bringing(params.lookups, [column] if column else []), "placed")
+    matured = params.late_labels == "matured" and np.isfinite(maturity.mature_until)
     engine.define(
         "labelled",
         f"""SELECT placed.*, COALESCE({f"placed.{column}" if column else "NULL"}, '{GLOBAL}') AS vertical,
@@ -164,34 +157,28 @@ def _define_labelled(project: Project, engine: Engine, maturity: Maturity) -> No
     )
 
 
-def _count_verticals(project: Project, engine: Engine) -> dict[str, dict[str, Any]]:
-    settings = project.settings
+def _count_verticals(engine: Engine, params: ExamplesParams) -> dict[str, Counts]:
     counted = engine.rows(
         f"""SELECT vertical, COUNT(*) AS examples, COUNT(CASE WHEN label THEN 1 END) AS positives FROM labelled
             GROUP BY vertical ORDER BY vertical LIMIT {MAX_VERTICALS + 1}"""
     )
-    if len(counted) > MAX_VERTICALS:
-        raise settings.error(
-            f"logs.{settings.main_name}.columns.vertical",
-            f"more than {MAX_VERTICALS} verticals, each to get a model; list the column as a feature instead",
-        )
     verticals = {}
     for row in counted:
-        affordable = settings.training.max_negatives / max(row["examples"] - row["positives"], 1)
-        rate = max(round(min(settings.training.negative_rate, affordable), 6), 1 / _SAMPLING_STEPS)
-        verticals[row["vertical"]] = {"rows": row["examples"], "positives": row["positives"], "negative_rate": rate}
+        affordable = params.max_negatives / max(row["examples"] - row["positives"], 1)
+        rate = max(round(min(params.negative_rate, affordable), 6), 1 / _SAMPLING_STEPS)
+        verticals[row["vertical"]] = Counts(rows=row["examples"], positives=row["positives"], negative_rate=rate)
     return verticals
 
 
-def _sampling_table(verticals: dict[str, dict[str, Any]]) -> pa.Table:
-    rates = pa.array([counts["negative_rate"] for counts in verticals.values()], pa.float64())
+def _sampling_table(verticals: dict[str, Counts]) -> pa.Table:
+    rates = pa.array([counts.negative_rate for counts in verticals.values()], pa.float64())
     return pa.table({"vertical": pa.array(list(verticals), pa.string()), "negative_rate": rates})
 
 
-def _pooled(verticals: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    rows, positives = (sum(counts[name] for counts in verticals.values()) for name in ("rows", "positives"))
-    kept = sum((counts["rows"] - counts["positives"]) * counts["negative_rate"] for counts in verticals.values())
-    return {"rows": rows, "positives": positives, "negative_rate": kept / (rows - positives) if kept else 1.0}
+def _pooled(verticals: dict[str, Counts]) -> Counts:
+    rows, negatives = sum(each.rows for each in verticals.values()), sum(each.negatives for each in verticals.values())
+    kept = sum(counts.negatives * counts.negative_rate for counts in verticals.values())
+    return Counts(rows=rows, positives=rows - negatives, negative_rate=kept / negatives if kept else 1.0)
 
 
 def _shared_ids(engine: Engine, rows: int) -> list[int]:

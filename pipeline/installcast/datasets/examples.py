@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from installcast.datasets.labels import Maturity
+from installcast.datasets.artifact import EXAMPLES, Counts
 from installcast.datasets.reading import read_examples
 from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, assign_folds
-from installcast.lake import Manifest, Project
+from installcast.lake import Lake, Manifest
 from installcast.model.encoding import split_dictionary
 from installcast.schema.roles import GLOBAL
 
@@ -97,34 +97,34 @@ class Examples:
         return replace(self, rows=table, **columns)
 
 
-def load_examples(project: Project, manifest: Manifest, vertical: str = GLOBAL) -> Examples:
-    table = read_examples(project.lake.paths([manifest], "examples"))
+def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split_seed: int = 0) -> Examples:
+    table = read_examples(lake.paths([manifest], "examples"))
     if vertical != GLOBAL:
         table = table.filter(pc.is_in(table["vertical"], pa.array([vertical])))
-    training, maturity = project.settings.training, Maturity.model_validate(manifest.facts)
+    stored, naive = EXAMPLES.result(manifest), EXAMPLES.params(manifest).late_labels == "naive"
     times = table["event_time"].to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
-    completeness = np.ones(len(times)) if training.late_labels == "naive" else maturity.completeness(times)
+    completeness = np.ones(len(times)) if naive else stored.completeness(times)
     positive, row_keys = table["label"].to_numpy(), table["row_key"].to_numpy()
     user_keys = table["user_key"].fill_null(-1).to_numpy()
-    users = np.where(np.isin(user_keys, [-1, *manifest.facts["shared_ids"]]), row_keys, user_keys)
-    rates = _negative_rates(table, manifest.facts["verticals"])
+    users = np.where(np.isin(user_keys, [-1, *stored.shared_ids]), row_keys, user_keys)
+    rates = _negative_rates(table, stored.verticals)
     examples = Examples(
         rows=table.drop_columns(["label", "negative_rate", "user_key", "arrival_time"]),
         labels=positive / np.maximum(completeness, _MIN_COMPLETENESS),
         weights=np.where(positive, completeness, completeness / rates),
         users=users,
-        fold=assign_folds(users, training.split_seed),
+        fold=assign_folds(users, split_seed),
         days=table["arrival_time"].to_numpy().astype("datetime64[D]"),
-        mature=times <= maturity.mature_until,
+        mature=times <= stored.mature_until,
         negative_rates=rates if (rates < 1).any() else None,
     )
     informative = completeness >= _MIN_COMPLETENESS
     return examples if informative.all() else examples.take(informative)
 
 
-def _negative_rates(table: pa.Table, verticals: Mapping[str, Mapping[str, Any]]) -> NDArray[np.float64]:
+def _negative_rates(table: pa.Table, verticals: Mapping[str, Counts]) -> NDArray[np.float64]:
     """For each row, the share of its vertical's negatives that were kept. Chance moves it from the share asked for."""
-    negatives = {name: counts["rows"] - counts["positives"] for name, counts in verticals.items()}
+    negatives = {name: counts.negatives for name, counts in verticals.items()}
     negatives[GLOBAL] -= sum(count for name, count in negatives.items() if name != GLOBAL)  # those of no vertical
     codes, names = split_dictionary(table["vertical"])
     kept = np.bincount(codes[~table["label"].to_numpy()], minlength=len(names))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from installcast.attribution import column_holder, join_lookups, table_lookups
 from installcast.config import Settings
 from installcast.features import synthesis
-from installcast.lake import Project, RememberingLake
+from installcast.lake import CachingLake, Project, Runtime
 from installcast.lake.engine import Engine
 from installcast.model import Field, Lookup
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
@@ -25,7 +25,7 @@ class ModelInputs:
 
 
 def model_inputs(project: Project) -> ModelInputs:
-    project = replace(project, lake=RememberingLake(project.lake))
+    project = replace(project, lake=CachingLake(project.lake))
     settings, synthesized = project.settings, synthesis(project)
     fields = (*_configured_fields(project), *synthesized.fields)
     names = [field.name for field in fields]
@@ -44,11 +44,11 @@ def carried_columns(settings: Settings) -> list[str]:
     return [column for role in _CARRIED_ROLES if (column := settings.role_column(role))]
 
 
-def define_model_rows(project: Project, engine: Engine, events: str, lookups: Sequence[Lookup], view: str) -> None:
+def define_model_rows(runtime: Runtime, engine: Engine, events: str, lookups: Sequence[Lookup], view: str) -> None:
     """Define `view` as the events with the built-in fields and all that the lookups bring."""
     built_in = ", ".join(f"CAST({sql} AS VARCHAR) AS {name}" for name, (sql, _) in BUILT_IN_FIELDS.items())
     engine.define(f"{view}_timed", f"SELECT *, {built_in} FROM {events}")
-    join_lookups(project, engine, f"{view}_timed", lookups, view)
+    join_lookups(runtime, engine, f"{view}_timed", lookups, view)
 
 
 def _configured_fields(project: Project) -> list[Field]:

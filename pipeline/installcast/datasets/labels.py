@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from installcast.attribution import ConversionRules, LagCurve, arrival_days, arrivals
-from installcast.lake import Manifest, Project
+from installcast.attribution import LagCurve, arrival_days, arrivals, has_events
+from installcast.lake import ADMITTED, Manifest, Project
 from installcast.schema.days import SECONDS_PER_DAY, days_between, epoch_seconds, shift
-from installcast.schema.roles import Task
-
-STREAMS: dict[Task, tuple[str, str]] = {"ctr": ("impressions", "clicks"), "cvr": ("clicks", "conversions")}
+from installcast.schema.roles import STREAMS, Task
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,6 @@ class LabelSources:
     gaps: tuple[date, ...]  # days whose outcomes are blocked or have not come
     final: bool
     window_days: float
-    matchable: str  # SQL for the examples that an outcome could be matched to; the others have no label
 
 
 class Maturity(BaseModel, frozen=True):
@@ -57,29 +54,27 @@ def label_sources(project: Project, task: Task, day: date, days: int | None = No
     examples, outcomes = STREAMS[task]
     holders = [settings.logs.named[log] for name in STREAMS[task] if (log := settings.log_of(name))]
     final = any(log.labels_final for log in holders)
-    window_days = rules.click_window_days if task == "ctr" else rules.conversion_window_days
+    window_days = rules.window_days(outcomes)
     first, last = shift(day, 1 - (days or settings.training.window_days)), day
     # Outcomes from after `day` count where the log calls them final, or no later examples mark `day` as the past.
     if final or day >= max(arrival_days(project, settings.main_name), default=day):
         horizon = shift(day, window_days + rules.max_delay_days)
-        last = max([day, *(later for later in project.lake.days(f"admitted/{outcomes}") if later <= horizon)])
-    usable = [manifest for manifest in arrivals(project, examples, first, day) if manifest.facts["rows"]]
-    usable = [manifest for manifest in usable if manifest.files.get("events")]
+        last = max([day, *(later for later in project.lake.days(ADMITTED.path(outcomes)) if later <= horizon)])
+    usable = list(filter(has_events, arrivals(project, examples, first, day)))
     first = usable[0].day if usable else day
     gaps = _gaps(project, outcomes, first, last)
-    matchable = ConversionRules.of(settings).matchable if outcomes == "conversions" else "TRUE"
-    return LabelSources(usable, arrivals(project, outcomes, first, last), gaps, final, window_days, matchable)
+    return LabelSources(usable, arrivals(project, outcomes, first, last), gaps, final, window_days)
 
 
 def _gaps(project: Project, outcomes: str, first: date, last: date) -> tuple[date, ...]:
     log = project.settings.logs.named.get(outcomes)
     if log is None:  # outcomes that stand in their example's row are there whenever it is
         return ()
-    admitted = {manifest.day: manifest for manifest in project.lake.between(f"admitted/{outcomes}", first, last)}
+    admitted = {manifest.day: manifest for manifest in project.lake.between(ADMITTED.path(outcomes), first, last)}
 
     def is_gap(day: date) -> bool:
         if day in admitted:
-            return bool(admitted[day].facts["blocked"])
+            return ADMITTED.result(admitted[day]).blocked
         # In a file of many days, a quiet day has no partition; only past its end is something yet to come.
         return not log.labels_final and (log.by_day or day > max(admitted, default=date.min))
 

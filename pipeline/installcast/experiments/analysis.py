@@ -1,7 +1,7 @@
 """The step that turns a window of traffic into a stored analysis."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import date
 from functools import partial
 
@@ -11,9 +11,10 @@ from installcast.datasets.labels import Maturity
 from installcast.experiments.business import Logged, business_metrics, efficiency_histogram
 from installcast.experiments.comparisons import ab_tests, compare
 from installcast.experiments.notes import missing_columns, traffic_notes
+from installcast.experiments.params import AnalysisParams
 from installcast.experiments.results import Analysis, Comparison
 from installcast.experiments.traffic import Window, define_traffic, sum_by, traffic_window
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake import Kind, Manifest, NoResult, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.lake.journal import read_document
 from installcast.registry import ReleaseEntry, ReleaseLog
@@ -23,26 +24,23 @@ from installcast.schema.roles import GLOBAL, MAX_VERTICALS
 
 MAX_BUCKETS = 20
 MAX_CAMPAIGNS_LISTED = 10_000
-_KIND = "analysis"
+
+ANALYSES = Kind("analysis", AnalysisParams, NoResult, ("analysis",), "forever", added=("lookups",))
 
 
 def analysis_step(project: Project, day: date) -> Step:
-    window, shares = traffic_window(project, day), _expected_shares(project)
+    window = traffic_window(project, day)
     if not window.served:
         raise NotReadyError(f"the clicks of the days up to {day_key(day)} have not come yet")
-    return Step(
-        kind=_KIND,
-        key=day_key(day),
-        build=partial(_build, project, window, shares),
-        inputs=window.inputs(project),
-        settings={
-            **project.settings.experiments.model_dump(mode="json"),
-            "expected_shares": shares,
-            "columns": window.columns,
-            "logged": vars(Logged.of(project.settings)),
-            "labels": {task: [each.gaps, each.final, each.window_days] for task, each in window.sources.items()},
-        },
+    params = AnalysisParams(
+        **dict(project.settings.experiments),
+        expected_shares=_expected_shares(project),
+        columns=dict(window.columns),
+        lookups=list(window.lookups),
+        logged=Logged.of(project.settings),
+        labels={task: (each.gaps, each.final, each.window_days) for task, each in window.sources.items()},
     )
+    return ANALYSES.step(project, [], day, params, window.inputs(project), partial(_build, window))
 
 
 def read_analysis(project: Project, manifest: Manifest) -> Analysis:
@@ -51,7 +49,7 @@ def read_analysis(project: Project, manifest: Manifest) -> Analysis:
 
 def latest_analysis(project: Project) -> Analysis | None:
     """The stored analysis of the newest day that has one."""
-    manifest = project.lake.as_of(_KIND)
+    manifest = project.lake.as_of(ANALYSES.path())
     return read_analysis(project, manifest) if manifest else None
 
 
@@ -74,16 +72,16 @@ def _released_plan(entry: ReleaseEntry, control: str) -> dict[str, float]:
     return shares | {control: 1 - sum(shares.values())}
 
 
-def _build(project: Project, window: Window, shares: Mapping[str, float], output: Output) -> None:
-    settings, rules, logged = project.settings, project.settings.experiments, Logged.of(project.settings)
-    with project.engine() as engine:
-        maturity = define_traffic(project, engine, window, output.scratch)
-        notes = [*missing_columns(settings), *_drop_crowded(engine)]
+def _build(window: Window, runtime: Runtime, rules: AnalysisParams, output: Output) -> NoResult:
+    logged = rules.logged
+    with runtime.engine() as engine:
+        maturity = define_traffic(runtime, engine, window, output.scratch)
+        notes = [*missing_columns(rules), *_drop_crowded(engine)]
         cells = sum_by(engine, "traffic", ["vertical", "bucket", "campaign"])
         engine.define("dated", "SELECT *, CAST(serve_time AS DATE) AS day FROM traffic")
         daily = sum_by(engine, "dated", ["day", "vertical"])
-        comparisons = list(_comparisons(project, engine, cells, shares, maturity))
-        notes += traffic_notes(settings, engine, window, cells, comparisons, maturity)
+        comparisons = list(_comparisons(rules, engine, cells, maturity))
+        notes += traffic_notes(rules, engine, window, cells, comparisons, maturity)
 
     largest = cells.groupby("campaign")[["spend", "clicks"]].sum().sort_values(["spend", "clicks"], ascending=False)
     places = {campaign: place for place, campaign in enumerate(largest.index[:MAX_CAMPAIGNS_LISTED])}
@@ -114,6 +112,7 @@ def _build(project: Project, window: Window, shares: Mapping[str, float], output
         notes=notes,
     )
     output.path("analysis", "analysis.json").write_text(analysis.model_dump_json(), encoding="utf-8")
+    return NoResult()
 
 
 def _drop_crowded(engine: Engine) -> Iterator[str]:
@@ -133,9 +132,9 @@ def _drop_crowded(engine: Engine) -> Iterator[str]:
 
 
 def _comparisons(
-    project: Project, engine: Engine, cells: pd.DataFrame, shares: Mapping[str, float], maturity: Maturity | None
+    rules: AnalysisParams, engine: Engine, cells: pd.DataFrame, maturity: Maturity | None
 ) -> Iterator[Comparison]:
-    rules, logged = project.settings.experiments, Logged.of(project.settings)
+    logged, shares = rules.logged, rules.expected_shares
     buckets = sorted(set(cells["bucket"].dropna()) - {rules.control})
     verticals = cells["vertical"].unique()
     for bucket in buckets:

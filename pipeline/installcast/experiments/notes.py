@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from installcast.config import Settings
-from installcast.datasets.labels import STREAMS, Maturity
-from installcast.experiments.business import Logged
+from installcast.datasets.labels import Maturity
+from installcast.experiments.params import AnalysisParams
 from installcast.experiments.results import METRIC_NAMES, Comparison
 from installcast.experiments.traffic import Window
 from installcast.lake.engine import Engine
 from installcast.schema.days import day_key
 from installcast.schema.errors import suggest
+from installcast.schema.roles import STREAMS
 
 
-def missing_columns(settings: Settings) -> Iterator[str]:
-    logged, roles = Logged.of(settings), f"logs.{settings.main_name}.columns"
-    bucketed = "bucket" in settings.main_log.columns
+def missing_columns(params: AnalysisParams) -> Iterator[str]:
+    logged, roles = params.logged, f"logs.{params.main_name}.columns"
+    bucketed = params.columns["bucket"] is not None
     lacks = [
         (logged.impressions, "There is no impressions log, so no CTR, CPM or yield."),
         (logged.installs, "There are no conversions, so no CVR, yield, CPI, efficiency or happiness."),
@@ -37,16 +37,16 @@ def missing_columns(settings: Settings) -> Iterator[str]:
 
 
 def traffic_notes(
-    settings: Settings,
+    params: AnalysisParams,
     engine: Engine,
     window: Window,
     cells: pd.DataFrame,
     comparisons: Sequence[Comparison],
     maturity: Maturity | None,
 ) -> Iterator[str]:
-    rules, logged = settings.experiments, Logged.of(settings)
+    logged = params.logged
     verticals = set(cells["vertical"])
-    for vertical in sorted(rules.vertical_payouts.keys() - verticals):
+    for vertical in sorted(params.vertical_payouts.keys() - verticals):
         yield f"experiments.vertical_payouts names {vertical!r}, which has no traffic; {suggest(vertical, verticals)}."
     for task, sources in window.sources.items():
         consequence = "its impressions are left out" if task == "ctr" else "projections make up for them"
@@ -57,14 +57,14 @@ def traffic_notes(
     spend, judged = cells["spend"].sum(), cells.loc[cells["campaign"].notna(), "targeted_spend"].sum()
     if logged.happiness and spend > 0 and judged < 0.999 * spend:
         yield f"{1 - judged / spend:.1%} of spend has no campaign or no target CPI."
-    if "bucket" in settings.main_log.columns:
-        yield from _bucket_notes(settings, engine, sorted(set(cells["bucket"].dropna())), comparisons)
+    if params.columns["bucket"] is not None:
+        yield from _bucket_notes(params, engine, sorted(set(cells["bucket"].dropna())), comparisons)
 
 
 def _bucket_notes(
-    settings: Settings, engine: Engine, buckets: Sequence[str], comparisons: Sequence[Comparison]
+    params: AnalysisParams, engine: Engine, buckets: Sequence[str], comparisons: Sequence[Comparison]
 ) -> Iterator[str]:
-    control = settings.experiments.control
+    control = params.control
     if len(buckets) < 2:
         yield "The traffic has fewer than two buckets, so there is nothing to compare."
         return
@@ -73,10 +73,10 @@ def _bucket_notes(
         return
     for bucket in sorted(set(buckets) - {control, *(comparison.bucket for comparison in comparisons)}):
         yield f"Bucket {bucket!r} never served beside the control in the days compared, so it has no verdict."
-    unit = "user_key" if Logged.of(settings).users else "row_key"
+    unit = "user_key" if params.logged.users else "row_key"
     left_out = engine.rows(f"SELECT COUNT(*) AS found FROM traffic WHERE bucket IS NULL OR {unit} IS NULL")[0]["found"]
     if left_out:
-        yield f"{left_out:,} {settings.main_name} have no user or no bucket, and are left out of comparisons."
+        yield f"{left_out:,} {params.main_name} have no user or no bucket, and are left out of comparisons."
     if comparisons:
         deciding = [lift.metric for lift in comparisons[0].lifts if lift.decides]
         if set(deciding) != {"happy_spend", "cpm", "cvr"}:

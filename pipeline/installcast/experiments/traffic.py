@@ -11,7 +11,7 @@ import pyarrow as pa
 from installcast.attribution import event_view, first_event_day, join_lookups, lookup_inputs, table_lookups
 from installcast.datasets.building import measure_maturity
 from installcast.datasets.labels import LabelSources, Maturity, label_sources
-from installcast.lake import Manifest, Project
+from installcast.lake import ADMITTED, Manifest, Project, Runtime
 from installcast.lake.engine import Engine
 from installcast.model import Lookup
 from installcast.schema.days import shift
@@ -53,31 +53,31 @@ class Window:
         first = self.served[0].day if self.served else self.day
         earliest = shift(first, -project.settings.attribution.max_delay_days)
         first_served = max(shift(first_event_day(self.served, first), -1), earliest)
-        return [*events, *lookup_inputs(project, self.lookups, first_served, self.day)]
+        return [*events, *lookup_inputs(project.lake, self.lookups, first_served, self.day)]
 
 
 def traffic_window(project: Project, day: date) -> Window:
     settings, chosen = project.settings, project.settings.experiments
-    first_stored = project.lake.days(f"admitted/{settings.main_name}")[0]
+    first_stored = project.lake.days(ADMITTED.path(settings.main_name))[0]
     days = max(chosen.window_days, (day - max(chosen.start or day, first_stored)).days + 1)
     columns = {role: settings.role_column(role) for role in _ROLES}
     sources = {task: label_sources(project, task, day, days) for task in settings.tasks}
     return Window(day, sources, columns, table_lookups(project, filter(None, columns.values())))
 
 
-def define_traffic(project: Project, engine: Engine, window: Window, scratch: Path) -> Maturity | None:
+def define_traffic(runtime: Runtime, engine: Engine, window: Window, scratch: Path) -> Maturity | None:
     """Define `all_traffic`, with a row for each row of the main log. Returns what is known of any installs."""
     looked_up = {column for lookup in window.lookups for column in lookup.columns}
     own = [column for column in window.columns.values() if column and column not in looked_up]
     keys = [lookup.on for lookup in window.lookups if lookup.on.startswith("c_") and lookup.on not in looked_up]
-    event_view(project, engine, "served_events", window.served, [*own, *keys])
-    join_lookups(project, engine, "served_events", window.lookups, "served")
+    event_view(runtime, engine, "served_events", window.served, [*own, *keys])
+    join_lookups(runtime, engine, "served_events", window.lookups, "served")
     of_impressions = "ctr" in window.sources
     clicks = window.sources["ctr"].outcomes if of_impressions else window.served
-    event_view(project, engine, "parents", clicks)
+    event_view(runtime, engine, "parents", clicks)
     # A repeated click is no second outcome, but what was charged for it was spent.
-    event_view(project, engine, "charged", clicks if of_impressions else [], tables=("events", "repeats"))
-    event_view(project, engine, "outcomes", window.sources["cvr"].outcomes if "cvr" in window.sources else [])
+    event_view(runtime, engine, "charged", clicks if of_impressions else [], tables=("events", "repeats"))
+    event_view(runtime, engine, "outcomes", window.sources["cvr"].outcomes if "cvr" in window.sources else [])
     maturity = measure_maturity(engine, window.sources["cvr"]) if "cvr" in window.sources else None
     engine.load("matured", _matured_shares(engine, maturity))
 

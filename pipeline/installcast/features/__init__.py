@@ -8,16 +8,14 @@ from installcast.features.availability import feature_names, skipped_features
 if TYPE_CHECKING:
     from installcast.features.clustering import cluster_vocabulary
     from installcast.features.feature import Synthesis
-    from installcast.features.steps import aggregate_step, feature_steps, snapshot_step, synthesis
+    from installcast.features.steps import feature_steps, synthesis
 
 __all__ = [
     "Synthesis",
-    "aggregate_step",
     "cluster_vocabulary",
     "feature_names",
     "feature_steps",
     "skipped_features",
-    "snapshot_step",
     "synthesis",
 ]
 

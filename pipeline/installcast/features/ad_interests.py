@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from installcast.features.artifacts import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, ad_streams, column_of
 from installcast.features.fragments import HAPPENED_ON, PARTS, decayed_weight, ratio, top_two, total
 from installcast.features.topics import MAIN_TOPIC, Topics
@@ -28,7 +29,8 @@ class AdInterests(Feature):
         topics = Topics.of(project)
         assert topics is not None, "the feature is skipped where ads have no text"
         self._topics = topics
-        self._half_life_days = self.settings.synthesized.ad_interests.half_life_days
+        self._half_life_days = project.settings.synthesized.ad_interests.half_life_days
+        self._streams = ad_streams(project.settings)
 
     @property
     def definition(self) -> Mapping[str, Any]:
@@ -36,7 +38,7 @@ class AdInterests(Feature):
 
     @property
     def reads(self) -> Mapping[str, Sequence[str]]:
-        return {stream: [self._topics.on] for stream in ad_streams(self.settings)}
+        return {stream: [self._topics.on] for stream in self._streams}
 
     def preparation(self) -> list[Step]:
         return self._topics.steps()
@@ -51,7 +53,7 @@ class AdInterests(Feature):
         if "impressions" in self.reads:
             engine.write(self._by_topic("impressions", 1), output.path("shown"))
 
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         if "impressions" not in self.reads:
             engine.define("daily_shown", "SELECT * FROM daily_engaged WHERE FALSE")
         weight = decayed_weight(window.day, self._half_life_days)
@@ -69,7 +71,7 @@ class AdInterests(Feature):
         select = f"""
             SELECT user_id AS {KEY}, best AS {column_of(_INTEREST)}, ROUND(best_score, 4) AS {column_of(_STRENGTH)}
             FROM ({top_two(scores, "user_id")}) AS best WHERE best_score > 0"""
-        output.facts["rows"] = engine.write(select, output.path("users"))
+        return Snapshot(rows=engine.write(select, output.path("users")))
 
     def synthesis(self) -> Synthesis:
         own = self.looked_up("users", USER, [_INTEREST, _STRENGTH], numeric=[_STRENGTH])

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from installcast.features.artifacts import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, column_of, listed_field
 from installcast.features.fragments import ratio, top_two, total
 from installcast.lake import Output, Project
@@ -16,8 +17,9 @@ _RATE, _PLATFORM = "activity_per_day", "activity_platform"
 class AppActivity(Feature):
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
-        log = self.settings.logs.named["app_activity"]
+        log = project.settings.logs.named["app_activity"]
         self._category, self._platform = log.stored_columns("category")[0], log.column("platform")
+        self._advertised = listed_field(project.settings, project.settings.synthesized.ad_interests.category)
 
     @property
     def definition(self) -> Mapping[str, Any]:
@@ -39,7 +41,7 @@ class AppActivity(Feature):
             GROUP BY user_id, user_key, platform"""
         engine.write(platforms, output.path("platforms"))
 
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         scores = f"SELECT user_key, topic, {total('events')} AS score FROM daily_categories GROUP BY user_key, topic"
         values = {
             _CATEGORY: "best",
@@ -57,12 +59,12 @@ class AppActivity(Feature):
                     FROM daily_platforms GROUP BY user_key, platform) AS counts) AS platforms
             LEFT JOIN ({top_two(scores, "user_key")}) AS categories USING (user_key)
             WHERE place = 1"""
-        output.facts["rows"] = engine.write(select, output.path("users"))
+        return Snapshot(rows=engine.write(select, output.path("users")))
 
     def synthesis(self) -> Synthesis:
         own = self.looked_up("users", USER, self._names, numeric=[_RATE])
-        advertised = listed_field(self.settings, self.settings.synthesized.ad_interests.category)
-        return own + Synthesis(crosses=((_CATEGORY, advertised), (_SECOND_CATEGORY, advertised)) if advertised else ())
+        matches = ((_CATEGORY, self._advertised), (_SECOND_CATEGORY, self._advertised)) if self._advertised else ()
+        return own + Synthesis(crosses=matches)
 
     @property
     def _names(self) -> list[str]:

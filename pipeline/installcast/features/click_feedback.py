@@ -9,6 +9,7 @@ from datetime import date
 from itertools import pairwise
 from typing import Any
 
+from installcast.features.artifacts import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, ad_streams, column_of, resolve_key
 from installcast.features.fragments import counts_by, doublings, lift, ratio, total
 from installcast.lake import Output, Project
@@ -21,10 +22,10 @@ _RATE_OF = {"clicks": "ctr", "conversions": "cvr"}
 class ClickFeedback(Feature):
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
-        chosen = self.settings.synthesized.click_feedback
+        chosen = project.settings.synthesized.click_feedback
         self._buckets = chosen.buckets
-        self._names = {resolve_key(self.settings, by, "synthesized.click_feedback.by"): by for by in chosen.by}
-        self._streams = ad_streams(self.settings)
+        self._names = {resolve_key(project.settings, by, "synthesized.click_feedback.by"): by for by in chosen.by}
+        self._streams = ad_streams(project.settings)
 
     @property
     def definition(self) -> Mapping[str, Any]:
@@ -38,10 +39,10 @@ class ClickFeedback(Feature):
         for key in self._names:
             engine.write(counts_by(key.column, self._streams), output.path(key.column))
 
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         sums = ", ".join(f"{total(stream)} AS {stream}" for stream in self._streams)
         overall = ", ".join(f"{total(stream)} AS all_{stream}" for stream in self._streams)
-        main = self.settings.main_name
+        main = self._streams[0]
         values = [doublings(ratio(f"NULLIF({main}, 0)", window.days_with(main)))]
         for trials, outcomes in pairwise(self._streams):
             values.append(self._bucket(lift(outcomes, f"{trials} * {ratio(f'all_{outcomes}', f'all_{trials}')}")))
@@ -52,6 +53,7 @@ class ClickFeedback(Feature):
                 FROM (SELECT {KEY}, {sums} FROM daily_{key.column} GROUP BY {KEY}) AS counts
                 CROSS JOIN (SELECT {overall} FROM daily_{key.column}) AS overall"""
             engine.write(select, output.path(key.column))
+        return Snapshot()
 
     def synthesis(self) -> Synthesis:
         tables = (self.looked_up(key.column, key, self._field_names(by)) for key, by in self._names.items())

@@ -8,7 +8,8 @@ from typing import Any
 
 from installcast.attribution.lookups import source_columns
 from installcast.config import Settings
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.features.artifacts import AGGREGATES, SNAPSHOTS, Snapshot
+from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.model import Field, Lookup
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
@@ -57,12 +58,18 @@ class Window:
 
     def days_with(self, stream: str) -> int:
         """The divisor of daily rates: days on which `stream` had events, so a blocked day lowers no one's rate."""
-        return max(1, sum(stream in aggregate.facts["streams"] for aggregate in self.aggregates))
+        return max(1, sum(stream in AGGREGATES.result(aggregate).streams for aggregate in self.aggregates))
 
 
 class Feature(ABC):
+    """A feature takes what it needs of the settings when it is made, and `definition` and `reads` must name all of
+    that on which its values depend."""
+
     def __init__(self, project: Project, name: str) -> None:
-        self.project, self.settings, self.name = project, project.settings, name
+        self.runtime: Runtime = project
+        self.name = name
+        self.window_days = project.settings.synthesized.window_days
+        self._lag_days = project.settings.synthesized.lag_days
 
     @property
     @abstractmethod
@@ -79,7 +86,7 @@ class Feature(ABC):
         """Write the day's tables. Each stream in `reads` is a view of that day's arrivals."""
 
     @abstractmethod
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         """Write the tables that rows look up. The view `daily_<table>` holds the window's aggregates."""
 
     @abstractmethod
@@ -97,9 +104,10 @@ class Feature(ABC):
         """What `snapshot` reads beside the aggregates."""
         return []
 
-    def kind(self, stage: str) -> str:
+    @property
+    def scope(self) -> tuple[str, str]:
         """Recipes share a lake, so those that define a feature differently must store it apart."""
-        return f"{stage}/{self.name}/{fingerprint([self.definition, self.settings.synthesized.window_days])[:8]}"
+        return self.name, fingerprint([self.definition, self.window_days])[:8]
 
     def looked_up(self, table: str, key: Key, names: Sequence[str], numeric: Sequence[str] = ()) -> Synthesis:
         """The fields of one snapshot table, of which those in `numeric` are binned and the others are text."""
@@ -107,12 +115,12 @@ class Feature(ABC):
             Field(name=name, column=column_of(name), side=key.side, numeric=name in numeric) for name in names
         )
         lookup = Lookup(
-            kind=self.kind("snapshots"),
+            kind=SNAPSHOTS.path(*self.scope),
             table=table,
             key=KEY,
             on=key.column,
             columns=tuple(field.column for field in fields),
-            lag_days=self.settings.synthesized.lag_days,
+            lag_days=self._lag_days,
         )
         return Synthesis(fields, (lookup,))
 

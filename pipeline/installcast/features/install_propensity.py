@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from installcast.features.artifacts import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, column_of
 from installcast.features.fragments import HAPPENED_ON, lift, ratio
-from installcast.lake import Output
+from installcast.lake import Output, Project
 from installcast.lake.engine import Engine
 from installcast.schema.ids import canonical_id_sql
 
@@ -20,15 +21,19 @@ _CLICK_TIMES = {"clicks": "event_time", "conversions": "parent_time"}
 
 
 class InstallPropensity(Feature):
+    def __init__(self, project: Project, name: str) -> None:
+        super().__init__(project, name)
+        settings, advertised = project.settings, [str(project.settings.role_column("app"))]
+        self._reads = {"app_lists": settings.logs.named["app_lists"].stored_columns("app")}
+        self._reads |= {stream: advertised for stream in _CLICK_TIMES if settings.log_of(stream)}
+
     @property
     def definition(self) -> Mapping[str, Any]:
-        return self.reads
+        return self._reads
 
     @property
     def reads(self) -> Mapping[str, Sequence[str]]:
-        advertised = [str(self.settings.role_column("app"))]
-        listed = self.settings.logs.named["app_lists"].stored_columns("app")
-        return {"app_lists": listed} | {stream: advertised for stream in _CLICK_TIMES if self.settings.log_of(stream)}
+        return self._reads
 
     def aggregate(self, engine: Engine, day: date, output: Output) -> None:
         app = {stream: canonical_id_sql(columns[0]) for stream, columns in self.reads.items()}
@@ -46,7 +51,7 @@ class InstallPropensity(Feature):
         )
         engine.write(" UNION ".join(clicks), output.path("clicked"))
 
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         select = f"""
             WITH watched AS (
                 SELECT user_key, ANY_VALUE(user_id) AS user_id, MIN(listed_on) AS first_list,
@@ -69,7 +74,7 @@ class InstallPropensity(Feature):
             SELECT user_id AS {KEY},
                 ROUND(usual * {lift("COALESCE(installs, 0)", "usual * span")}, 4) AS {column_of(_RATE)}
             FROM watched LEFT JOIN organic USING (user_key) CROSS JOIN overall"""
-        output.facts["rows"] = engine.write(select, output.path("users"))
+        return Snapshot(rows=engine.write(select, output.path("users")))
 
     def synthesis(self) -> Synthesis:
         return self.looked_up("users", USER, [_RATE], numeric=[_RATE])

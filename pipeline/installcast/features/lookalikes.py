@@ -10,11 +10,11 @@ from datetime import date
 from typing import Any
 
 from installcast.attribution import lookup_inputs, table_lookups
+from installcast.features.artifacts import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, column_of, table_column
 from installcast.features.fragments import HAPPENED_ON, counts_by, days_before, doublings, lift, ratio, total
 from installcast.lake import Manifest, Output, Project
 from installcast.lake.engine import Engine
-from installcast.model import Lookup
 from installcast.schema.ids import canonical_id_sql
 
 _SCORE = "lookalike_score"
@@ -24,9 +24,12 @@ _SETTING = "synthesized.lookalikes.segments"
 class Lookalikes(Feature):
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
-        self._usage = "app_activity" if self.settings.logs.app_activity else self.settings.main_name
-        segments = self.settings.synthesized.lookalikes.segments
+        self._usage = "app_activity" if project.settings.logs.app_activity else project.settings.main_name
+        segments = project.settings.synthesized.lookalikes.segments
         self._segments = table_column(project, "users", segments, _SETTING) if segments else None
+        self._lookups = table_lookups(project, [self._segments]) if self._segments else []
+        if any(lookup.on != USER.column for lookup in self._lookups):
+            raise project.error(_SETTING, "the users table must join on the log's user; set tables.users.joins")
 
     @property
     def definition(self) -> Mapping[str, Any]:
@@ -37,7 +40,7 @@ class Lookalikes(Feature):
         return {self._usage: [], "clicks": [], "conversions": []}
 
     def snapshot_inputs(self, day: date) -> list[Manifest]:
-        return lookup_inputs(self.project, self._segment_lookups(), day, day)
+        return lookup_inputs(self.runtime.lake, self._lookups, day, day)
 
     def aggregate(self, engine: Engine, day: date, output: Output) -> None:
         usage = f"""
@@ -46,7 +49,7 @@ class Lookalikes(Feature):
         engine.write(usage, output.path("usage"))
         engine.write(counts_by("user_id", ["clicks", "conversions"]), output.path("outcomes"))
 
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         self._define_segments(engine, window.day)
         recency = doublings(f"1 + {days_before(window.day, 'MAX(used_on)')}")
         frequency = doublings(ratio("SUM(uses)", window.days_with(self._usage)))
@@ -76,20 +79,14 @@ class Lookalikes(Feature):
                 SELECT profile, CAST(SUM(log_lift) AS DOUBLE) AS score
                 FROM held JOIN traits USING (trait) GROUP BY profile)
             SELECT {KEY}, score AS {column_of(_SCORE)} FROM profiled JOIN scored USING (profile)"""
-        output.facts["rows"] = engine.write(select, output.path("users"))
+        return Snapshot(rows=engine.write(select, output.path("users")))
 
     def synthesis(self) -> Synthesis:
         return self.looked_up("users", USER, [_SCORE], numeric=[_SCORE])
 
-    def _segment_lookups(self) -> list[Lookup]:
-        lookups = table_lookups(self.project, [self._segments]) if self._segments else []
-        if any(lookup.on != USER.column for lookup in lookups):
-            raise self.settings.error(_SETTING, "the users table must join on the log's user; set tables.users.joins")
-        return lookups
-
     def _define_segments(self, engine: Engine, day: date) -> None:
-        key, column = next(((table.key, *table.columns) for table in self._segment_lookups()), (KEY, "segments"))
-        paths = self.project.lake.paths(self.snapshot_inputs(day), "events")
+        key, column = next(((table.key, *table.columns) for table in self._lookups), (KEY, "segments"))
+        paths = self.runtime.lake.paths(self.snapshot_inputs(day), "events")
         engine.view("users", paths, {key: "VARCHAR", column: "VARCHAR"})
         ids = f"(SELECT {canonical_id_sql(key)} AS {KEY}, {column} AS segments FROM users) AS ids"
         engine.define("segmented", f"SELECT {KEY}, MIN(segments) AS segments FROM {ids} GROUP BY {KEY}")

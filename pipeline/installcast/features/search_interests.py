@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from installcast.features.artifacts import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, column_of
 from installcast.features.fragments import HAPPENED_ON, decayed_weight, ratio, top_two, total
 from installcast.features.topics import MAIN_TOPIC, SIDE_TOPIC, SQL_WORD, Topics
@@ -20,10 +21,10 @@ class SearchInterests(Feature):
 
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
-        log = self.settings.logs.named["searches"]
+        log = project.settings.logs.named["searches"]
         self._query, self._monetized = log.stored_columns("query")[0], log.column("monetized")
         self._topics = Topics.of(project)
-        self._half_life_days = self.settings.synthesized.search_interests.half_life_days
+        self._half_life_days = project.settings.synthesized.search_interests.half_life_days
 
     @property
     def definition(self) -> Mapping[str, Any]:
@@ -56,7 +57,7 @@ class SearchInterests(Feature):
                 JOIN words USING (word) GROUP BY user_key, topic, happened_on"""
             engine.write(votes, output.path("votes"))
 
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         rates = {_RATE: ratio("searches", window.days_with("searches"))}
         if self._monetized:
             usual = ratio("(SELECT SUM(monetized) FROM daily_counts)", "(SELECT SUM(searches) FROM daily_counts)")
@@ -72,7 +73,7 @@ class SearchInterests(Feature):
             source += f" LEFT JOIN ({top_two(scores, 'user_key')}) AS interests USING (user_key)"
             values |= {_INTEREST: "best", _SECOND_INTEREST: "second_best"}
         columns = ", ".join(f"{value} AS {column_of(name)}" for name, value in values.items())
-        output.facts["rows"] = engine.write(f"SELECT user_id AS {KEY}, {columns} FROM {source}", output.path("users"))
+        return Snapshot(rows=engine.write(f"SELECT user_id AS {KEY}, {columns} FROM {source}", output.path("users")))
 
     def synthesis(self) -> Synthesis:
         rates = [_RATE, _MONETIZED] if self._monetized else [_RATE]

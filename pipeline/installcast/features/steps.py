@@ -2,13 +2,23 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
-from installcast.attribution import arrival_days, arrivals, event_view, join_lookups, lookup_inputs, table_lookups
+from installcast.attribution import (
+    arrival_days,
+    arrivals,
+    event_view,
+    has_events,
+    join_lookups,
+    lookup_inputs,
+    table_lookups,
+)
 from installcast.config import Settings
 from installcast.features.ad_interests import AdInterests
 from installcast.features.app_activity import AppActivity
+from installcast.features.artifacts import AGGREGATES, SNAPSHOTS, Aggregate, AggregateParams, Definition, Snapshot
 from installcast.features.availability import SQL_PREFIX, feature_names
 from installcast.features.click_feedback import ClickFeedback
 from installcast.features.feature import Feature, Synthesis, Window, ad_streams
@@ -16,9 +26,9 @@ from installcast.features.install_propensity import InstallPropensity
 from installcast.features.lookalikes import Lookalikes
 from installcast.features.search_interests import SearchInterests
 from installcast.features.user_feature import UserFeature
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.model import Lookup
-from installcast.schema.days import day_key, shift
+from installcast.schema.days import shift
 from installcast.schema.errors import InputError, suggest
 
 _BUILT_IN: dict[str, type[Feature]] = {
@@ -37,18 +47,8 @@ def feature_steps(project: Project, name: str) -> Iterator[list[Step]]:
     yield feature.preparation()
     streams = {project.settings.main_name, *feature.reads}
     days = sorted({day for stream in streams for day in arrival_days(project, stream)})
-    yield [_aggregate_step(feature, day) for day in days]
+    yield [_aggregate_step(project, feature, day) for day in days]
     yield [_snapshot_step(feature, day) for day in days]
-
-
-def aggregate_step(project: Project, name: str, day: date) -> Step:
-    """Reduce what arrived on `day`, with the joined tables as of that day."""
-    return _aggregate_step(_feature(project, name), day)
-
-
-def snapshot_step(project: Project, name: str, day: date) -> Step:
-    """Combine the aggregates of the window that ends with `day`."""
-    return _snapshot_step(_feature(project, name), day)
 
 
 def synthesis(project: Project) -> Synthesis:
@@ -70,24 +70,30 @@ def _feature(project: Project, name: str) -> Feature:
     return (UserFeature if name.startswith(SQL_PREFIX) else _BUILT_IN[name])(project, name)
 
 
-def _aggregate_step(feature: Feature, day: date) -> Step:
-    project, reads = feature.project, feature.reads
-    waits = {stream: _days_until_known(project.settings, stream) for stream in reads}
-    arrived = {stream: arrivals(project, stream, shift(day, -waits[stream]), day) for stream in reads}
-    joined = ad_streams(project.settings)
-    lookups = {stream: table_lookups(project, reads[stream]) if stream in joined else [] for stream in reads}
-    tables = [lookup for of_stream in lookups.values() for lookup in of_stream]
-    return Step(
-        kind=feature.kind("aggregates"),
-        key=day_key(day),
-        build=partial(_build_aggregate, feature, day, arrived, lookups),
-        inputs=[
-            *(manifest for manifests in arrived.values() for manifest in manifests),
-            *lookup_inputs(project, tables, day, day),
-            *feature.aggregate_inputs(day),
-        ],
-        settings={**feature.definition, "reads": reads, "lookups": [lookup.model_dump() for lookup in tables]},
-    )
+@dataclass(frozen=True)
+class _Stream:
+    """What a day's aggregate reads of one stream."""
+
+    arrived: Sequence[Manifest]
+    lookups: Sequence[Lookup]
+    wait_days: int
+
+
+def _aggregate_step(project: Project, feature: Feature, day: date) -> Step:
+    streams, joined = {}, ad_streams(project.settings)
+    for name, columns in feature.reads.items():
+        wait = _days_until_known(project.settings, name)
+        lookups = table_lookups(project, columns) if name in joined else []
+        streams[name] = _Stream(arrivals(project, name, shift(day, -wait), day), lookups, wait)
+    tables = [lookup for stream in streams.values() for lookup in stream.lookups]
+    params = AggregateParams.model_validate({**feature.definition, "reads": feature.reads, "lookups": tables})
+    inputs = [
+        *(manifest for stream in streams.values() for manifest in stream.arrived),
+        *lookup_inputs(project.lake, tables, day, day),
+        *feature.aggregate_inputs(day),
+    ]
+    build = partial(_build_aggregate, feature, day, streams)
+    return AGGREGATES.step(project, feature.scope, day, params, inputs, build)
 
 
 def _days_until_known(settings: Settings, stream: str) -> int:
@@ -107,44 +113,33 @@ def _known_on(day: date, wait_days: int) -> str:
 def _build_aggregate(
     feature: Feature,
     day: date,
-    arrived: Mapping[str, Sequence[Manifest]],
-    lookups: Mapping[str, Sequence[Lookup]],
+    streams: Mapping[str, _Stream],
+    runtime: Runtime,
+    params: AggregateParams,
     output: Output,
-) -> None:
-    project = feature.project
-    with project.engine() as engine:
-        for stream, columns in feature.reads.items():
-            brought = {column for lookup in lookups[stream] for column in lookup.columns}
-            own = [column for column in columns if column not in brought]
-            event_view(project, engine, f"arrived_{stream}", arrived[stream], own)
-            known = _known_on(day, _days_until_known(project.settings, stream))
-            engine.define(f"known_{stream}", f"SELECT * FROM arrived_{stream} WHERE {known}")
-            join_lookups(project, engine, f"known_{stream}", lookups[stream], stream, day)
+) -> Aggregate:
+    with runtime.engine() as engine:
+        for name, stream in streams.items():
+            brought = {column for lookup in stream.lookups for column in lookup.columns}
+            own = [column for column in params.reads[name] if column not in brought]
+            event_view(runtime, engine, f"arrived_{name}", stream.arrived, own)
+            engine.define(f"known_{name}", f"SELECT * FROM arrived_{name} WHERE {_known_on(day, stream.wait_days)}")
+            join_lookups(runtime, engine, f"known_{name}", stream.lookups, name, day)
         feature.aggregate(engine, day, output)
-    output.facts["streams"] = [
-        stream
-        for stream, manifests in arrived.items()
-        if any(manifest.files.get("events") and manifest.facts["rows"] for manifest in manifests)
-    ]
+    return Aggregate(streams=[name for name, stream in streams.items() if any(map(has_events, stream.arrived))])
 
 
 def _snapshot_step(feature: Feature, day: date) -> Step:
-    first = shift(day, 1 - feature.settings.synthesized.window_days)
-    window = Window(day, feature.project.lake.between(feature.kind("aggregates"), first, day))
-    return Step(
-        kind=feature.kind("snapshots"),
-        key=day_key(day),
-        build=partial(_build_snapshot, feature, window),
-        inputs=[*window.aggregates, *feature.snapshot_inputs(day)],
-        settings=feature.definition,
-    )
+    runtime, first = feature.runtime, shift(day, 1 - feature.window_days)
+    window = Window(day, runtime.lake.between(AGGREGATES.path(*feature.scope), first, day))
+    params, inputs = Definition(**feature.definition), [*window.aggregates, *feature.snapshot_inputs(day)]
+    return SNAPSHOTS.step(runtime, feature.scope, day, params, inputs, partial(_build_snapshot, feature, window))
 
 
-def _build_snapshot(feature: Feature, window: Window, output: Output) -> None:
+def _build_snapshot(feature: Feature, window: Window, runtime: Runtime, _: Definition, output: Output) -> Snapshot:
     if not window.aggregates:
-        return
-    project = feature.project
-    with project.engine() as engine:
+        return Snapshot()
+    with runtime.engine() as engine:
         for table in window.aggregates[-1].files:
-            engine.view(f"daily_{table}", project.lake.paths(window.aggregates, table), {})
-        feature.snapshot(engine, window, output)
+            engine.view(f"daily_{table}", runtime.lake.paths(window.aggregates, table), {})
+        return feature.snapshot(engine, window, output)

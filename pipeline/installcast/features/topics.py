@@ -16,9 +16,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from installcast.features.artifacts import Snapshot
 from installcast.features.feature import KEY, Synthesis, column_of, table_column
 from installcast.features.fragments import PARTS, top_two
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake import ADMITTED, Kind, Manifest, Output, Params, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.model import Field, Lookup
 from installcast.schema.columns import stored_name
@@ -32,13 +33,22 @@ _LEAST_WEIGHT = 0.1
 _TABLES = {"words": "word", "vectors": KEY}
 
 
+class TopicParams(Params, frozen=True):
+    """Stored columns of the ads table."""
+
+    key: str
+    category: str
+    text: list[str]
+
+
+TOPICS = Kind("topics", TopicParams, Snapshot, (*_TABLES, "ads"), added=tuple(TopicParams.model_fields))
+
+
 @dataclass(frozen=True)
 class Topics:
-    project: Project
-    key: str
+    runtime: Runtime
+    params: TopicParams
     on: str
-    category: str
-    text: Sequence[str]
 
     @classmethod
     def of(cls, project: Project) -> Self | None:
@@ -46,59 +56,66 @@ class Topics:
         ads, chosen = project.settings.tables.ads, project.settings.synthesized.ad_interests
         if ads is None or not chosen.text:
             return None
-        return cls(
-            project,
-            stored_name(ads.key),
-            stored_name(ads.joins or ads.key),
-            table_column(project, "ads", chosen.category, "synthesized.ad_interests.category"),
-            [table_column(project, "ads", name, "synthesized.ad_interests.text") for name in chosen.text],
+        params = TopicParams(
+            key=stored_name(ads.key),
+            category=table_column(project, "ads", chosen.category, "synthesized.ad_interests.category"),
+            text=[table_column(project, "ads", name, "synthesized.ad_interests.text") for name in chosen.text],
         )
+        return cls(project, params, stored_name(ads.joins or ads.key))
 
     @property
     def kind(self) -> str:
-        return f"topics/{fingerprint([self.key, self.category, self.text])[:8]}"
+        return TOPICS.path(self._scope)
+
+    @property
+    def _scope(self) -> str:
+        return fingerprint([self.params.key, self.params.category, self.params.text])[:8]
 
     def steps(self) -> list[Step]:
-        lake = self.project.lake
-        copies = (lake.manifest("admitted/ads", key) for key in lake.keys("admitted/ads"))
-        return [Step(self.kind, copy.key, partial(self._build, copy), [copy]) for copy in copies if copy]
+        lake, ads = self.runtime.lake, ADMITTED.path("ads")
+        copies = filter(None, (lake.manifest(ads, key) for key in lake.keys(ads)))
+        return [
+            TOPICS.step(self.runtime, [self._scope], copy.key, self.params, [copy], partial(_build, copy))
+            for copy in copies
+        ]
 
     def synthesis(self) -> Synthesis:
         fields = tuple(Field(name=name, column=column_of(name), side="demand") for name in (MAIN_TOPIC, SIDE_TOPIC))
         return Synthesis(fields, (self._lookup,))
 
     def as_of(self, day: date) -> list[Manifest]:
-        manifest = self._lookup.manifest(self.project.lake, day)
+        manifest = self._lookup.manifest(self.runtime.lake, day)
         return [manifest] if manifest else []
 
     def define(self, engine: Engine, table: str, day: date) -> None:
         """Define the view `words` (word, topic, weight) or `vectors` (entity, topic, weight) as of `day`."""
         columns = {_TABLES[table]: "VARCHAR", "topic": "VARCHAR", "weight": "BIGINT"}
-        engine.view(table, self.project.lake.paths(self.as_of(day), table), columns)
+        engine.view(table, self.runtime.lake.paths(self.as_of(day), table), columns)
 
     @property
     def _lookup(self) -> Lookup:
         columns = (column_of(MAIN_TOPIC), column_of(SIDE_TOPIC))
         return Lookup(kind=self.kind, table="ads", key=KEY, on=self.on, columns=columns)
 
-    def _build(self, copy: Manifest, output: Output) -> None:
-        with self.project.engine() as engine:
-            columns = dict.fromkeys((self.key, self.category, *self.text), "VARCHAR")
-            engine.view("ads", self.project.lake.paths([copy], "events"), columns)
-            ads = engine.query(f"""
-                SELECT {self.key} AS ad, {self.category} AS category,
-                    CONCAT_WS(' ', {self.category}, {", ".join(self.text)}) AS words
-                FROM ads ORDER BY ad""").to_pydict()
-            if not any(re.search(_WORD, category or "") for category in ads["category"]):
-                return
-            paths = {table: output.path(table) for table in _TABLES}
-            for table, rows in _learn(ads["ad"], ads["category"], ads["words"]).items():
-                pyarrow.parquet.write_table(rows, paths[table])
-            engine.view("vectors", [paths["vectors"]], {})
-            select = f"""
-                SELECT {KEY}, best AS {column_of(MAIN_TOPIC)}, second_best AS {column_of(SIDE_TOPIC)}
-                FROM ({top_two(f"SELECT {KEY}, topic, weight AS score FROM vectors", KEY)}) AS best"""
-            output.facts["rows"] = engine.write(select, output.path("ads"))
+
+def _build(copy: Manifest, runtime: Runtime, params: TopicParams, output: Output) -> Snapshot:
+    with runtime.engine() as engine:
+        columns = dict.fromkeys((params.key, params.category, *params.text), "VARCHAR")
+        engine.view("ads", runtime.lake.paths([copy], "events"), columns)
+        ads = engine.query(f"""
+            SELECT {params.key} AS ad, {params.category} AS category,
+                CONCAT_WS(' ', {params.category}, {", ".join(params.text)}) AS words
+            FROM ads ORDER BY ad""").to_pydict()
+        if not any(re.search(_WORD, category or "") for category in ads["category"]):
+            return Snapshot()
+        paths = {table: output.path(table) for table in _TABLES}
+        for table, rows in _learn(ads["ad"], ads["category"], ads["words"]).items():
+            pyarrow.parquet.write_table(rows, paths[table])
+        engine.view("vectors", [paths["vectors"]], {})
+        select = f"""
+            SELECT {KEY}, best AS {column_of(MAIN_TOPIC)}, second_best AS {column_of(SIDE_TOPIC)}
+            FROM ({top_two(f"SELECT {KEY}, topic, weight AS score FROM vectors", KEY)}) AS best"""
+        return Snapshot(rows=engine.write(select, output.path("ads")))
 
 
 def _learn(ads: Sequence[str], categories: Sequence[str | None], texts: Sequence[str]) -> dict[str, pa.Table]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from installcast.attribution.lookups import source_columns
+from installcast.features.artifacts import SNAPSHOTS, Snapshot
 from installcast.features.availability import SQL_PREFIX
 from installcast.features.feature import KEY, Feature, Synthesis, Window, ad_streams, column_of, resolve_key
 from installcast.features.user_query import SNAPSHOT_VIEW, read_query
@@ -27,7 +28,7 @@ _TIME_ROLES = {"time": "event_time", "arrival_time": "arrival_time"}
 class UserFeature(Feature):
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
-        settings, own_name = self.settings, name.removeprefix(SQL_PREFIX)
+        settings, own_name = project.settings, name.removeprefix(SQL_PREFIX)
         chosen = settings.synthesized.sql[own_name]
         self._key = resolve_key(settings, chosen.key, f"synthesized.sql.{own_name}.key")
         self._file = settings.resolve(chosen.file)
@@ -35,7 +36,9 @@ class UserFeature(Feature):
             self._file, dict.fromkeys([*ad_streams(settings), *settings.logs.named, SNAPSHOT_VIEW])
         )
         self._fields = {value: f"{own_name}_{value}" for value in self._query.outputs[1:]}
-        self._views = {view: self._offered_columns(view) for view in self._query.views if view != SNAPSHOT_VIEW}
+        self._views = {
+            view: self._offered_columns(project, view) for view in self._query.views if view != SNAPSHOT_VIEW
+        }
 
     @property
     def definition(self) -> Mapping[str, Any]:
@@ -49,7 +52,7 @@ class UserFeature(Feature):
         for view, columns in self.reads.items():
             engine.write(f"SELECT {', '.join([*_ALWAYS_THERE, *columns])} FROM {view}", output.path(view))
 
-    def snapshot(self, engine: Engine, window: Window, output: Output) -> None:
+    def snapshot(self, engine: Engine, window: Window, output: Output) -> Snapshot:
         for view, columns in self._views.items():
             renamed = ", ".join(f"{stored} AS {_quoted(name)}" for name, stored in columns.items())
             engine.define(view, f"SELECT {renamed} FROM daily_{view}")
@@ -60,26 +63,26 @@ class UserFeature(Feature):
             engine.define("result", self._query.sql)
             types = engine.query("SELECT * FROM result LIMIT 0").schema.types[1:]
             numeric = [value for value, kind in zip(self._fields, types, strict=True) if _is_number(kind)]
-            output.facts["rows"] = engine.write(self._stored_result(numeric), path)
+            rows = engine.write(self._stored_result(numeric), path)
         except engine.query_errors as error:
             raise InputError(f"{self._file}: the query failed for {window.day}: {_first_lines(error)}") from None
-        output.facts["numeric"] = [self._fields[value] for value in numeric]
         engine.view("written", [path], {})
         for row in engine.rows(f"SELECT {KEY} FROM written GROUP BY {KEY} HAVING COUNT(*) > 1 ORDER BY {KEY} LIMIT 1"):
             raise InputError(f"{self._file}: the key {row[KEY]!r} has several rows; GROUP BY the first column alone")
+        return Snapshot(rows=rows, numeric=[self._fields[value] for value in numeric])
 
     def synthesis(self) -> Synthesis:
         """Which values are numbers is known once the query has run."""
-        newest = self.project.lake.newest_holding(self.kind("snapshots"), "values")
+        newest = self.runtime.lake.newest_holding(SNAPSHOTS.path(*self.scope), "values")
         return self.looked_up(
-            "values", self._key, list(self._fields.values()), newest.facts["numeric"] if newest else ()
+            "values", self._key, list(self._fields.values()), SNAPSHOTS.result(newest).numeric if newest else ()
         )
 
-    def _offered_columns(self, view: str) -> dict[str, str]:
+    def _offered_columns(self, project: Project, view: str) -> dict[str, str]:
         """The stored column behind each name in the query that `view` has."""
-        settings = self.settings
+        settings = project.settings
         sources = [view, settings.main_name, *settings.tables.named] if view in ad_streams(settings) else [view]
-        stored = {column: column for source in sources for column in source_columns(self.project, source)}
+        stored = {column: column for source in sources for column in source_columns(project, source)}
         if log := settings.logs.named.get(view):
             stored |= {own: column for role, column in _TIME_ROLES.items() for own in log.stored_columns(role)}
         named = {name: stored[stored_name(name)] for name in self._query.names if stored_name(name) in stored}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from installcast.ingest.formats import EmptyFile, FileColumns, FileFault
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import SourceFile, find_files
-from installcast.ingest.stored_parts import file_columns, file_settings, stored_files
+from installcast.ingest.stored_parts import stored_files
 from installcast.lake import Project
 from installcast.schema.columns import BUILT_IN_FIELDS
 from installcast.schema.errors import InputError, suggest
@@ -39,7 +39,7 @@ class Headers:
         self.layout = layout
         self.seen = FileColumns()
         self._files = find_files(project.settings, layout.name)[::-1]
-        self._stored = {file.key: file for file in stored_files(project, layout.name) if "fault" not in file.facts}
+        self._stored = {file.key: file for file in stored_files(project, layout.name) if not file.result.fault}
         self._fault: FileFault | None = None
         self._unread = self._read(project)
         if not self._files and not self._stored:
@@ -66,13 +66,13 @@ class Headers:
     def _read(self, project: Project) -> Iterator[FileColumns]:
         for file in self._files:
             stored = self._stored.pop(file.key, None)
-            if stored and stored.settings == file_settings(project, self.layout, file):
-                yield file_columns(stored)
+            if stored and stored.params == self.layout.params(file, file.digest(project, self.layout.name)):
+                yield stored.columns
                 continue
             yield (columns := self._open(project, file, sample=True))
             if columns.omittable:
                 yield self._open(project, file, sample=False)  # a key may first come far down
-        yield from map(file_columns, self._stored.values())
+        yield from (file.columns for file in self._stored.values())
 
     def _open(self, project: Project, file: SourceFile, sample: bool) -> FileColumns:
         try:

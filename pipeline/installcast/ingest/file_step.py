@@ -8,6 +8,7 @@ from datetime import date
 from functools import cache, partial
 
 from installcast.ingest import quarantine
+from installcast.ingest.artifact import FILES, FileParams, PartSummary, ReadFile
 from installcast.ingest.column_checks import check_source, missing_column, no_files
 from installcast.ingest.formats import EmptyFile, FileFault, Reader
 from installcast.ingest.layout import Layout
@@ -15,15 +16,14 @@ from installcast.ingest.locations import SourceFile, day_in, find_files, whole_f
 from installcast.ingest.part_writer import PartWriter, set_stray_days_aside
 from installcast.ingest.staging import USABLE, Staging, roles_in
 from installcast.ingest.stored_parts import (
-    file_kind,
-    file_settings,
+    StoredFile,
     is_job_part,
     main_days,
     replaced_by,
     stored_files,
     vanished_files,
 )
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.lake import Output, Project, Runtime, Step
 from installcast.schema.days import UNDATED, day_key
 from installcast.schema.errors import InputError
 from installcast.schema.hashing import fingerprint
@@ -39,12 +39,13 @@ def file_steps(project: Project, source: str, days: Container[date] | None = Non
         raise no_files(layout)
     vanished = cache(partial(vanished_files, project, source))
     return [
-        Step(
-            file_kind(source),
+        FILES.step(
+            project,
+            [source],
             file.key,
+            layout.params(file, file.digest(project, source)),
+            [],
             partial(_build, project, layout, file, vanished),
-            settings=file_settings(project, layout, file),
-            version=3,
         )
         for file in files
         if days is None or file.day is None or file.day in days
@@ -52,30 +53,33 @@ def file_steps(project: Project, source: str, days: Container[date] | None = Non
 
 
 def _build(
-    project: Project, layout: Layout, file: SourceFile, vanished: Callable[[], list[Manifest]], output: Output
-) -> None:
+    project: Project,
+    layout: Layout,
+    file: SourceFile,
+    vanished: Callable[[], list[StoredFile]],
+    _: Runtime,
+    params: FileParams,
+    output: Output,
+) -> ReadFile:
+    """It has the whole project, to tell a fault of this file from one of the settings by the source's other files."""
     logger.info("reading %s", file)
     try:
         with layout.open(project, file) as reader:
-            _split(load_file(project, layout, file, reader), file, output)
+            read = _split(load_file(project, layout, file, reader), file, output)
     except FileFault as fault:
         days, empty = _days_to_block(project, layout, file), isinstance(fault, EmptyFile)
         if not days and (file.alone or not empty):
             raise
         logger.log(logging.INFO if empty else logging.WARNING, "%s", fault)
-        parts: dict[str, object] = {day_key(day): {} for day in days}
-        output.facts = {
-            "fault": f"{file.name}: {fault.cause}",
-            "empty": empty,
-            "columns": {},
-            "parts": {layout.name: parts},
-        }
-        return
-    if is_job_part(file.name):
-        # Only now can a job that overwrote its folder be told from one that added to it.
-        output.facts["replaces"] = replaced_by(
-            file.name, output.facts["parts"].get(layout.name, {}), layout.name, vanished()
-        )
+        parts = {layout.name: {day_key(day): PartSummary() for day in days}}
+        return ReadFile(parts=parts, fault=f"{file.name}: {fault.cause}", empty=empty)
+    before, replaces = project.lake.manifest(FILES.path(layout.name), file.key), []
+    if before and FILES.params(before).content == params.content:
+        replaces = FILES.result(before).replaces
+    elif is_job_part(file.name):
+        # Only when a part is new can a job that overwrote its folder be told from one that added to it.
+        replaces = replaced_by(file.name, read.parts.get(layout.name, {}), layout.name, vanished())
+    return read.model_copy(update={"replaces": replaces})
 
 
 def load_file(project: Project, layout: Layout, file: SourceFile, reader: Reader, limit: int | None = None) -> Staging:
@@ -104,18 +108,18 @@ def load_file(project: Project, layout: Layout, file: SourceFile, reader: Reader
     return staging
 
 
-def _split(staging: Staging, file: SourceFile, output: Output) -> None:
+def _split(staging: Staging, file: SourceFile, output: Output) -> ReadFile:
     engine = staging.file.engine
     writer = PartWriter(engine, staging, output, "" if file.alone else f"{fingerprint(file.name)[:10]}-")
     bad_rows = quarantine.with_days(engine, quarantine.bad_rows(engine, staging.file), file.day)
     writer.write_events()
     writer.write_quarantine(bad_rows, file.name)
-    output.facts = {
-        "columns": {column: staging.file.headers[column] for column in staging.user_columns},
+    return ReadFile(
+        columns={column: staging.file.headers[column] for column in staging.user_columns},
         **asdict(staging.file.columns),
-        "other_kinds": engine.rows("SELECT count(*) AS total FROM staged WHERE NOT wanted")[0]["total"],
-        "parts": writer.parts,
-    }
+        other_kinds=engine.rows("SELECT count(*) AS total FROM staged WHERE NOT wanted")[0]["total"],
+        parts=writer.parts,
+    )
 
 
 def _days_to_block(project: Project, layout: Layout, file: SourceFile) -> Iterable[date]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from installcast.config import Settings, with_recipe
 from installcast.config.sources import Log, Source, Table
+from installcast.ingest.artifact import FileParams
 from installcast.ingest.formats import Reader, open_file
 from installcast.ingest.locations import SourceFile, fixed_folder, partitions_in
 from installcast.lake import Project
@@ -117,15 +117,17 @@ class Layout:
     def _named(self) -> set[str]:
         return set(map(stored_name, (*_texts(self.settings.model_dump(exclude_defaults=True)), *self.source.where)))
 
-    @property
-    def reading_settings(self) -> dict[str, Any]:
-        """All that decides how a file is read."""
-        return {
-            **self.source.model_dump(exclude={"labels_final", "marker"}, exclude_defaults=True),
-            "path": fingerprint(self.source.path),  # it may be absolute
-            "numeric": sorted(self.numeric),
-            "completed_view": self.settings.attribution.completed_view_event,
-        }
+    def params(self, file: SourceFile, content: str) -> FileParams:
+        """All that decides how the file is read."""
+        return FileParams(
+            **self.source.model_dump(exclude={"path", "labels_final", "marker"}, exclude_defaults=True),
+            file=file.name,
+            content=content,
+            path=fingerprint(self.source.path),
+            numeric=sorted(self.numeric),
+            completed_view=self.settings.attribution.completed_view_event,
+            partitions=self.partitions(file),
+        )
 
 
 def feature_needs(settings: Settings) -> list[Need]:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from installcast.ingest import quarantine, values
+from installcast.ingest.artifact import PartSummary
 from installcast.ingest.formats import BadRow, FileFault
 from installcast.ingest.staging import OUTCOMES, USABLE, Staging, select_list
 from installcast.lake import Output
@@ -50,7 +50,7 @@ class PartWriter:
     staging: Staging
     output: Output
     id_prefix: str  # tells this file's made-up ids from those of the source's other files
-    parts: dict[str, dict[str, dict[str, Any]]] = field(default_factory=lambda: defaultdict(dict))  # by stream and day
+    parts: dict[str, dict[str, PartSummary]] = field(default_factory=lambda: defaultdict(dict))  # by stream and day
 
     def write_events(self) -> None:
         name = self.staging.layout.name
@@ -66,7 +66,7 @@ class PartWriter:
             if found["ids_missing"] and self.staging.layout.own_id:
                 columns["id_missing"] = "own_id IS NULL"
             rows = f"staged WHERE day = DATE '{day}' AND {USABLE}"
-            self._write(name, day, columns, rows)["other_kinds"] = found["other_kinds"]
+            self._write(name, day, columns, rows).other_kinds = found["other_kinds"]
             self._collect_outcomes(columns, rows)
         if days and self.staging.outcomes():
             self._write_outcomes()
@@ -79,10 +79,10 @@ class PartWriter:
             assert day is not None
             path = self.output.path(f"quarantine/{day_key(day)}", f"quarantine-{day_key(day)}.parquet")
             pq.write_table(quarantine.as_table(bad, file_name), path)
-            part = self.parts[self.staging.layout.name].setdefault(day_key(day), {})
-            part.update(quarantined=len(bad), first_bad_row=str(bad[0]))
+            part = self.parts[self.staging.layout.name].setdefault(day_key(day), PartSummary())
+            part.quarantined, part.first_bad_row = len(bad), str(bad[0])
 
-    def _write(self, stream: str, day: date, columns: Mapping[str, str], rows: str) -> dict[str, Any]:
+    def _write(self, stream: str, day: date, columns: Mapping[str, str], rows: str) -> PartSummary:
         query = f"SELECT {select_list(columns)} FROM {rows}"
         path = self.output.path(f"{stream}/{day_key(day)}", f"{stream}-{day_key(day)}.parquet")
         count = self.engine.write(query, path)
@@ -95,12 +95,12 @@ class PartWriter:
             f" min(hash({content}), {MIN_HASHES}) AS min_hashes, min({time}) AS first_time,"
             f" max({time}) AS last_time FROM ({query})"
         )[0]
-        part = self.parts[stream][day_key(day)] = {
-            "rows": count,
-            "digest": fingerprint([list(columns), count, found["total"]]),
+        part = self.parts[stream][day_key(day)] = PartSummary(
+            rows=count,
+            digest=fingerprint([list(columns), count, found["total"]]),
             **{end: found[end] and found[end].isoformat() for end in ("first_time", "last_time")},
-            "marks": found["min_hashes"],
-        }
+            min_hashes=found["min_hashes"],
+        )
         return part
 
     def _collect_outcomes(self, parent: Mapping[str, str], rows: str) -> None:
@@ -136,4 +136,4 @@ class PartWriter:
             " FROM outcomes GROUP BY ALL ORDER BY ALL"
         ):
             rows = f"outcomes WHERE stream = '{found['stream']}' AND arrival_time::DATE = DATE '{found['day']}'"
-            self._write(found["stream"], found["day"], columns, rows)["before_parent"] = found["early"]
+            self._write(found["stream"], found["day"], columns, rows).before_parent = found["early"]

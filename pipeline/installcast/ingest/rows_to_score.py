@@ -11,7 +11,7 @@ from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import day_in
 from installcast.ingest.staging import Staging, roles_in, select_list
 from installcast.ingest.stored_parts import stored_columns
-from installcast.lake import Project
+from installcast.lake import EVENTS, Project
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import EVENT_COLUMNS
 from installcast.schema.days import shift
@@ -65,5 +65,5 @@ def _day_of(project: Project, layout: Layout, file: Path) -> date | None:
     """Where a log is dated by its path alone: the day in the file's name, or else the one after the newest."""
     if not layout.source.by_day:
         return None
-    stored = project.lake.days(f"events/{layout.name}")
+    stored = project.lake.days(EVENTS.path(layout.name))
     return day_in(str(file)) or (shift(stored[-1], 1) if stored else None)

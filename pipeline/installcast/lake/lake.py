@@ -5,8 +5,8 @@ import filecmp
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import date
 from functools import cache
 from itertools import count
@@ -85,23 +85,25 @@ class Lake:
 
     def ensure(self, step: Step) -> Manifest:
         """Return the step's manifest, building and committing it first unless it is fresh."""
-        attempts = count()
-        while not (manifest := self.fresh(step)):
-            logger.debug("building %s/%s", step.kind, step.key)
-            attempt = next(attempts)
-            if built := self._build(step, f"{step.fingerprint}-{attempt}" if attempt else step.fingerprint):
-                return self._commit(step, built)
-        return manifest
-
-    def ensure_once(self, step: Step) -> Manifest:
-        """As `ensure`, for a costly step that many tasks need at once: those on this machine wait for the first."""
         if manifest := self.fresh(step):
             return manifest
+        with self._machine_lock() if step.shared else nullcontext():
+            attempts = count()
+            while not (manifest := self.fresh(step)):
+                logger.debug("building %s", step.name)
+                attempt = next(attempts)
+                if built := self._build(step, f"{step.fingerprint}-{attempt}" if attempt else step.fingerprint):
+                    return self._commit(step, built)
+            return manifest
+
+    @contextmanager
+    def _machine_lock(self) -> Iterator[None]:
+        """Tasks on this machine wait for the first. Where the disk has no locks, the work is merely done twice."""
         folder = os.open(self.storage.folder, os.O_RDONLY)
         try:
-            with suppress(OSError):  # where the disk has no locks, the work is merely done twice
+            with suppress(OSError):
                 fcntl.flock(folder, fcntl.LOCK_EX)
-            return self.ensure(step)
+            yield
         finally:
             os.close(folder)
 
@@ -109,7 +111,7 @@ class Lake:
         if manifest is None or manifest.cleaned:
             return manifest is not None
         files = (key for keys in manifest.files.values() for key in keys)
-        return manifest.fingerprint == step.fingerprint and all(map(self.storage.exists, files))
+        return step.made(manifest) and all(map(self.storage.exists, files))
 
     def _build(self, step: Step, folder: str) -> Manifest | None:
         """Publish the step's files in `folder`, unless that holds part of a build that came out differently."""
@@ -142,8 +144,8 @@ class Lake:
         return Journal(self.storage, f"manifests/{kind}/{key}", Manifest)
 
 
-class RememberingLake(Lake):
-    """Reads each manifest and listing once. It is for working out steps' inputs, and never for building."""
+class CachingLake(Lake):
+    """Reads each manifest and listing once. It is for working out steps' inputs, and sees no later commit."""
 
     def __init__(self, lake: Lake) -> None:
         self.storage, self._manifest, self._days = lake.storage, cache(lake.manifest), cache(lake.days)

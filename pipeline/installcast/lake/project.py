@@ -14,6 +14,7 @@ from installcast.lake.bucket import SCHEME, Bucket
 from installcast.lake.lake import Lake
 from installcast.lake.s3_storage import S3Storage
 from installcast.lake.storage import Storage
+from installcast.schema.errors import InputError
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import DEFAULT_RECIPE
 
@@ -41,6 +42,9 @@ class Project:
     def folder(self) -> Path:
         """The workspace, or this machine's cache of it where it is on S3."""
         return self.lake.storage.folder
+
+    def error(self, key: str, cause: str) -> InputError:
+        return self.settings.error(key, cause)
 
     def with_recipe(self, recipe: str) -> Self:
         return replace(self, settings=with_recipe(self.settings, recipe), recipe=recipe)

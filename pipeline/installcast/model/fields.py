@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import date
+from typing import Any
 
 from pydantic import BaseModel
 
 from installcast.config import Settings
-from installcast.lake import Lake, Manifest
+from installcast.lake import ADMITTED, Kind, Lake, Manifest
 from installcast.schema.columns import stored_name
 from installcast.schema.days import shift
 from installcast.schema.roles import Side
@@ -18,6 +19,11 @@ class Field(BaseModel, frozen=True):
     side: Side
     numeric: bool = False
     clusters: int | None = None  # the field is its column's cluster, out of this many
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether its values come from past outcomes or other rows: it is synthesized, or a cluster."""
+        return self.column.startswith("s_") or self.clusters is not None
 
 
 class Lookup(BaseModel, frozen=True):
@@ -43,10 +49,10 @@ class Lookup(BaseModel, frozen=True):
         return next((manifest for manifest in oldest_first if manifest and manifest.files.get(self.table)), None)
 
 
-def table_lookup(settings: Settings, name: str, columns: Iterable[str] = (), stage: str = "admitted") -> Lookup:
-    """How the main log's rows get those columns of a table. The checks read it at the stage `events`."""
+def table_lookup(settings: Settings, name: str, columns: Iterable[str] = (), kind: Kind[Any, Any] = ADMITTED) -> Lookup:
+    """How the main log's rows get those columns of a table. The checks read it before it is admitted."""
     table = settings.tables.named[name]
     on = stored_name(table.joins or table.key)
     on = "user_id" if on in settings.main_log.stored_columns("user") else on
     key, chosen = stored_name(table.key), tuple(sorted(columns))
-    return Lookup(kind=f"{stage}/{name}", table="events", key=key, on=on, columns=chosen)
+    return Lookup(kind=kind.path(name), table="events", key=key, on=on, columns=chosen)

@@ -1,10 +1,10 @@
 """Checking each day's data, and admitting what passed or was accepted."""
 
 from installcast.quality.admission import admission_step, blocking_reasons
-from installcast.quality.day import check_step
+from installcast.quality.day import DAY_CHECKS, check_step
 from installcast.quality.expectations import require_expectations
 from installcast.quality.funnel.result import Funnel
-from installcast.quality.history import history_step
+from installcast.quality.history import HISTORY_CHECKS, history_step
 from installcast.quality.overrides import Override, accept, exclude, overrides, withdraw
 from installcast.quality.reading import (
     DayQuality,
@@ -16,9 +16,12 @@ from installcast.quality.reading import (
     trend,
 )
 from installcast.quality.results import Profile, Report, Result
-from installcast.quality.snapshots import feature_check_step
+from installcast.quality.snapshots import FEATURE_CHECKS, feature_check_step
 
 __all__ = [
+    "DAY_CHECKS",
+    "FEATURE_CHECKS",
+    "HISTORY_CHECKS",
     "DayQuality",
     "Funnel",
     "Override",

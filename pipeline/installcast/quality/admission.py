@@ -1,27 +1,29 @@
 """The gate between a day's events and everything that is built on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.attribution import join_lookups, lookup_inputs
+from installcast.lake import ADMITTED, EVENTS, Manifest, Output, Project, Runtime, Step
+from installcast.lake.events import AdmissionParams, Admitted, Arrivals, Events
+from installcast.model import Lookup
 from installcast.quality.conditions import to_sql
-from installcast.quality.overrides import Override, overrides, readable_columns, tables_needed, verdicts
-from installcast.quality.rows import define_rows, join_tables, spellings
-from installcast.schema.days import day_key
+from installcast.quality.overrides import Override, overrides, readable_columns, stored_checks, tables_needed
+from installcast.quality.results import CheckSummary
+from installcast.quality.rows import define_rows
 from installcast.schema.errors import NotReadyError
 from installcast.schema.hashing import fingerprint
 
 
 @dataclass(frozen=True)
-class _Decision:
+class _Inputs:
     name: str
     events: Manifest | None
     checked: bool
-    reasons: list[str]
-    conditions: list[str]
-    tables: Mapping[str, Manifest]
+    lookups: Sequence[Lookup]
+    tables: Sequence[Manifest]
 
 
 def admission_step(project: Project, name: str, day: date) -> Step:
@@ -30,29 +32,25 @@ def admission_step(project: Project, name: str, day: date) -> Step:
     Outcomes that stand in their parent's row are always admitted, and fall away in attribution if the parent does.
     """
     settings = project.settings
-    events, decided = project.lake.manifest(f"events/{name}", day), overrides(project, day)
-    own = verdicts(project, day, name) if name in settings.sources else []
+    events, decided = project.lake.manifest(EVENTS.path(name), day), overrides(project, day)
+    own = stored_checks(project, day, name) if name in settings.sources else []
     reasons = _unaccepted(own, decided)
     if name == settings.main_name:
         # Rows whose outcomes are missing would be learnt as negatives.
         for outcome in ("clicks", "conversions"):
             if outcome != name and outcome in settings.logs.named:
-                reasons += _unaccepted(verdicts(project, day, outcome), decided)
+                reasons += _unaccepted(stored_checks(project, day, outcome), decided)
     conditions = sorted({each.condition for each in decided if each.condition and each.log == name})
-    tables = tables_needed(project, name, events, conditions) if events and conditions else {}
-    decision = _Decision(name, events, bool(own) or name not in settings.sources, reasons, conditions, tables)
-    return Step(
-        kind=f"admitted/{name}",
-        key=day_key(day),
-        build=partial(_build, project, decision),
-        inputs=[*filter(None, [events]), *tables.values()],
-        # A corrected file may give the same rows under new keys.
-        settings={
-            "reasons": reasons,
-            "exclusions": conditions,
-            "files": events.files.get("events") if events else None,
-        },
+    lookups = tables_needed(project, name, events, conditions) if events and conditions else []
+    params = AdmissionParams(
+        reasons=reasons,
+        exclusions=conditions,
+        files=events.files.get("events") if events else None,
+        headers=readable_columns(project, name, events, lookups) if events and conditions else {},
     )
+    tables = lookup_inputs(project.lake, lookups, day, day)
+    inputs = _Inputs(name, events, bool(own) or name not in settings.sources, lookups, tables)
+    return ADMITTED.step(project, [name], day, params, [events, *tables], partial(_build, inputs))
 
 
 def blocking_reasons(project: Project, day: date, checks: Sequence[Manifest]) -> list[str]:
@@ -62,42 +60,42 @@ def blocking_reasons(project: Project, day: date, checks: Sequence[Manifest]) ->
 
 def _unaccepted(checks: Sequence[Manifest], decided: Sequence[Override]) -> list[str]:
     accepted = {failure for override in decided for failure in override.accepts}
-    return [reason for check in checks for failure, reason in check.facts["blocks"].items() if failure not in accepted]
+    blocks = (block for check in checks for block in check.result(CheckSummary).blocks.items())
+    return [reason for failure, reason in blocks if failure not in accepted]
 
 
-def _build(project: Project, decision: _Decision, output: Output) -> None:
-    events, blocked = decision.events, bool(decision.reasons)
-    if events and not decision.checked:
-        raise NotReadyError(f"{decision.name} has not been checked for {events.key}; run `installcast run` first")
-    output.facts |= {
-        "blocked": blocked,
-        "reasons": decision.reasons,
-        "rows": 0,
-        "excluded": 0,
-        "first_time": None,
-        "columns": events.facts["columns"] if events else {},
-    }
+def _build(inputs: _Inputs, runtime: Runtime, params: AdmissionParams, output: Output) -> Admitted:
+    events, blocked = inputs.events, bool(params.reasons)
+    if events and not inputs.checked:
+        raise NotReadyError(f"{inputs.name} has not been checked for {events.key}; run `installcast run` first")
+    stored, kept = EVENTS.result(events) if events else Events(), Arrivals()
     if events and not blocked:
-        output.facts |= {"rows": events.facts["rows"], "first_time": events.facts["first_time"]}
-        if not (decision.conditions and _write_remaining(project, decision, events, output)):
-            output.files["events"] = list(events.files.get("events", ()))
-    applied = [decision.conditions, [table.digest for table in decision.tables.values()]]
-    output.digest = fingerprint([events and events.digest, blocked, applied if output.facts["excluded"] else None])
+        kept = _write_remaining(runtime, params, inputs, events, output) if params.exclusions else stored
+        output.files.setdefault("events", list(events.files.get("events", ())))
+    excluded = 0 if blocked else stored.rows - kept.rows
+    applied = [params.exclusions, [table.digest for table in inputs.tables]]
+    output.digest = fingerprint([events and events.digest, blocked, applied if excluded else None])
+    return Admitted(
+        rows=kept.rows,
+        first_time=kept.first_time,
+        blocked=blocked,
+        reasons=params.reasons,
+        excluded=excluded,
+        columns=stored.columns,
+    )
 
 
-def _write_remaining(project: Project, decision: _Decision, events: Manifest, output: Output) -> bool:
+def _write_remaining(
+    runtime: Runtime, params: AdmissionParams, inputs: _Inputs, events: Manifest, output: Output
+) -> Arrivals:
     """Write the rows that no condition excludes, unless that is all of them."""
-    headers = readable_columns(project, decision.name, events, decision.tables)
-    excluded = " OR ".join(to_sql(condition, headers) for condition in decision.conditions)
-    with project.duckdb() as engine:
-        define_rows(project, engine, "events", events, spellings(project.settings, decision.name, events))
-        view = join_tables(project, engine, "events", decision.tables, events.day)
-        engine.define("remaining", f"SELECT * FROM {view} WHERE NOT ({excluded})")
-        rows, first_time = engine.rows("SELECT count(*), min(event_time) FROM remaining")[0].values()
-        if rows == events.facts["rows"]:
-            return False
-        engine.view("stored", project.lake.paths([events], "events"), {})
-        engine.write(f"SELECT {', '.join(engine.columns('stored'))} FROM remaining", output.path("events"))
-    first_time = first_time and first_time.isoformat()
-    output.facts |= {"rows": rows, "excluded": events.facts["rows"] - rows, "first_time": first_time}
-    return True
+    excluded = " OR ".join(to_sql(condition, params.headers) for condition in params.exclusions)
+    with runtime.duckdb() as engine:
+        define_rows(runtime.lake, engine, "events", events, EVENTS.result(events).columns)
+        join_lookups(runtime, engine, "events", inputs.lookups, "joined", events.day)
+        engine.define("remaining", f"SELECT * FROM joined WHERE NOT ({excluded})")
+        kept = Arrivals(**engine.rows("SELECT count(*) AS rows, min(event_time) AS first_time FROM remaining")[0])
+        if kept.rows < EVENTS.result(events).rows:
+            engine.view("stored", runtime.lake.paths([events], "events"), {})
+            engine.write(f"SELECT {', '.join(engine.columns('stored'))} FROM remaining", output.path("events"))
+    return kept

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from statistics import median, median_high, median_low
 
-from installcast.config.quality import Quality
+from installcast.config.quality import Rules
 from installcast.quality.noise import count_ceiling, fewest, mean_range, usual_range
 from installcast.quality.profiling import LARGEST_SEGMENTS
 from installcast.quality.results import Profile, SampleRow
@@ -35,22 +35,22 @@ def measure_schema(today: Profile, earlier: Sequence[Profile], used: Collection[
     yield Measurement("schema", len(changes), ", ".join(changes) or "the columns are as on the day before", high=0)
 
 
-def measure_volume(quality: Quality, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
+def measure_volume(rules: Rules, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
     # A log's first day is often a part of one, and says little about a whole day.
     whole = [profile for profile in earlier if len(profile.span) >= len(today.span) - _SPAN_SLACK_HOURS]
     if not whole:
         return
     counts = [profile.rows for profile in whole]
-    low, high = usual_range(counts, quality.rule("volume").limit)
+    low, high = usual_range(counts, rules["volume"].limit)
     hours = f", from {today.span.start:02d}:00 to {today.span.stop:02d}:00 UTC," if 1 < len(today.span) < 24 else ""
     message = f"{today.rows:,} rows arrived{hours} against a usual {median(counts):,.0f}"
     yield Measurement("volume", today.rows, message, low=low, high=high, expected=median(counts))
     for role in today.segments:
         if comparable := [profile for profile in whole if role in profile.segments]:
-            yield from _measure_segments(quality, role, today, comparable)
+            yield from _measure_segments(rules, role, today, comparable)
 
 
-def _measure_segments(quality: Quality, role: str, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
+def _measure_segments(rules: Rules, role: str, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
     usual_rows = median(profile.rows for profile in earlier)
     material = {
         value
@@ -61,37 +61,37 @@ def _measure_segments(quality: Quality, role: str, today: Profile, earlier: Sequ
     for value in sorted(material):
         counts = [profile.segments[role].get(value, 0) for profile in earlier]
         count = today.segments[role].get(value, 0)
-        low, high = usual_range(counts, quality.rule("segment_volume").limit)
+        low, high = usual_range(counts, rules["segment_volume"].limit)
         amount = "hardly any" if not count and len(today.segments[role]) == LARGEST_SEGMENTS else f"{count:,}"
         message = f"{role} {value!r} has {amount} rows against a usual {median(counts):,.0f}"
         yield Measurement("segment_volume", count, message, f"{role} {value}", low, high, median(counts))
 
 
 def measure_columns(
-    quality: Quality, today: Profile, earlier: Sequence[Profile], used: Collection[str]
+    rules: Rules, today: Profile, earlier: Sequence[Profile], used: Collection[str]
 ) -> Iterator[Measurement]:
     for stored in today.columns:
         if stored in used and (holding := [profile for profile in earlier if stored in profile.columns]):
-            yield measure_empty("empty_values", quality, stored, today, holding)
-            yield from _measure_emptied(quality, stored, today, holding)
+            yield measure_empty("empty_values", rules, stored, today, holding)
+            yield from _measure_emptied(rules, stored, today, holding)
             if today.columns[stored].common and (listed := [each for each in holding if each.columns[stored].common]):
-                yield measure_drift("drift", quality, stored, today, listed)
-                yield _measure_new_values(quality, stored, today, listed)
+                yield measure_drift("drift", rules, stored, today, listed)
+                yield _measure_new_values(rules, stored, today, listed)
     with_users = [(profile.anonymous, profile.rows) for profile in earlier if profile.anonymous is not None]
     if today.anonymous is not None and with_users:
         finding = "have no user id or a placeholder"
-        yield _share_rise("anonymous_rows", quality, None, (today.anonymous, today.rows), with_users, finding)
+        yield _share_rise("anonymous_rows", rules, None, (today.anonymous, today.rows), with_users, finding)
 
 
-def measure_empty(check: str, quality: Quality, stored: str, today: Profile, earlier: Sequence[Profile]) -> Measurement:
+def measure_empty(check: str, rules: Rules, stored: str, today: Profile, earlier: Sequence[Profile]) -> Measurement:
     now, *before = [(profile.rows - profile.columns[stored].filled, profile.rows) for profile in (today, *earlier)]
     header = today.columns[stored].header
-    return _share_rise(check, quality, header, now, before, f"have no {header!r}")
+    return _share_rise(check, rules, header, now, before, f"have no {header!r}")
 
 
 def _share_rise(
     check: str,
-    quality: Quality,
+    rules: Rules,
     column: str | None,
     today: tuple[int, int],
     earlier: Sequence[tuple[int, int]],
@@ -100,25 +100,23 @@ def _share_rise(
     """Hold a count out of some rows to the usual share plus the check's limit."""
     (count, rows), usual = today, median(count / rows for count, rows in earlier)
     highest = median_high(mean_range(count)[1] / rows for count, rows in earlier)
-    high = count_ceiling(highest + quality.rule(check).limit, rows) / rows
+    high = count_ceiling(highest + rules[check].limit, rows) / rows
     message = f"{count / rows:.1%} of rows {finding}, against a usual {usual:.1%}"
     return Measurement(check, count / rows, message, column, high=high, expected=usual)
 
 
-def _measure_emptied(
-    quality: Quality, stored: str, today: Profile, earlier: Sequence[Profile]
-) -> Iterator[Measurement]:
+def _measure_emptied(rules: Rules, stored: str, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
     column = today.columns[stored]
     lowest = median_high(mean_range(profile.columns[stored].filled)[0] / profile.rows for profile in earlier)
     if lowest >= _USUALLY_FILLED:
         usual = median_high(profile.columns[stored].filled / profile.rows for profile in earlier)
         share = column.filled / today.rows
-        low = fewest(lowest * today.rows) / today.rows / quality.rule("emptied_column").limit
+        low = fewest(lowest * today.rows) / today.rows / rules["emptied_column"].limit
         message = f"column {column.header!r} is filled in {share:.1%} of rows, against a usual {usual:.1%}"
         yield Measurement("emptied_column", share, message, column.header, low=low, expected=usual)
 
 
-def measure_drift(check: str, quality: Quality, stored: str, today: Profile, earlier: Sequence[Profile]) -> Measurement:
+def measure_drift(check: str, rules: Rules, stored: str, today: Profile, earlier: Sequence[Profile]) -> Measurement:
     """The total variation distance that noise cannot explain, from the median day."""
     by_day = [_moves(stored, today, profile) for profile in earlier]
     distances = [
@@ -137,10 +135,10 @@ def measure_drift(check: str, quality: Quality, stored: str, today: Profile, ear
         for value in moved
     ]
     message = f"{distance:.1%} of rows have moved to other values of {header!r}"
-    return Measurement(check, distance, message, header, high=quality.rule(check).limit, samples=samples.copy)
+    return Measurement(check, distance, message, header, high=rules[check].limit, samples=samples.copy)
 
 
-def _measure_new_values(quality: Quality, stored: str, today: Profile, earlier: Sequence[Profile]) -> Measurement:
+def _measure_new_values(rules: Rules, stored: str, today: Profile, earlier: Sequence[Profile]) -> Measurement:
     """The share of rows whose value no recent day listed, and would have listed had it been as common then."""
     column, seen = today.columns[stored], {value for profile in earlier for value in profile.columns[stored].common}
     floor = min(mean_range(profile.columns[stored].unlisted)[1] / profile.sampled for profile in earlier)
@@ -158,12 +156,12 @@ def _measure_new_values(quality: Quality, stored: str, today: Profile, earlier: 
         share,
         f"{share:.1%} of rows have a common value of {column.header!r} that recent days did not have",
         column.header,
-        high=quality.rule("new_values").limit,
+        high=rules["new_values"].limit,
         samples=samples[:SAMPLE_ROWS].copy,
     )
 
 
-def measure_near_misses(quality: Quality, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
+def measure_near_misses(rules: Rules, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
     """The share of rows whose value is another spelling of a usual one. It needs no earlier day."""
     for stored, column in today.columns.items():
         if not column.common:
@@ -185,7 +183,7 @@ def measure_near_misses(quality: Quality, today: Profile, earlier: Sequence[Prof
         named = ", ".join(f"{value!r} for {known!r}" for value, known in list(twins.items())[:SAMPLE_ROWS])
         message = f"{share:.1%} of rows have a near miss of a usual value of {column.header!r}"
         message += f", which models take for a different value: {named}" if twins else ""
-        yield Measurement("near_misses", share, message, column.header, high=quality.rule("near_misses").limit)
+        yield Measurement("near_misses", share, message, column.header, high=rules["near_misses"].limit)
 
 
 def _share(stored: str, profile: Profile, value: str) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 from installcast.config import Settings
 from installcast.config.quality import Expectation
+from installcast.lake import Project, Runtime
 from installcast.lake.engine import DuckDB
 from installcast.quality.results import Result, SampleRow
 from installcast.quality.rows import sample_rows
@@ -28,30 +29,32 @@ def expectations_of(settings: Settings, name: str) -> dict[int, Expectation]:
     return {position: each for position, each in listed if (each.log or settings.main_name) == name}
 
 
-def require_expectations(settings: Settings) -> None:
+def require_expectations(project: Project) -> None:
     """Raise an InputError for an expectation that Great Expectations does not know, or whose arguments it refuses."""
-    for name in settings.sources:
-        for position in expectations_of(settings, name):
-            _instantiate(settings, position)
+    for name in project.settings.sources:
+        for position, expectation in expectations_of(project.settings, name).items():
+            _instantiate(project, position, expectation)
 
 
-def judge_expectations(settings: Settings, engine: DuckDB, name: str, headers: Mapping[str, str]) -> list[Result]:
+def judge_expectations(
+    runtime: Runtime, engine: DuckDB, expectations: Mapping[int, Expectation], headers: Mapping[str, str]
+) -> list[Result]:
     return [
-        _judge(engine, headers, expectation, _instantiate(settings, position))
-        for position, expectation in expectations_of(settings, name).items()
+        _judge(engine, headers, expectation, _instantiate(runtime, position, expectation))
+        for position, expectation in expectations.items()
     ]
 
 
-def _instantiate(settings: Settings, position: int) -> Any:
-    expectation, key = settings.quality.expectations[position], f"quality.expectations.{position}"
+def _instantiate(runtime: Runtime, position: int, expectation: Expectation) -> Any:
+    key = f"quality.expectations.{position}"
     registry = great_expectations().expectations.registry
     known = registry.list_registered_expectation_implementations()
     if expectation.type not in known:
-        raise settings.error(f"{key}.type", f"unknown expectation; {suggest(expectation.type, known)}")
+        raise runtime.error(f"{key}.type", f"unknown expectation; {suggest(expectation.type, known)}")
     try:
         return registry.get_expectation_impl(expectation.type)(**expectation.kwargs)
     except (ValueError, great_expectations().exceptions.GreatExpectationsError) as error:
-        raise settings.error(f"{key}.kwargs", " ".join(str(error).split())) from None
+        raise runtime.error(f"{key}.kwargs", " ".join(str(error).split())) from None
 
 
 def _judge(engine: DuckDB, headers: Mapping[str, str], expectation: Expectation, instance: Any) -> Result:

@@ -4,108 +4,120 @@ They read earlier days' profiles and events within a bounded window, and never a
 depend on the order of a backfill, and cost no more as the workspace grows.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
-from installcast.config.quality import DEFAULT_RULES
-from installcast.lake import Lake, Manifest, Output, Project, Step
+from installcast.config.quality import DEFAULT_RULES, Rule
+from installcast.lake import EVENTS, Kind, Lake, Manifest, Output, Params, Project, Runtime, Step
+from installcast.quality.columns import SourceColumns
 from installcast.quality.comparisons import measure_columns, measure_near_misses, measure_schema, measure_volume
+from installcast.quality.day import DAY_CHECKS
 from installcast.quality.funnel.checks import measure_funnel
 from installcast.quality.funnel.counting import count_funnel
-from installcast.quality.funnel.sources import FunnelSources, funnel_sources
+from installcast.quality.funnel.sources import FunnelParams, FunnelSources, funnel_sources
 from installcast.quality.orphans import measure_clicks
-from installcast.quality.rates import Hours, count_hours, measure_rates, rate_streams, window_days
-from installcast.quality.results import Profile, read_report, store_report
-from installcast.quality.rows import spellings, used_columns
+from installcast.quality.rates import RateParams, count_hours, measure_rates
+from installcast.quality.results import CheckSummary, Profile, Report, read_report, store_report
 from installcast.quality.suite import Measurement, judge
 from installcast.schema.days import day_key, shift
 from installcast.schema.errors import NotReadyError
 
 
+class HistoryParams(Params, frozen=True):
+    rules: dict[str, Rule] = {}
+    columns: SourceColumns | None = None  # conversions in their click's row have none, and are only counted
+    rates: RateParams | None = None  # for the main log
+    click_window_days: int | None = None  # for a clicks log that names impressions
+    funnel: FunnelParams | None = None  # for conversions
+
+
+class HistoryCheck(CheckSummary, frozen=True):
+    ctr: float | None = None  # on the main log only, and by day of arrival
+    cvr: float | None = None
+
+
+HISTORY_CHECKS = Kind("history", HistoryParams, HistoryCheck, ("report",), retention="keep_files")
+
+
 @dataclass(frozen=True)
 class _Inputs:
+    day: date
     checks: Sequence[Manifest]  # the day's own and those before it
     events: Manifest | None
-    impressions: Sequence[Manifest] | None  # for a clicks log that names them
-    outcomes: Mapping[str, Sequence[Manifest]]  # by stream, for the main log
-    funnel: FunnelSources | None  # for conversions
+    impressions: Sequence[Manifest]
+    outcomes: Mapping[str, Sequence[Manifest]]  # by stream
+    funnel: FunnelSources | None
 
     @property
     def manifests(self) -> list[Manifest]:
-        others = (self.impressions or (), self.funnel.manifests if self.funnel else (), *self.outcomes.values())
+        others = (self.impressions, self.funnel.manifests if self.funnel else (), *self.outcomes.values())
         return [*self.checks, *(manifest for each in others for manifest in each)]
 
 
-def history_step(project: Project, name: str, day: date, lake: Lake | None = None) -> Step:
+def history_step(project: Project, name: str, day: date) -> Step:
     """Make this once every log's events, and this log's own checks, are stored for the day and those before it."""
-    settings, lake, kind = project.settings, lake or project.lake, f"history/{name}"
-    funnel = funnel_sources(project, lake, day) if name == "conversions" else None
-    rules = {"conversions": vars(funnel.rules)} if funnel else {}
-    if name not in settings.sources:
-        build = partial(_count_in_row, project, name, funnel)
-        return Step(kind, day_key(day), build, funnel.manifests if funnel else (), rules)
-    first, shown_since = shift(day, -settings.quality.history_days), shift(day, -window_days(settings, "clicks"))
-    streams = rate_streams(settings) if name == settings.main_name else []
+    settings, lake, first = project.settings, project.lake, shift(day, -project.settings.quality.history_days)
+    funnel = funnel_sources(project, day) if name == "conversions" else None
     names_impressions = name == "clicks" and settings.logs.impressions is not None
+    params = HistoryParams(
+        rules=settings.quality.rules(DEFAULT_RULES) if name in settings.sources else {},
+        columns=SourceColumns.of(settings, name) if name in settings.sources else None,
+        rates=RateParams.of(settings) if name == settings.main_name else None,
+        click_window_days=math.ceil(settings.attribution.click_window_days) if names_impressions else None,
+        funnel=funnel.params if funnel else None,
+    )
+    window, streams = params.click_window_days, sorted(params.rates.streams - {name}) if params.rates else []
     inputs = _Inputs(
-        checks=lake.between(f"quality/{name}", first, day),
-        events=lake.manifest(f"events/{name}", day),
-        impressions=lake.between("events/impressions", shown_since, day) if names_impressions else None,
-        outcomes={stream: lake.between(f"events/{stream}", first, day) for stream in streams},
+        day,
+        checks=lake.between(DAY_CHECKS.path(name), first, day) if params.columns else [],
+        events=lake.manifest(EVENTS.path(name), day),
+        impressions=lake.between(EVENTS.path("impressions"), shift(day, -window), day) if window else [],
+        outcomes={stream: lake.between(EVENTS.path(stream), first, day) for stream in streams},
         funnel=funnel,
     )
-    return Step(
-        kind=kind,
-        key=day_key(day),
-        build=partial(_build, project, name, day, inputs),
-        inputs=inputs.manifests,
-        settings={
-            "rules": {check: settings.quality.rule(check) for check in DEFAULT_RULES},
-            "history_days": settings.quality.history_days,
-            "windows": [window_days(settings, stream) for stream in ("clicks", "conversions")],
-            **rules,
-        },
-    )
+    return HISTORY_CHECKS.step(project, [name], day, params, inputs.manifests, partial(_build, name, inputs))
 
 
-def _count_in_row(project: Project, name: str, sources: FunnelSources | None, output: Output) -> None:
-    """Outcomes that stand in their parent's row are checked with it, and only counted here."""
-    with project.duckdb() as engine:
-        store_report(output, name, [], funnel=sources and count_funnel(project, engine, sources))
-
-
-def _build(project: Project, name: str, day: date, inputs: _Inputs, output: Output) -> None:
-    settings = project.settings
-    reports = {check.day: read_report(project.lake, check) for check in inputs.checks}
-    profiles = {each: report.profile for each, report in reports.items() if report.profile}
-    if day not in profiles:
-        raise NotReadyError(f"{name} has not been checked for {day_key(day)}; run `installcast run` first")
-    today, earlier = profiles[day], [profile for each, profile in profiles.items() if each < day and profile.rows]
+def _build(name: str, inputs: _Inputs, runtime: Runtime, params: HistoryParams, output: Output) -> HistoryCheck:
+    lake, rules, day = runtime.lake, params.rules, inputs.day
+    rates: dict[str, float] = {}
     measurements: list[Measurement] = []
-    if today.rows:
-        measurements += measure_near_misses(settings.quality, today, earlier)
+    with runtime.duckdb() as engine:
+        funnel = count_funnel(runtime, engine, inputs.funnel) if inputs.funnel else None
+        if params.columns:
+            profiles, headers = _profiles(lake, name, inputs), params.columns.spellings(inputs.events)
+            earlier = [profile for each, profile in profiles.items() if each < day and profile.rows]
+            measurements += _compare(params.rules, params.columns, profiles[day], earlier)
+            if params.rates:
+                hours = {stream: count_hours(lake, engine, events) for stream, events in inputs.outcomes.items()}
+                hours[name] = {each: dict(enumerate(profile.hours)) for each, profile in profiles.items()}
+                rates, swings = measure_rates(params.rates, rules, day, profiles[day].span, hours)
+                measurements += swings
+            if inputs.events and (window := params.click_window_days):
+                measurements += measure_clicks(lake, engine, rules, inputs.events, inputs.impressions, window, headers)
+            if inputs.funnel and funnel:
+                measurements += measure_funnel(rules, engine, inputs.funnel, funnel, headers)
+        summary = store_report(output, Report(name=name, results=judge(measurements, rules), funnel=funnel))
+    return HistoryCheck(**dict(summary), **rates)
+
+
+def _profiles(lake: Lake, name: str, inputs: _Inputs) -> dict[date, Profile]:
+    profiles = {check.day: profile for check in inputs.checks if (profile := read_report(lake, check).profile)}
+    if inputs.day not in profiles:
+        raise NotReadyError(f"{name} has not been checked for {day_key(inputs.day)}; run `installcast run` first")
+    return profiles
+
+
+def _compare(
+    rules: Mapping[str, Rule], columns: SourceColumns, today: Profile, earlier: Sequence[Profile]
+) -> list[Measurement]:
+    measurements = list(measure_near_misses(rules, today, earlier)) if today.rows else []
     if earlier:
-        measurements += measure_volume(settings.quality, today, earlier)
+        measurements += measure_volume(rules, today, earlier)
     if earlier and today.rows:
-        used = used_columns(settings, name)
-        measurements += measure_schema(today, earlier, used)
-        measurements += measure_columns(settings.quality, today, earlier, used)
-    funnel = None
-    with project.duckdb() as engine:
-        if inputs.outcomes:
-            hours = {stream: count_hours(project, engine, events) for stream, events in inputs.outcomes.items()}
-            rates, swings = measure_rates(settings, day, today.span, hours | {name: _hours(profiles)})
-            output.facts |= rates
-            measurements += swings
-        if inputs.events and inputs.impressions is not None:
-            measurements += measure_clicks(project, engine, inputs.events, inputs.impressions)
-        if inputs.funnel:
-            funnel, headers = count_funnel(project, engine, inputs.funnel), spellings(settings, name, inputs.events)
-            measurements += measure_funnel(settings.quality, engine, inputs.funnel, funnel, headers)
-        store_report(output, name, judge(measurements, settings.quality), funnel=funnel)
-
-
-def _hours(profiles: Mapping[date, Profile]) -> Hours:
-    return {day: dict(enumerate(profile.hours)) for day, profile in profiles.items()}
+        measurements += measure_schema(today, earlier, columns.used)
+        measurements += measure_columns(rules, today, earlier, columns.used)
+    return measurements

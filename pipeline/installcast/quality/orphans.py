@@ -1,16 +1,15 @@
 """Whether clicks find their impressions, and conversions their clicks."""
 
-import math
 from collections.abc import Iterator, Sequence
 from datetime import date
 from functools import partial
 
 from installcast.attribution.matching import CLOCK_SKEW_SECONDS
-from installcast.config.quality import Quality
-from installcast.lake import Manifest, Project
+from installcast.config.quality import Rules
+from installcast.lake import Lake, Manifest
 from installcast.lake.engine import Engine
 from installcast.quality.noise import count_ceiling
-from installcast.quality.rows import define_rows, sample_rows, spellings
+from installcast.quality.rows import define_rows, sample_rows
 from installcast.quality.suite import Measurement
 from installcast.schema.columns import EVENT_COLUMNS
 
@@ -23,11 +22,16 @@ _TELLING_ROWS = 100
 
 
 def measure_clicks(
-    project: Project, engine: Engine, clicks: Manifest, impressions: Sequence[Manifest]
+    lake: Lake,
+    engine: Engine,
+    rules: Rules,
+    clicks: Manifest,
+    impressions: Sequence[Manifest],
+    window_days: int,
+    headers: dict[str, str],
 ) -> Iterator[Measurement]:
-    settings, headers = project.settings, spellings(project.settings, "clicks", clicks)
-    define_rows(project, engine, "children", clicks, headers)
-    engine.view("parents", project.lake.paths(impressions, "events"), EVENT_COLUMNS)
+    define_rows(lake, engine, "children", clicks, headers)
+    engine.view("parents", lake.paths(impressions, "events"), EVENT_COLUMNS)
     engine.define(
         "joined",
         """SELECT child.*, found.parent_time FROM children AS child LEFT JOIN (
@@ -40,20 +44,20 @@ def measure_clicks(
     rows, orphans, too_early = engine.rows(f"SELECT {counts} FROM joined")[0].values()
     if not rows:
         return
-    days, window = [each.day for each in impressions], math.ceil(settings.attribution.click_window_days)
-    for found in measure_orphans(settings.quality, "clicks", orphans, rows, clicks.day, days, window):
+    days = [each.day for each in impressions]
+    for found in measure_orphans(rules, "clicks", orphans, rows, clicks.day, days, window_days):
         yield found.with_samples(partial(sample_rows, engine, "joined", headers, orphaned))
     with_parent = partial(sample_rows, engine, "joined", headers | {"parent_time": "impression time"}, early)
-    yield measure_too_early(settings.quality, "clicks", too_early, rows).with_samples(with_parent)
+    yield measure_too_early(rules, "clicks", too_early, rows).with_samples(with_parent)
 
 
 def measure_orphans(
-    quality: Quality, name: str, orphans: int, rows: int, day: date, parent_days: Sequence[date], window_days: int
+    rules: Rules, name: str, orphans: int, rows: int, day: date, parent_days: Sequence[date], window_days: int
 ) -> Iterator[Measurement]:
-    whole_window, usual = len(parent_days) > window_days, quality.rule("orphans").limit
+    whole_window, usual = len(parent_days) > window_days, rules["orphans"].limit
     limits = {"orphans": usual if whole_window else max(usual, _UNSETTLED_ORPHANS)}
     if (whole_window or len(parent_days) >= _SETTLED_DAYS) and parent_days[-1] == day:
-        limits["unjoinable"] = quality.rule("unjoinable").limit
+        limits["unjoinable"] = rules["unjoinable"].limit
     for check, limit in limits.items():
         yield Measurement(
             check,
@@ -63,11 +67,11 @@ def measure_orphans(
         )
 
 
-def measure_too_early(quality: Quality, name: str, too_early: int, rows: int) -> Measurement:
+def measure_too_early(rules: Rules, name: str, too_early: int, rows: int) -> Measurement:
     return Measurement(
         "time_order",
         too_early / rows,
         f"{too_early:,} of {rows:,} {name} happened before their {_PARENT[name]}; check the time zones of both logs",
         f"{_PARENT[name]} time",
-        high=count_ceiling(quality.rule("time_order").limit, rows) / rows,
+        high=count_ceiling(rules["time_order"].limit, rows) / rows,
     )

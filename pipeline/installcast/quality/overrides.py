@@ -1,21 +1,26 @@
 """What people decided about the data, with who and why. The journal only grows: a withdrawal is one more entry."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from typing import Any, Literal
 
 import duckdb
 from pydantic import BaseModel
 
-from installcast.lake import Journal, Manifest, Project
+from installcast.attribution import join_lookups
+from installcast.lake import EVENTS, Journal, Manifest, Project
 from installcast.lake.manifest import FORMAT_VERSION
+from installcast.model import Lookup
+from installcast.quality.columns import SourceColumns
 from installcast.quality.conditions import named_columns, require_columns, to_sql, unguarded_sql
-from installcast.quality.rows import define_rows, join_tables, joined_tables, spellings
+from installcast.quality.day import DAY_CHECKS
+from installcast.quality.history import HISTORY_CHECKS
+from installcast.quality.results import CheckSummary
+from installcast.quality.rows import define_rows, joined_tables, table_headers
+from installcast.quality.snapshots import FEATURE_CHECKS
 from installcast.schema.columns import stored_name
 from installcast.schema.days import day_key
 from installcast.schema.errors import InputError, suggest
-
-FEATURE_CHECKS = "feature_quality"
 
 
 class Override(BaseModel, frozen=True):
@@ -40,28 +45,23 @@ def overrides(project: Project, day: date | None = None, *, in_force: bool = Tru
     return [each for each in entries if not in_force or (each.action != "withdraw" and each.number not in withdrawn)]
 
 
-def verdicts(project: Project, day: date, name: str | None = None) -> list[Manifest]:
-    """The stored checks of one source on a day, or of every source and synthesized feature."""
-    lake = project.lake
-    kinds = [
-        f"{stage}/{each}" for each in ([name] if name else project.settings.sources) for stage in ("quality", "history")
-    ]
-    found = [lake.manifest(kind, day) for kind in kinds]
+def stored_checks(project: Project, day: date, name: str | None = None) -> list[Manifest]:
+    """The checks of one source on a day, or of every source and synthesized feature."""
+    lake, sources = project.lake, [name] if name else project.settings.sources
+    found = [lake.manifest(kind.path(each), day) for each in sources for kind in (DAY_CHECKS, HISTORY_CHECKS)]
     if name is None:
-        found += [
-            lake.manifest(f"{FEATURE_CHECKS}/{day_key(day)}", each)
-            for each in lake.keys(f"{FEATURE_CHECKS}/{day_key(day)}")
-        ]
+        features = FEATURE_CHECKS.path(day_key(day))
+        found += [lake.manifest(features, each) for each in lake.keys(features)]
     return [manifest for manifest in found if manifest]
 
 
 def accept(project: Project, day: date, *, actor: str, reason: str, log: str | None = None) -> Override:
     """Let a day in despite the failures that block it now, in one log or in all."""
-    checked = verdicts(project, day, _known_source(project, log) if log else None)
+    checked = stored_checks(project, day, _known_source(project, log) if log else None)
     if not checked:
         raise InputError(f"{day_key(day)} has not been checked; `installcast quality CONFIG` lists the days that have")
     accepted = {failure for each in overrides(project, day) for failure in each.accepts}
-    failures = sorted({failure for manifest in checked for failure in manifest.facts["blocks"]} - accepted)
+    failures = sorted({failure for manifest in checked for failure in manifest.result(CheckSummary).blocks} - accepted)
     if not failures:
         raise InputError(f"no check{f' of {log}' if log else ''} blocks {day_key(day)}, so there is nothing to accept")
     return _record(project, actor, reason, action="accept", first=day, last=day, accepts=failures)
@@ -74,11 +74,11 @@ def exclude(
     name = _known_source(project, log or project.settings.main_name)
     if last < first:
         raise InputError(f"the last day, {day_key(last)}, is before the first, {day_key(first)}")
-    days = project.lake.days(f"events/{name}")
+    days = project.lake.days(EVENTS.path(name))
     covered = [day for day in days if first <= day <= last]
     if not days:
         raise InputError(f"{name} has no stored rows to try the condition on; run `installcast run` first")
-    stored = [events for day in covered or days[-1:] if (events := project.lake.manifest(f"events/{name}", day))]
+    stored = [events for day in covered or days[-1:] if (events := project.lake.manifest(EVENTS.path(name), day))]
     headers: dict[str, str] = {}
     for events in stored:
         headers |= readable_columns(project, name, events, joined_tables(project, name, events.day))
@@ -95,30 +95,29 @@ def withdraw(project: Project, number: int, *, actor: str, reason: str) -> Overr
     return _record(project, actor, reason, action="withdraw", first=target.first, last=target.last, withdraws=number)
 
 
-def tables_needed(project: Project, name: str, events: Manifest, conditions: list[str]) -> dict[str, Manifest]:
+def tables_needed(project: Project, name: str, events: Manifest, conditions: list[str]) -> list[Lookup]:
     """The joined tables, if the conditions name a column that the log lacks."""
-    own = set(map(stored_name, spellings(project.settings, name, events).values()))
+    own = set(map(stored_name, readable_columns(project, name, events, []).values()))
     named = {stored_name(column) for condition in conditions for column in named_columns(condition)}
-    return {} if named <= own else joined_tables(project, name, events.day)
+    return [] if named <= own else joined_tables(project, name, events.day)
 
 
-def readable_columns(project: Project, name: str, events: Manifest, tables: Mapping[str, Manifest]) -> dict[str, str]:
-    headers = {column: header for copy in tables.values() for column, header in copy.facts["columns"].items()}
-    return headers | spellings(project.settings, name, events)
+def readable_columns(project: Project, name: str, events: Manifest, tables: Sequence[Lookup]) -> dict[str, str]:
+    return table_headers(project.lake, tables, events.day) | SourceColumns.of(project.settings, name).spellings(events)
 
 
 def _count_matches(project: Project, name: str, events: Manifest, condition: str) -> int:
     tables = tables_needed(project, name, events, [condition])
     with project.duckdb() as engine:
-        define_rows(project, engine, "events", events, spellings(project.settings, name, events))
-        view = join_tables(project, engine, "events", tables, events.day)
+        define_rows(project.lake, engine, "events", events, EVENTS.result(events).columns)
+        join_lookups(project, engine, "events", tables, "joined", events.day)
         headers = readable_columns(project, name, events, tables)
         matches = to_sql(condition, headers)
-        engine.connection.execute(f"CREATE TEMP TABLE blank AS FROM {view} LIMIT 0; INSERT INTO blank DEFAULT VALUES")
+        engine.connection.execute("CREATE TEMP TABLE blank AS FROM joined LIMIT 0; INSERT INTO blank DEFAULT VALUES")
         try:
             # On an empty row, only a fault of the condition itself can fail, such as a mistyped time or pattern.
             engine.rows(f"SELECT {unguarded_sql(condition, headers)} FROM blank")
-            return int(engine.rows(f"SELECT count(*) FILTER ({matches}) AS matches FROM {view}")[0]["matches"])
+            return int(engine.rows(f"SELECT count(*) FILTER ({matches}) AS matches FROM joined")[0]["matches"])
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
             raise InputError(f"the condition cannot be evaluated: {str(error).splitlines()[0]}") from None
 

@@ -7,10 +7,12 @@ from pydantic import BaseModel
 
 from installcast.lake import Project
 from installcast.quality.admission import blocking_reasons
+from installcast.quality.day import DAY_CHECKS
 from installcast.quality.funnel.result import Funnel
-from installcast.quality.overrides import verdicts
-from installcast.quality.results import Report, read_report
-from installcast.schema.days import days_between, shift
+from installcast.quality.history import HISTORY_CHECKS
+from installcast.quality.overrides import stored_checks
+from installcast.quality.results import CheckSummary, Report, read_report
+from installcast.schema.days import shift
 
 State = Literal["passed", "warned", "accepted", "blocked"]
 
@@ -33,26 +35,27 @@ class TrendPoint(BaseModel, frozen=True):
 
 
 def checked_days(project: Project) -> list[date]:
-    return sorted({day for name in project.settings.sources for day in project.lake.days(f"quality/{name}")})
+    return sorted({day for name in project.settings.sources for day in project.lake.days(DAY_CHECKS.path(name))})
 
 
 def day_quality(project: Project, day: date) -> DayQuality | None:
     """A day in brief, from manifests alone, with acceptances applied. None if it has not been checked."""
-    checks = verdicts(project, day)
+    checks = stored_checks(project, day)
     if not checks:
         return None
-    failed = any(check.facts["blocked"] for check in checks)
+    summaries = [check.result(CheckSummary) for check in checks]
+    failed = any(summary.blocked for summary in summaries)
     reasons = blocking_reasons(project, day, checks) if failed else []
-    warnings = sum(check.facts["warnings"] for check in checks)
+    warnings = sum(summary.warnings for summary in summaries)
     state: State = "blocked" if reasons else "accepted" if failed else "warned" if warnings else "passed"
-    total = sum(check.facts["checks"] for check in checks)
+    total = sum(summary.checks for summary in summaries)
     return DayQuality(day=day, state=state, reasons=reasons, warnings=warnings, checks=total)
 
 
 def day_results(project: Project, day: date) -> list[Report]:
     """A report for each source and synthesized feature, with blocking failures first and then warnings."""
     parts: dict[str, list[Report]] = {}
-    for manifest in verdicts(project, day):
+    for manifest in stored_checks(project, day):
         report = read_report(project.lake, manifest)
         parts.setdefault(report.name, []).append(report)
     return [
@@ -70,15 +73,17 @@ def day_results(project: Project, day: date) -> list[Report]:
 
 def stored_funnel(project: Project, first: date, last: date) -> Funnel | None:
     """What became of the conversions that arrived on those days. None where none have been counted."""
-    reports = (read_report(project.lake, each) for each in project.lake.between("history/conversions", first, last))
+    stored = project.lake.between(HISTORY_CHECKS.path("conversions"), first, last)
+    reports = (read_report(project.lake, each) for each in stored)
     funnels = [report.funnel for report in reports if report.funnel]
     return Funnel.over_days(funnels) if funnels else None
 
 
 def trend(project: Project, name: str, day: date, days: int = 14) -> list[TrendPoint]:
-    """A source's main figures on the checked days among the `days` that end with `day`."""
-    facts = {
-        each: {fact: value for check in verdicts(project, each, name) for fact, value in check.facts.items()}
-        for each in days_between(shift(day, 1 - days), day)
-    }
-    return [TrendPoint.model_validate({"day": each, **figures}) for each, figures in facts.items() if figures]
+    """A source's main counts and rates on the checked days among the `days` that end with `day`."""
+    lake, points = project.lake, []
+    for stored in lake.between(DAY_CHECKS.path(name), shift(day, 1 - days), day):
+        history = lake.manifest(HISTORY_CHECKS.path(name), stored.day)
+        rates = dict(HISTORY_CHECKS.result(history)) if history else {}
+        points.append(TrendPoint.model_validate({"day": stored.day, **dict(DAY_CHECKS.result(stored)), **rates}))
+    return points

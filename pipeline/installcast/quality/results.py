@@ -1,7 +1,5 @@
 """What the checks store: each result, and the profile of a day that later days are compared with."""
 
-from collections.abc import Sequence
-
 from pydantic import BaseModel
 
 from installcast.config.quality import Severity
@@ -59,21 +57,27 @@ class Report(BaseModel, frozen=True):
     funnel: Funnel | None = None
 
 
-def store_report(
-    output: Output, name: str, results: Sequence[Result], profile: Profile | None = None, funnel: Funnel | None = None
-) -> None:
-    """Write the report as a file, and in the manifest only the summary that planning and the calendar need."""
-    report = Report(name=name, results=list(results), profile=profile, funnel=funnel)
+class CheckSummary(BaseModel, frozen=True):
+    """The result of every kind of check step: what planning and the calendar need, without reading the report."""
+
+    blocked: bool
+    reasons: list[str]
+    blocks: dict[str, str]  # the reasons, by what an acceptance names
+    warnings: int
+    checks: int
+
+
+def store_report(output: Output, report: Report) -> CheckSummary:
     output.path("report", "report.json").write_bytes(report.model_dump_json().encode())
-    failed = [result for result in results if not result.passed]
+    failed, name = [result for result in report.results if not result.passed], report.name
     blocks = {f"{name}/{result.key}": f"{name}: {result.message}" for result in failed if result.severity == "block"}
-    output.facts |= {
-        "blocked": bool(blocks),
-        "reasons": list(blocks.values()),
-        "blocks": blocks,
-        "warnings": sum(result.severity == "warn" for result in failed),
-        "checks": len(results),
-    }
+    return CheckSummary(
+        blocked=bool(blocks),
+        reasons=list(blocks.values()),
+        blocks=blocks,
+        warnings=sum(result.severity == "warn" for result in failed),
+        checks=len(report.results),
+    )
 
 
 def read_report(lake: Lake, manifest: Manifest) -> Report:

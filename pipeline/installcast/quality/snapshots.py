@@ -4,30 +4,36 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from statistics import median
 
-from installcast.lake import Manifest, Output, Project, Step
+from installcast.config.quality import Rule, Rules
+from installcast.lake import Kind, Lake, Manifest, Output, Params, Project, Runtime, Step
 from installcast.lake.engine import DuckDB
 from installcast.quality.comparisons import measure_drift, measure_empty
 from installcast.quality.noise import usual_range
-from installcast.quality.overrides import FEATURE_CHECKS
 from installcast.quality.profiling import draw_sample, profile_columns
-from installcast.quality.results import Profile, store_report
+from installcast.quality.results import CheckSummary, Profile, Report, store_report
 from installcast.quality.suite import Measurement, judge
 
-_CHECKS = ("feature_coverage", "feature_values", "feature_drift")
+
+class FeatureRules(Params, frozen=True):
+    feature_coverage: Rule
+    feature_values: Rule
+    feature_drift: Rule
+
+
+# Scoped by day and keyed by feature, so that one listing finds all of a day's features.
+FEATURE_CHECKS = Kind("feature_quality", FeatureRules, CheckSummary, ("report",), retention="forever", key="name")
 
 
 def feature_check_step(project: Project, name: str, snapshot: Manifest, previous: Sequence[Manifest]) -> Step:
     """Compare a snapshot with a few before it, each of which is read: three are enough for a median."""
-    return Step(
-        kind=f"{FEATURE_CHECKS}/{snapshot.key}",  # by day, so that one listing finds all of a day's features
-        key=name,
-        build=partial(_build, project, name, snapshot, previous),
-        inputs=[snapshot, *previous],
-        settings={check: project.settings.quality.rule(check) for check in _CHECKS},
-    )
+    params = FeatureRules(**project.settings.quality.rules(FeatureRules.model_fields))
+    build = partial(_build, name, snapshot, previous)
+    return FEATURE_CHECKS.step(project, [snapshot.key], name, params, [snapshot, *previous], build)
 
 
-def _build(project: Project, name: str, snapshot: Manifest, previous: Sequence[Manifest], output: Output) -> None:
+def _build(
+    name: str, snapshot: Manifest, previous: Sequence[Manifest], runtime: Runtime, params: FeatureRules, output: Output
+) -> CheckSummary:
     measurements: list[Measurement] = []
     tables = {
         table
@@ -35,16 +41,16 @@ def _build(project: Project, name: str, snapshot: Manifest, previous: Sequence[M
         for table, keys in manifest.files.items()
         if keys and keys[0].endswith(".parquet")
     }
-    with project.duckdb() as engine:
+    with runtime.duckdb() as engine:
         for table in sorted(tables):
-            today, *earlier = (_profile(project, engine, manifest, table) for manifest in (snapshot, *previous))
+            today, *earlier = (_profile(runtime.lake, engine, manifest, table) for manifest in (snapshot, *previous))
             if earlier := [profile for profile in earlier if profile.rows]:
-                measurements += _measure(project, table, today, earlier)
-    store_report(output, name, judge(measurements, project.settings.quality))
+                measurements += _measure(dict(params), table, today, earlier)
+    return store_report(output, Report(name=name, results=judge(measurements, dict(params))))
 
 
-def _profile(project: Project, engine: DuckDB, snapshot: Manifest, table: str) -> Profile:
-    paths = project.lake.paths([snapshot], table)
+def _profile(lake: Lake, engine: DuckDB, snapshot: Manifest, table: str) -> Profile:
+    paths = lake.paths([snapshot], table)
     if not paths:
         return Profile(rows=0, sampled=0, columns={})
     engine.view("snapshot", paths, {})
@@ -58,13 +64,13 @@ def _profile(project: Project, engine: DuckDB, snapshot: Manifest, table: str) -
     return profile_columns(engine, "cells", {column: column.removeprefix("c_") for column in types}, types, numeric)
 
 
-def _measure(project: Project, table: str, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
-    quality, counts = project.settings.quality, [profile.rows for profile in earlier]
+def _measure(rules: Rules, table: str, today: Profile, earlier: Sequence[Profile]) -> Iterator[Measurement]:
+    counts = [profile.rows for profile in earlier]
     # Only a fall counts, since a snapshot grows until its window is full.
-    low, _ = usual_range(counts, quality.rule("feature_coverage").limit)
+    low, _ = usual_range(counts, rules["feature_coverage"].limit)
     message = f"the snapshot's table {table!r} has {today.rows:,} rows, against a usual {median(counts):,.0f}"
     yield Measurement("feature_coverage", today.rows, message, table, low=low, expected=median(counts))
     for column in today.columns if today.sampled else ():
         if holding := [profile for profile in earlier if column in profile.columns and profile.sampled]:
-            yield measure_empty("feature_values", quality, column, today, holding)
-            yield measure_drift("feature_drift", quality, column, today, holding)
+            yield measure_empty("feature_values", rules, column, today, holding)
+            yield measure_drift("feature_drift", rules, column, today, holding)

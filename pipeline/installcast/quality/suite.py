@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
-from installcast.config.quality import Quality
+from installcast.config.quality import Rules
 from installcast.quality.results import Result, SampleRow
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ class Measurement:
         return replace(self, message=self.message + hints, samples=samples)
 
 
-def judge(measurements: Iterable[Measurement], quality: Quality) -> list[Result]:
-    active = [(each, severity) for each in measurements if (severity := quality.rule(each.check).severity) != "off"]
+def judge(measurements: Iterable[Measurement], rules: Rules) -> list[Result]:
+    active = [(each, severity) for each in measurements if (severity := rules[each.check].severity) != "off"]
     failed = _out_of_range([each for each, _ in active]) if active else set()
     return [
         Result(

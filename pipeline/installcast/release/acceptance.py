@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from installcast.config.modelling import Training
 from installcast.datasets import GATE, TRAIN, Examples
-from installcast.lake import Manifest, Project
+from installcast.lake import Manifest, Runtime
 from installcast.model import Model
 from installcast.registry import Origin
 from installcast.release.gates import CANDIDATE_GATES, Evaluation, apply_gates
-from installcast.release.records import GateOutcome, GateResult, TaskResult
+from installcast.release.records import GateOutcome, GateResult, GatesParams, TaskResult
 from installcast.release.scoring import Scored, newest_days, production_scored, rows_for, unseen_by
 from installcast.schema.days import day_key
 from installcast.schema.roles import Task
@@ -60,25 +61,32 @@ class GatedModel:
 
 
 def gate_model(
-    project: Project, task: Task, stored: Manifest, examples: Examples, model: Model, champion: ChampionModel | None
+    runtime: Runtime,
+    params: GatesParams,
+    training: Training,
+    task: Task,
+    stored: Manifest,
+    examples: Examples,
+    model: Model,
+    champion: ChampionModel | None,
 ) -> GatedModel:
-    settings = project.settings
-    recent = newest_days(examples, settings.release.gates.days)
+    recent = newest_days(examples, params.gates.days)
     held_out = examples.take(recent & (examples.part == GATE))
     seen = examples.take(np.flatnonzero(recent & (examples.part == TRAIN))[:_TRAINING_ROWS_SCORED])
     baseline = None
     if champion:
-        scores = champion.model.predict(rows_for(project, champion.model, task, stored, held_out))
-        fair = unseen_by(champion.origin, held_out, settings.training.split_seed)
+        scores = champion.model.predict(rows_for(runtime, champion.model, task, stored, held_out))
+        fair = unseen_by(champion.origin, held_out, training.split_seed)
         baseline = Scored(held_out, np.where(fair, scores, np.nan))
     evaluation = Evaluation(
         task,
         model,
         Scored(held_out, model.predict(held_out.rows)),
-        settings,
+        params.gates,
         training=Scored(seen, model.predict(seen.rows)),
         champion=baseline,
-        production=production_scored(project, task, held_out),
+        production=production_scored(params.production.get(task), held_out),
+        max_overfit=training.max_overfit,
     )
     return GatedModel(evaluation, apply_gates(CANDIDATE_GATES, evaluation))
 

@@ -1,53 +1,63 @@
 """The step that trains through a day, as the pipeline would have, and scores the next."""
 
+import math
 from collections.abc import Mapping
 from datetime import date
 from functools import partial
 
-from installcast.datasets import examples_step, load_examples, training_day
-from installcast.datasets.labels import STREAMS
-from installcast.lake import Manifest, Output, Project, Step
-from installcast.model import load_bundle
-from installcast.quality.rates import window_days
+from pydantic import BaseModel
+
+from installcast.datasets import training_day
+from installcast.lake import Kind, Manifest, Output, Params, Project, Runtime, Step
+from installcast.metrics import Metrics
+from installcast.model.candidate import CANDIDATES
 from installcast.release.monitoring import score_day
-from installcast.release.refit import examples_of, refit
-from installcast.release.scoring import production_scored
+from installcast.release.scoring import production_columns, production_scored
 from installcast.schema.days import shift
-from installcast.schema.hashing import safe_name
-from installcast.schema.roles import Task
+from installcast.schema.roles import STREAMS, Task
+from installcast.training.refit import refitted_model
 
 
-def backtest_step(project: Project, candidate: Manifest) -> Step:
-    """Builds the examples that hold the next day, with their labels as mature as the lake can give them."""
-    next_day = shift(candidate.day, 1)
-    tasks: list[Task] = list(candidate.facts["tasks"])
-    later = {
-        task: project.lake.ensure(examples_step(project, task, _labelled_on(project, task, next_day))) for task in tasks
-    }
-    return Step(
-        kind=f"backtest/{project.recipe}/{safe_name(candidate.settings['vertical'])}",
-        key=candidate.key,
-        build=partial(_build, project, candidate, later),
-        inputs=[candidate, *later.values()],
-    )
+class BacktestParams(Params, frozen=True):
+    production: dict[Task, str | None]  # the columns with the scores of the system that served the rows
 
 
-def _labelled_on(project: Project, task: Task, day: date) -> date:
-    _, outcomes = STREAMS[task]
-    window = window_days(project.settings, outcomes)
+class NextDay(Metrics, frozen=True):
+    corrected: bool  # whether any label was corrected for lag
+    production: Metrics | None
+
+
+class Backtest(BaseModel, frozen=True):
+    tasks: dict[Task, NextDay]
+
+
+BACKTESTS = Kind("backtest", BacktestParams, Backtest, (), "forever", added=("production",))
+
+
+def backtest_step(project: Project, candidate: Manifest, later: Mapping[Task, Manifest]) -> Step:
+    """`later` holds the examples of `labelled_on`. The build reads the candidate's refits."""
+    params, build = BacktestParams(production=production_columns(project.settings)), partial(_build, candidate, later)
+    inputs = [candidate, *later.values()]
+    return BACKTESTS.step(project, [CANDIDATES.scope(candidate)], candidate.key, params, inputs, build)
+
+
+def labelled_on(project: Project, task: Task, day: date) -> date:
+    """The day whose examples hold those of `day`, with their labels as mature as the lake can give them."""
+    window = math.ceil(project.settings.attribution.window_days(STREAMS[task][1]))
     return training_day(project, shift(day, min(window, project.settings.training.window_days - 1))) or day
 
 
-def _build(project: Project, candidate: Manifest, later: Mapping[Task, Manifest], output: Output) -> None:
-    vertical, results = candidate.settings["vertical"], {}
-    for task, model in load_bundle(project.lake, candidate.facts["bundle"]).models.items():
-        examples = load_examples(project, examples_of(project, candidate, task), vertical)
-        served = refit(project, candidate, task, model, examples)
-        scored = score_day(project, served, task, later[task], vertical, shift(candidate.day, 1))
-        production = production_scored(project, task, scored.examples)
-        results[task] = {
-            **scored.metrics(),
-            "corrected": not scored.examples.mature.all(),
-            "production": production.known().metrics() if production else None,
-        }
-    output.facts = {"tasks": results}
+def _build(
+    candidate: Manifest, later: Mapping[Task, Manifest], runtime: Runtime, params: BacktestParams, _: Output
+) -> Backtest:
+    vertical, results = CANDIDATES.params(candidate).vertical, {}
+    for task, examples in later.items():
+        served = refitted_model(runtime.lake, candidate, task)
+        scored = score_day(runtime, served, task, examples, vertical, shift(candidate.day, 1))
+        production = production_scored(params.production[task], scored.examples)
+        results[task] = NextDay(
+            **dict(scored.metrics()),
+            corrected=not scored.examples.mature.all(),
+            production=production.known().metrics() if production else None,
+        )
+    return Backtest(tasks=results)

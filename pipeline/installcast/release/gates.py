@@ -11,7 +11,6 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from installcast.config import Settings
 from installcast.config.release import Gates
 from installcast.metrics import Interval, auc_interval, ratio_interval, row_losses
 from installcast.model import Model
@@ -28,16 +27,14 @@ class Evaluation:
     task: Task
     model: Model
     held_out: Scored
-    settings: Settings
+    limits: Gates
     training: Scored | None = None
     # The baselines' scores of the held-out rows. NaN marks a row that cannot be compared.
     champion: Scored | None = None
     production: Scored | None = None
+    max_overfit: float = math.inf
     auc_floor: float | None = None  # of a champion: the lower bound of its AUC when it was released
-
-    @property
-    def limits(self) -> Gates:
-        return self.settings.release.gates
+    max_auc_drop: float = 0
 
     def auc(self, scored: Scored) -> Interval:
         examples = scored.examples
@@ -94,7 +91,7 @@ def overfit(evaluation: Evaluation) -> GateResult | None:
     if evaluation.training is None:
         return None
     seen, unseen = evaluation.auc(evaluation.training), evaluation.auc(evaluation.held_out)
-    gap, limit = seen.estimate - unseen.estimate, evaluation.settings.training.max_overfit
+    gap, limit = seen.estimate - unseen.estimate, evaluation.max_overfit
     interval = Interval(
         gap,
         gap - math.hypot(seen.estimate - seen.low, unseen.high - unseen.estimate),
@@ -133,7 +130,7 @@ def auc_drop(evaluation: Evaluation) -> GateResult | None:
     if evaluation.auc_floor is None:
         return None
     interval = evaluation.auc(evaluation.held_out)
-    least = evaluation.auc_floor - evaluation.settings.release.max_auc_drop
+    least = evaluation.auc_floor - evaluation.max_auc_drop
     finding = f"AUC is {interval.estimate:.3f}, and was at least {evaluation.auc_floor:.3f} at the gates"
     failed = interval.high < least and not evaluation.too_few_positives(evaluation.held_out)
     return evaluation.passed_unless(failed, "auc", interval, f"at least {least:.3f}", finding)

@@ -7,7 +7,7 @@ from installcast.model import load_bundle
 from installcast.registry import Release, ReleaseEntry, ReleaseLog, VerticalState
 from installcast.registry.release_log import MAX_EARLIER_VERSIONS
 from installcast.release.promotion import reason_to_withhold
-from installcast.release.records import GATES_KIND, ModelRecord, model_record, model_records
+from installcast.release.records import GATES, ModelRecord, model_record, model_records
 from installcast.schema.errors import InputError, suggest
 from installcast.schema.roles import DEFAULT_RECIPE
 
@@ -48,7 +48,7 @@ def change_manually(
 def named_record(project: Project, version: str) -> ModelRecord:
     if record := model_record(project, version):
         return record
-    raise InputError(f"no model {version!r}; {suggest(version, project.lake.keys(GATES_KIND))}")
+    raise InputError(f"no model {version!r}; {suggest(version, project.lake.keys(GATES.path()))}")
 
 
 def _record(project: Project, vertical: str, version: str | None) -> ModelRecord:

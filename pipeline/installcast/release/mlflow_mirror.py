@@ -10,7 +10,7 @@ from pathlib import Path
 from installcast.lake import Project
 from installcast.lake.journal import journal_of, read_document
 from installcast.registry import ReleaseEntry
-from installcast.release.records import GATES_KIND, model_record
+from installcast.release.records import GATES, model_record
 from installcast.schema.hashing import fingerprint
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def _catch_up(project: Project, folder: Path) -> None:
     done = set(json.loads(progress.read_text() or "[]")) if kept else set()
     # Releases are listed first, so that each one's record is in the second list.
     releases = [key for key in storage.keys("releases") if journal_of(key) == "releases" and key not in done]
-    records = [key for key in storage.keys(f"manifests/{GATES_KIND}") if journal_of(key) and key not in done]
+    records = [key for key in storage.keys(f"manifests/{GATES.path()}") if journal_of(key) and key not in done]
     if not (records or releases):
         return
     for name, value in _ENVIRONMENT.items():

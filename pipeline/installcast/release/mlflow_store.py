@@ -125,16 +125,16 @@ def _parameters(record: ModelRecord) -> dict[str, Any]:
         "noisy": lineage.settings["noisy"],
         **{f"input.{name}": digest for name, digest in lineage.inputs.items()},
         **{f"training.{name}": value for name, value in lineage.settings["training"].items()},
-        **{f"{task}.crosses": facts["crosses"] for task, facts in record.facts["tasks"].items()},
+        **{f"{task}.crosses": trained.crosses for task, trained in record.candidate.tasks.items()},
     }
 
 
 def _metrics(record: ModelRecord) -> Iterator[tuple[str, float | None]]:
     yield "n1_share", record.release.n1_share
-    for task, facts in record.facts["tasks"].items():
-        yield f"{task}.weights", facts["weights"]
-        for part in ("train", "step_1", "test"):
-            yield from ((f"{task}.{part}.{name}", value) for name, value in facts[part].items())
+    for task, trained in record.candidate.tasks.items():
+        yield f"{task}.weights", trained.weights
+        for part, metrics in (("train", trained.train), ("step_1", trained.step_1), ("test", trained.test)):
+            yield from ((f"{task}.{part}.{name}", value) for name, value in metrics)
     for result in record.gate_results:
         yield _gate_name(result.task, result.gate), result.value
 

@@ -1,17 +1,18 @@
 """The step that scores a day's traffic with the champions that were trained before it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
 
 import numpy as np
 
-from installcast.datasets import ensure_examples, load_examples
-from installcast.lake import Manifest, Output, Project, Step
-from installcast.model import Model, load_bundle
+from installcast.datasets import load_examples
+from installcast.lake import Manifest, Output, Project, Runtime, Step
+from installcast.model import Model, is_intact, load_bundle
 from installcast.registry import Release, ReleaseLog
 from installcast.release.gates import MONITORING_GATES, Evaluation, apply_gates
-from installcast.release.records import MONITORING_KIND, MonitoringResult
+from installcast.release.records import MONITORING, Monitoring, MonitoringParams, MonitoringResult
 from installcast.release.scoring import Scored, rows_for
 from installcast.release.targets import target_change
 from installcast.schema.days import day_key
@@ -19,41 +20,50 @@ from installcast.schema.errors import DamagedError
 from installcast.schema.roles import Task
 
 
-def monitor_champions(project: Project, day: date) -> list[str]:
-    """Store how the champions did on `day`, and return an alert for each model that did badly or cannot be read."""
-    states = ReleaseLog(project.lake).states()
-    alerts, watched = [], []
-    for vertical, state in sorted(states.items()):
-        if state.champion and (damage := _damage(project, state.champion)):
-            alerts.append(f"{vertical}: champion {state.champion.version} cannot be read: {damage}")
-        if state.champion:
-            alerts += [
-                f"{vertical}: champion {state.champion.version} still predicts the old {task.upper()} target"
-                f" ({change}), and that model is not monitored; `installcast promote` replaces it"
-                for task, change in _target_changes(project, state.champion).items()
-            ]
+def monitoring_step(project: Project, day: date, examples: Mapping[Task, Manifest]) -> Step | None:
+    """None where no champion was trained before `day`."""
+    releases = []
+    for _, state in sorted(ReleaseLog(project.lake).states().items()):
         # Once `day` has been trained on, it is still the champion before that one which met its traffic unseen.
         release = next((each for each in (state.champion, *state.previous) if each and each.day < day), None)
-        if release and not _damage(project, release):
-            watched.append(release)
-    if not watched:
-        return alerts
-    serving = {state.champion.version for state in states.values() if state.champion}
-    for stored in project.lake.ensure(_step(project, day, watched)).facts["results"]:
-        result = MonitoringResult.model_validate(stored)
-        failed = [each.describe() for each in result.gate_results if each.outcome == "failed"]
+        if release and is_intact(project.lake, release.bundle):
+            releases.append(release)
+    params = MonitoringParams(
+        champions=[release.bundle for release in releases],
+        gates=project.settings.release.gates,
+        max_auc_drop=project.settings.release.max_auc_drop,
+        old_targets=[(release.version, task) for release in releases for task in _target_changes(project, release)],
+    )
+    build = partial(_build, day, releases, examples)
+    return MONITORING.step(project, [], day, params, examples.values(), build) if releases else None
+
+
+def champion_alerts(project: Project, monitored: Sequence[MonitoringResult]) -> list[str]:
+    """One for each model in service that did badly, cannot be read, or predicts another target than the settings'."""
+    champions, alerts = ReleaseLog(project.lake).champions(), []
+    for vertical, champion in sorted(champions.items()):
+        if damage := _damage(project, champion):
+            alerts.append(f"{vertical}: champion {champion.version} cannot be read: {damage}")
+        alerts += [
+            f"{vertical}: champion {champion.version} still predicts the old {task.upper()} target"
+            f" ({change}), and that model is not monitored; `installcast promote` replaces it"
+            for task, change in _target_changes(project, champion).items()
+        ]
+    serving = {champion.version for champion in champions.values()}
+    for result in monitored:
+        failed = "; ".join(each.describe() for each in result.gate_results if each.outcome == "failed")
         if failed and result.version in serving:
-            alerts.append(f"{result.vertical}: champion {result.version} on {day_key(day)}: {'; '.join(failed)}")
+            alerts.append(f"{result.vertical}: champion {result.version} on {day_key(result.day)}: {failed}")
     return alerts
 
 
-def score_day(project: Project, model: Model, task: Task, stored: Manifest, vertical: str, day: date) -> Scored:
+def score_day(runtime: Runtime, model: Model, task: Task, stored: Manifest, vertical: str, day: date) -> Scored:
     """The model's scores of all users' rows of `day`, among the stored examples."""
-    examples = load_examples(project, stored, vertical)
+    examples = load_examples(runtime.lake, stored, vertical)
     examples = examples.take(examples.days == np.datetime64(day))
     if not len(examples):
         return Scored(examples, np.zeros(0))
-    rows = rows_for(project, model, task, stored, examples)  # its own fields, which the settings may have dropped since
+    rows = rows_for(runtime, model, task, stored, examples)  # its own fields, which the settings may have dropped since
     return Scored(replace(examples, rows=rows), model.predict(rows))
 
 
@@ -70,33 +80,26 @@ def _damage(project: Project, release: Release) -> str | None:
     return None
 
 
-def _step(project: Project, day: date, releases: list[Release]) -> Step:
-    examples = ensure_examples(project, day)
-    return Step(
-        kind=MONITORING_KIND,
-        key=day_key(day),
-        build=partial(_build, project, day, releases, examples),
-        inputs=list(examples.values()),
-        settings={
-            "champions": [release.bundle for release in releases],
-            **project.settings.release.model_dump(include={"gates", "max_auc_drop"}),
-        },
-    )
-
-
 def _build(
-    project: Project, day: date, releases: list[Release], examples: dict[Task, Manifest], output: Output
-) -> None:
+    day: date,
+    releases: list[Release],
+    examples: Mapping[Task, Manifest],
+    runtime: Runtime,
+    params: MonitoringParams,
+    _: Output,
+) -> Monitoring:
     results = []
     for release in releases:
-        for task, model in load_bundle(project.lake, release.bundle).models.items():
-            if task not in examples or task in _target_changes(project, release):
+        for task, model in load_bundle(runtime.lake, release.bundle).models.items():
+            if task not in examples or (release.version, task) in params.old_targets:
                 continue
-            scored = score_day(project, model, task, examples[task], release.vertical, day)
+            scored = score_day(runtime, model, task, examples[task], release.vertical, day)
             if not len(scored.scores):
                 continue
             floor = release.origins[task].auc_floor if task in release.origins else None
-            evaluation = Evaluation(task, model, scored, project.settings, auc_floor=floor)
+            evaluation = Evaluation(
+                task, model, scored, params.gates, auc_floor=floor, max_auc_drop=params.max_auc_drop
+            )
             results.append(
                 MonitoringResult(
                     day=day,
@@ -107,4 +110,4 @@ def _build(
                     gate_results=list(apply_gates(MONITORING_GATES, evaluation).values()),
                 )
             )
-    output.facts = {"results": [result.model_dump(mode="json") for result in results]}
+    return Monitoring(results=results)

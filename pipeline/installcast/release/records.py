@@ -4,18 +4,16 @@ import re
 from datetime import date
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_serializer
 
-from installcast.lake import Manifest, Project
-from installcast.registry import Release
-from installcast.schema.days import day_key
+from installcast.config.release import Gates
+from installcast.lake import Kind, Manifest, Params, Project
+from installcast.metrics import Metrics
+from installcast.model.candidate import CANDIDATES, Candidate
+from installcast.registry import Release, Target
+from installcast.registry.n1_curve import N1Curve, N1Params
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import Task
-
-GATES_KIND, MONITORING_KIND = "gates", "monitoring"
-
-Metrics = dict[str, float | None]  # as training.evaluate gives them
-
 
 GateOutcome = Literal["passed", "failed", "insufficient"]
 
@@ -68,8 +66,8 @@ class ModelRecord(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
     reason: str
     gate_results: list[GateResult] = Field(alias="verdicts")
     task_results: dict[Task, TaskResult] = Field(alias="judged")
-    facts: dict[str, Any]  # the candidate's
-    n1: dict[str, Any] | None  # `share` and `curve`, as serving.measure_n1 gives them
+    candidate: Candidate = Field(alias="facts")
+    n1: N1Curve | None
     lineage: Lineage
     compared_with: Release | None
     target_changes: dict[Task, TargetChange] = {}  # with any, only a person promotes it
@@ -94,19 +92,57 @@ class MonitoringResult(BaseModel, frozen=True, validate_by_name=True, serialize_
     gate_results: list[GateResult] = Field(alias="verdicts")
 
 
+class GatesParams(Params, frozen=True):
+    gates: Gates
+    serving: N1Params
+    intact: bool  # so that a failure on a damaged file ends once the file is restored
+    production: dict[Task, str | None]  # the columns with the scores of the system that served the rows
+    targets: dict[Task, Target]
+    # What the candidate would replace.
+    champion: Release | None = None
+    target_changes: dict[Task, TargetChange] = Field({}, exclude_if=lambda changes: not changes)
+    left_to_global: list[Task] = Field([], exclude_if=lambda tasks: not tasks)
+
+    @field_serializer("champion")
+    def _as_first_stored(self, champion: Release | None) -> dict[str, Any] | None:
+        return champion.model_dump(mode="json", exclude_none=True) if champion else None
+
+
+class MonitoringParams(Params, frozen=True):
+    champions: list[str]  # their bundles
+    gates: Gates
+    max_auc_drop: int | float
+    old_targets: list[tuple[str, Task]] = []  # by version: the models whose label the settings have changed since
+
+
+class Monitoring(BaseModel, frozen=True):
+    results: list[MonitoringResult]
+
+
+GATES = Kind(
+    "gates",
+    GatesParams,
+    ModelRecord,
+    ("bundle", "evaluated"),
+    key="version",
+    added=("production", "targets", "serving.ad", "serving.bid_columns", "serving.has_bids"),
+)
+MONITORING = Kind("monitoring", MonitoringParams, Monitoring, (), "forever", added=("old_targets",))
+
+
 def version_of(candidate: Manifest) -> str:
-    vertical = safe_name(candidate.settings["vertical"])
+    vertical = safe_name(CANDIDATES.params(candidate).vertical)
     return f"{candidate.key}-{vertical}-{candidate.fingerprint[:8]}"
 
 
 def model_record(project: Project, version: str) -> ModelRecord | None:
-    manifest = project.lake.manifest(GATES_KIND, version) if re.fullmatch(r"[a-z0-9_-]{1,100}", version) else None
-    return ModelRecord.model_validate(manifest.facts) if manifest else None
+    manifest = project.lake.manifest(GATES.path(), version) if re.fullmatch(r"[a-z0-9_-]{1,100}", version) else None
+    return GATES.result(manifest) if manifest else None
 
 
 def model_records(project: Project, vertical: str | None = None, limit: int | None = None) -> list[ModelRecord]:
     """Newest day first. Only the records that are returned are read."""
-    versions = project.lake.keys(GATES_KIND)
+    versions = project.lake.keys(GATES.path())
     if vertical is not None:
         versions = [version for version in versions if version.split("-")[-2] == safe_name(vertical)]
     versions.sort(key=lambda version: version.rsplit("-", 2)[0], reverse=True)
@@ -115,11 +151,7 @@ def model_records(project: Project, vertical: str | None = None, limit: int | No
 
 def monitoring_results(project: Project, last_days: int = 90) -> list[MonitoringResult]:
     """Oldest first, for the newest days that were monitored."""
-    days = project.lake.days(MONITORING_KIND)[-last_days:]
-    stored = (project.lake.manifest(MONITORING_KIND, day_key(day)) for day in days)
-    return [
-        MonitoringResult.model_validate(result)
-        for manifest in stored
-        if manifest
-        for result in manifest.facts["results"]
-    ]
+    stored = (
+        project.lake.manifest(MONITORING.path(), day) for day in project.lake.days(MONITORING.path())[-last_days:]
+    )
+    return [result for manifest in stored if manifest for result in MONITORING.result(manifest).results]

@@ -1,24 +1,23 @@
 """Choosing the held-out rows for the gates, and scoring them with a candidate and its baselines."""
 
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from installcast.attribution import event_view
-from installcast.datasets import GATE, TRAIN, Examples, define_model_rows
-from installcast.datasets.labels import label_sources
+from installcast.attribution import ATTRIBUTED, event_view
+from installcast.config import Settings
+from installcast.datasets import EXAMPLES, GATE, TRAIN, Examples, define_model_rows
 from installcast.datasets.split import PART_OF_FOLD, assign_folds
-from installcast.lake import Manifest, Project
+from installcast.lake import ADMITTED, Manifest, Runtime
 from installcast.metrics import Metrics, best_constant
 from installcast.model import Model
 from installcast.model.encoding import as_numbers
 from installcast.registry import Origin
 from installcast.schema.columns import BUILT_IN_FIELDS
-from installcast.schema.roles import Task
+from installcast.schema.roles import STREAMS, Task
 
 # With this many, bias is known to about 10% at the gates' confidence.
 _WANTED_POSITIVES = 600
@@ -44,8 +43,8 @@ class Scored:
     def known(self) -> "Scored":
         return self.take(~np.isnan(self.scores))
 
-    def metrics(self) -> dict[str, float | None]:
-        return Metrics.of(self.examples.labels, self.scores, self.examples.weights).model_dump()
+    def metrics(self) -> Metrics:
+        return Metrics.of(self.examples.labels, self.scores, self.examples.weights)
 
 
 def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:
@@ -70,33 +69,38 @@ def unseen_by(origin: Origin | None, examples: Examples, split_seed: int) -> NDA
     return np.asarray(held_out | (examples.days > np.datetime64(origin.day)))
 
 
-def production_scored(project: Project, task: Task, examples: Examples) -> Scored | None:
+def production_columns(settings: Settings) -> dict[Task, str | None]:
+    return {task: settings.role_column(f"production_p{task}") for task in settings.tasks}
+
+
+def production_scored(column: str | None, examples: Examples) -> Scored | None:
     """The scores of the system that served the rows, where the log has them, and else NaN."""
-    column = project.settings.role_column(f"production_p{task}")
     if column is None:
         return None
     numbers = as_numbers(examples.rows[column])
     return Scored(examples, np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan))
 
 
-def rows_for(project: Project, model: Model, task: Task, stored: Manifest, examples: Examples) -> pa.Table:
+def rows_for(runtime: Runtime, model: Model, task: Task, stored: Manifest, examples: Examples) -> pa.Table:
     """The examples' rows as `model` reads them. Where it has other fields than theirs, these are looked up afresh."""
     columns = {field.column for field in model.fields}
-    same_lookups = all(lookup.model_dump(mode="json") in stored.settings["lookups"] for lookup in model.lookups)
-    if same_lookups and columns <= set(examples.rows.column_names):
+    if set(model.lookups) <= set(EXAMPLES.params(stored).lookups) and columns <= set(examples.rows.column_names):
         return examples.rows
-    return _look_up(project, model, task, stored.day, examples.rows["row_key"])
+    return _look_up(runtime, model, task, stored, examples.rows["row_key"])
 
 
-def _look_up(project: Project, model: Model, task: Task, day: date, keys: pa.ChunkedArray) -> pa.Table:
+def _look_up(runtime: Runtime, model: Model, task: Task, stored: Manifest, keys: pa.ChunkedArray) -> pa.Table:
     columns = {field.column for field in model.fields}
     derived = {*BUILT_IN_FIELDS, "user_id", *(column for lookup in model.lookups for column in lookup.columns)}
     own = sorted((columns | {lookup.on for lookup in model.lookups}) - derived)
-    with project.duckdb() as engine:
-        event_view(project, engine, "parents", label_sources(project, task, day).examples, own)
+    kinds = (ADMITTED.path(STREAMS[task][0]), ATTRIBUTED.path(STREAMS[task][0]))
+    read = (name.rpartition("/")[::2] for name in stored.inputs)
+    events = [found for kind, key in read if kind in kinds and (found := runtime.lake.manifest(kind, key))]
+    with runtime.duckdb() as engine:
+        event_view(runtime, engine, "parents", events, own)
         engine.load("wanted", pa.table({"row_key": keys}))
         selected = ", ".join(["row_key", "user_id", "serve_time", *own])
         engine.define("chosen", f"SELECT {selected} FROM parents WHERE row_key IN (SELECT row_key FROM wanted)")
-        define_model_rows(project, engine, "chosen", model.lookups, "featured")
+        define_model_rows(runtime, engine, "chosen", model.lookups, "featured")
         found = engine.query(f"SELECT row_key, {', '.join(sorted(columns))} FROM featured")
     return found.take(pc.index_in(keys, value_set=found["row_key"].combine_chunks()))

@@ -1,24 +1,22 @@
 """The gate on sequential scoring: how many ads step 2 must score to keep the top k."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from installcast.datasets import Examples
-from installcast.lake import Project
 from installcast.model import Model
+from installcast.registry.n1_curve import N1Curve, N1Params
 from installcast.release.records import GateResult
-from installcast.schema.roles import Task
+from installcast.schema.roles import STREAMS, Task
 from installcast.serving import measure_n1
 
 
 def check_sequential(
-    project: Project, models: Mapping[Task, Model], examples: Mapping[Task, Examples]
-) -> tuple[list[GateResult], dict[str, Any] | None]:
+    models: Mapping[Task, Model], examples: Mapping[Task, Examples], params: N1Params, limit: float
+) -> tuple[list[GateResult], N1Curve | None]:
     """The result and the N1 curve. The ranker uses the measured N1, so what is limited is its cost."""
     if not models:
         return [], None
-    rows = next(examples[task] for task in project.settings.tasks if task in examples).gate.rows
-    n1, limit = measure_n1(models, rows, project.settings), project.settings.release.gates.max_n1_share
+    n1 = measure_n1(models, next(examples[task] for task in STREAMS if task in examples).gate.rows, params)
     finding = f"with step 2 on {n1.share:.0%} of {n1.ads:,} ads, {n1.kept:.1%} of requests keep their top {n1.k}"
     result = GateResult(
         gate="sequential",
@@ -28,4 +26,4 @@ def check_sequential(
         limit="none" if limit == 1 else f"step 2 on at most {limit:.0%} of the ads",
         reason="the first pass gives every ad its whole score" if n1.exact else finding,
     )
-    return [result], n1.model_dump(mode="json")
+    return [result], n1

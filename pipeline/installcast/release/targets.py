@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from installcast.attribution import ATTRIBUTED
 from installcast.config import Settings
-from installcast.datasets.labels import STREAMS
-from installcast.lake import Lake, Manifest, Project
+from installcast.datasets import EXAMPLES
+from installcast.ingest import FILES
+from installcast.lake import ADMITTED, EVENTS, Lake, Manifest, Project
 from installcast.registry import Origin, Target
 from installcast.release.records import model_record
-from installcast.schema.roles import Task
+from installcast.schema.roles import STREAMS, Task
 
 # Where outcomes stand in their example's row, the first of these that the log has is the label.
 _LABEL_ROLES = {"clicks": ("clicked", "click_time"), "conversions": ("converted", "conversion_time")}
@@ -22,7 +24,7 @@ def target_of(settings: Settings, task: Task) -> Target:
     videos = (
         rules.video_formats if logs_views and settings.logs.impressions and settings.role_column("ad_format") else []
     )
-    window = rules.click_window_days if outcomes == "clicks" else rules.conversion_window_days
+    window = rules.window_days(outcomes)
     target = {
         "window in days": f"{window:g}",
         **_labels_in_log(outcomes, holder, log.columns, log.where),
@@ -69,27 +71,27 @@ def _listed(names: Iterable[str]) -> str:
 def _recovered_target(project: Project, task: Task, origin: Origin) -> Target:
     """For a model stored without its target: from the manifests of the steps that made its labels."""
     lake, record, outcomes = project.lake, model_record(project, origin.version), STREAMS[task][1]
-    examples = _input(lake, record.lineage.inputs, f"examples/{record.recipe}/{task}/") if record else None
+    examples = _input(lake, record.lineage.inputs, EXAMPLES.path(record.recipe, task)) if record else None
     if examples is None:
         return {}
-    target = {"window in days": f"{examples.settings['window_days']:g}", "media sources": ""}
-    if clicks := _input(lake, examples.inputs, "attributed/clicks/"):
+    target = {"window in days": f"{EXAMPLES.params(examples).window_days:g}", "media sources": ""}
+    if clicks := _input(lake, examples.inputs, ATTRIBUTED.path("clicks")):
         texts = _sql_texts(clicks.settings["rule"])  # the video formats and then the event
         target |= _completed_views(texts[:-1], "".join(texts[-1:]))
     step: Manifest | None = examples
-    for kind in (f"attributed/{outcomes}/", f"admitted/{outcomes}/", f"events/{outcomes}/", "files/"):
+    for kind in (ATTRIBUTED.path(outcomes), ADMITTED.path(outcomes), EVENTS.path(outcomes), FILES.path()):
         step = _input(lake, step.inputs, kind) if step else None
-        if step and step.kind == "attributed/conversions":
+        if step and step.kind == ATTRIBUTED.path("conversions"):
             target["conversion event"] = "".join(_sql_texts(step.settings["rule"]["wanted"]))
     if step:
-        holder = step.kind.removeprefix("files/")
+        holder = FILES.scope(step)
         target |= _labels_in_log(outcomes, holder, step.settings.get("columns", {}), step.settings.get("where", {}))
     return target
 
 
 def _input(lake: Lake, inputs: Mapping[str, str], prefix: str) -> Manifest | None:
     """The last input whose name starts so, as it was when it was read."""
-    name = max((name for name in inputs if name.startswith(prefix)), default=None)
+    name = max((name for name in inputs if name.startswith(f"{prefix}/")), default=None)
     if name is None:
         return None
     kind, _, key = name.rpartition("/")

@@ -7,7 +7,7 @@ from datetime import date
 from markupsafe import Markup
 
 from installcast.lake import Project
-from installcast.quality import Report, Result, day_quality, day_results, overrides, stored_funnel, trend
+from installcast.quality import DAY_CHECKS, Report, Result, day_quality, day_results, overrides, stored_funnel, trend
 from installcast.reports import charts
 from installcast.reports.formats import fixed, number, percent
 from installcast.reports.view import NoSuchPageError, View, day_in_route
@@ -44,7 +44,7 @@ class Finding:
 
 def stored_days(project: Project) -> list[date]:
     """The days on which the main log has been checked."""
-    days = project.lake.days(f"quality/{project.settings.main_name}")
+    days = project.lake.days(DAY_CHECKS.path(project.settings.main_name))
     return [day for day in days if day != UNDATED] or days
 
 

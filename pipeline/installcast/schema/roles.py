@@ -3,6 +3,8 @@
 from typing import Literal
 
 Task = Literal["ctr", "cvr"]
+# The events that are each task's examples, and those that are their positive labels.
+STREAMS: dict[Task, tuple[str, str]] = {"ctr": ("impressions", "clicks"), "cvr": ("clicks", "conversions")}
 # `pair` belongs to a user and an ad together; `other` to no known side.
 Side = Literal["demand", "supply", "user", "context", "pair", "other"]
 SIDES: tuple[Side, ...] = ("demand", "supply", "user", "context", "pair", "other")

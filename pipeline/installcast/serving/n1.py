@@ -2,10 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
 
 from installcast.config import Settings
 from installcast.model.encoding import split_dictionary
+from installcast.registry.n1_curve import N1Curve, N1Params, N1Point
 from installcast.serving.ad_index import AdIndex, n1_of
 from installcast.serving.auction import BidReader
 from installcast.serving.packing import Models
@@ -15,35 +15,29 @@ REQUIRED_AGREEMENT = 0.99
 _REQUESTS, _ADS, _ROWS_SEARCHED = 1000, 10_000, 200_000
 
 
-class N1Point(BaseModel, frozen=True):
-    share: float  # of the ads
-    kept: float  # the share of requests whose top k and prices are unchanged
-    kept_by_step_1: float  # the same with no cross in the first pass, as in the paper
+def n1_params(settings: Settings) -> N1Params:
+    serving, bids = settings.serving, BidReader.of(settings)
+    return N1Params(
+        top_k=serving.top_k,
+        folded_crosses=serving.folded_crosses,
+        ad=settings.role_column("ad"),
+        bid_columns=bids.columns,
+        has_bids=bids.configured,
+    )
 
 
-class N1Curve(BaseModel, frozen=True):
-    share: float = 1.0  # what the ranker is to use
-    kept: float = 1.0  # at that share
-    exact: bool = True  # the first pass leaves nothing to step 2, so every ad gets its whole score
-    curve: tuple[N1Point, ...] = ()
-    k: int = 0
-    ads: int = 0
-    requests: int = 0
-
-
-def measure_n1(models: Models, rows: pa.Table, settings: Settings) -> N1Curve:
+def measure_n1(models: Models, rows: pa.Table, params: N1Params) -> N1Curve:
     """Offer the distinct ads of held-out example `rows`, which come in random order, to the first of those rows."""
-    k, reader = settings.serving.top_k, BidReader.of(settings)
+    k, reader, ad = params.top_k, BidReader(params.bid_columns, params.has_bids), params.ad
     demand = sorted({field.column for model in models.values() for field in model.fields if field.side == "demand"})
     if not demand or not rows.num_rows:
         return N1Curve(k=k)
-    ad = settings.role_column("ad")
     ads = _distinct(rows[:_ROWS_SEARCHED], [ad] if ad and ad in rows.column_names else demand)
     terms = ads.select([column for column in reader.columns if column in ads.column_names] or demand[:1])
     bids = reader.read(terms.to_pylist(), "cvr" in models)
     whole, served, step_1 = (
         AdIndex(models, dict.fromkeys(models, ads.select(demand)), bids, folded)
-        for folded in (None, settings.serving.folded_crosses, 0)
+        for folded in (None, params.folded_crosses, 0)
     )
     requests = {task: model.encode(rows[:_REQUESTS]) for task, model in models.items()}
     codes = np.zeros((min(rows.num_rows, _REQUESTS), len(whole.request_fields)), np.int64)

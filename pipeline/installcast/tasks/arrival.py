@@ -3,12 +3,12 @@
 from datetime import date
 from typing import Any
 
-from installcast.ingest import file_steps, find_files, whole_files
+from installcast.ingest import FILES, file_steps, find_files, whole_files
 from installcast.lake import Project, Step
+from installcast.planner import build
 from installcast.schema.days import days_between, parse_day, shift
 from installcast.tasks.check import check
 from installcast.tasks.ingest import ingest
-from installcast.tasks.planner import build
 
 # A log that has had no file for this long is an old one, and nothing waits for it.
 LIVE_DAYS = 7
@@ -41,7 +41,7 @@ def take_in(project: Project, source: str, day: date | None = None, late: bool =
     """Ingest a source's files of the day, or all of them, and check what they hold. `late` adds earlier days' files."""
     files = build(project, [_late_files(project, source, day)]) if day and late else []
     ingest(project, source, day)
-    earlier = {parse_day(key) for file in files for key in file.facts["parts"].get(source, ())} - {day}
+    earlier = {parse_day(key) for file in files for key in FILES.result(file).parts.get(source, ())} - {day}
     checked = [check(project, source, each) for each in (*sorted(earlier), day)]
     return {key: [entry for result in checked for entry in result[key]] for key in ("days", "blocked")}
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from installcast.lake import Project
-from installcast.tasks.planner import attribution_steps, build
+from installcast.planner import attribution_steps, build
 
 
 def attribute(project: Project) -> dict[str, Any]:

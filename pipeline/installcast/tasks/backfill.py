@@ -6,7 +6,7 @@ from typing import Any
 
 from installcast.ingest import check_sources
 from installcast.ingest.locations import find_files
-from installcast.lake import Project
+from installcast.lake import EVENTS, Project
 from installcast.schema.days import day_key
 from installcast.schema.errors import InputError
 from installcast.tasks.ingest import ingest
@@ -40,12 +40,12 @@ def _days_to_read(project: Project, source: str, first: date, last: date) -> lis
 
 
 def _unfilled(project: Project, first: date, last: date) -> list[str]:
-    lake, main = project.lake, project.settings.main_name
-    stored = [lake.manifest(f"events/{main}", day) for day in lake.days(f"events/{main}") if first <= day <= last]
+    lake, main = project.lake, EVENTS.path(project.settings.main_name)
+    stored = [lake.manifest(main, day) for day in lake.days(main) if first <= day <= last]
     asked, cleaned = (last - first).days + 1, sum(manifest.cleaned for manifest in stored if manifest)
-    notes = []
+    name, notes = project.settings.main_name, []
     if len(stored) < asked:
-        notes.append(f"there are no {main} for {asked - len(stored):,} of the {asked:,} days; see `installcast status`")
+        notes.append(f"there are no {name} for {asked - len(stored):,} of the {asked:,} days; see `installcast status`")
     if cleaned:
         notes.append(f"`installcast clean` has closed {cleaned:,} of the {asked:,} days, and they stay as they were")
     return notes

@@ -4,19 +4,21 @@ import logging
 from datetime import date
 from typing import Any
 
-from installcast.datasets import ensure_examples, trainable_verticals, training_day
-from installcast.lake import Project
-from installcast.release.backtest import backtest_step
+from installcast.datasets import training_day
+from installcast.lake import ADMITTED, Project
+from installcast.planner import build
+from installcast.planner.models import backtest_steps, trained_verticals
+from installcast.release.backtest import BACKTESTS
 from installcast.schema.days import day_key, shift
 from installcast.schema.errors import InputError, suggest
-from installcast.tasks.train import candidate
+from installcast.tasks.train import ensure_candidate, ensure_examples
 
 logger = logging.getLogger(__name__)
 
 
 def backtest(project: Project, first: date, last: date, vertical: str | None = None) -> list[dict[str, Any]]:
     """A result for each day, vertical and task. Days are passed over unless both they and the next are usable."""
-    stored = project.lake.days(f"admitted/{project.settings.main_name}")
+    stored = project.lake.days(ADMITTED.path(project.settings.main_name))
     usable = [day for day in stored if day >= first and (day - last).days <= 1 and training_day(project, day) == day]
     days = [day for day in usable if day <= last and shift(day, 1) in usable]
     if not days:
@@ -27,14 +29,15 @@ def backtest(project: Project, first: date, last: date, vertical: str | None = N
     results: list[dict[str, Any]] = []
     known: set[str] = set()
     for day in days:
-        examples = ensure_examples(project, day).values()
-        verticals = dict.fromkeys(name for manifest in examples for name in trainable_verticals(project, manifest))
-        known |= verticals.keys()
+        verticals = trained_verticals(project, ensure_examples(project, day))
+        known.update(verticals)
         for name in (name for name in verticals if vertical in (None, name)):
             logger.info("backtesting %s through %s", name, day)
-            tasks = project.lake.ensure(backtest_step(project, candidate(project, name, day))).facts["tasks"]
+            tasks = BACKTESTS.result(
+                build(project, backtest_steps(project, ensure_candidate(project, name, day)))[-1]
+            ).tasks
             job = {"trained_through": day_key(day), "day": day_key(shift(day, 1)), "vertical": name}
-            results += [{**job, "task": task, **metrics} for task, metrics in tasks.items()]
+            results += [{**job, "task": task, **metrics.model_dump()} for task, metrics in tasks.items()]
     if not results:
         whose = f"vertical {vertical!r}" if vertical else "every vertical"
         nearest = f"; {suggest(vertical, known)}" if vertical and known else ""

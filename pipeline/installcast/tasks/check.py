@@ -5,17 +5,17 @@ from datetime import date
 from typing import Any
 
 from installcast.ingest import event_names
-from installcast.lake import Project
-from installcast.quality import blocking_reasons, stored_funnel
+from installcast.lake import ADMITTED, Project
+from installcast.planner import build, check_steps, review_steps
+from installcast.quality import DAY_CHECKS, HISTORY_CHECKS, blocking_reasons, stored_funnel
 from installcast.schema.days import day_key, shift
-from installcast.tasks.planner import build, check_steps, review_steps
 
 logger = logging.getLogger(__name__)
 
 
 def check(project: Project, source: str, day: date | None = None) -> dict[str, Any]:
     built = build(project, check_steps(project, event_names(project.settings, source), day))
-    checks = [manifest for manifest in built if manifest.kind == f"quality/{source}"]
+    checks = [manifest for manifest in built if manifest.kind == DAY_CHECKS.path(source)]
     reasons = {manifest.key: blocking_reasons(project, manifest.day, [manifest]) for manifest in checks}
     blocked = [{"name": source, "day": key, "reasons": found} for key, found in reasons.items() if found]
     return {"days": list(reasons), "blocked": blocked}
@@ -24,9 +24,9 @@ def check(project: Project, source: str, day: date | None = None) -> dict[str, A
 def review(project: Project) -> dict[str, Any]:
     """Bring every day's partitions and checks up to date, and admit the days that pass."""
     blocked = [
-        {"name": manifest.kind.removeprefix("admitted/"), "day": manifest.key, "reasons": manifest.facts["reasons"]}
-        for manifest in build(project, review_steps(project))
-        if manifest.kind.startswith("admitted/") and manifest.facts["blocked"]
+        {"name": ADMITTED.scope(manifest), "day": manifest.key, "reasons": reasons}
+        for manifest in filter(ADMITTED.holds, build(project, review_steps(project)))
+        if (reasons := ADMITTED.result(manifest).reasons)
     ]
     for entry in blocked:
         logger.warning("%s of %s is kept out of training: %s", entry["day"], entry["name"], "; ".join(entry["reasons"]))
@@ -35,7 +35,7 @@ def review(project: Project) -> dict[str, Any]:
 
 def recent_funnel(project: Project, day: date | None = None) -> dict[str, Any] | None:
     """The funnel of the training window that ends with `day` or the newest conversions, and its first and last day."""
-    days = [each for each in project.lake.days("history/conversions") if each <= (day or date.max)]
+    days = [each for each in project.lake.days(HISTORY_CHECKS.path("conversions")) if each <= (day or date.max)]
     days = [each for each in days if each > shift(days[-1], -project.settings.training.window_days)]
     funnel = stored_funnel(project, days[0], days[-1]) if days else None
     return {"days": [day_key(days[0]), day_key(days[-1])], **funnel.model_dump()} if funnel else None

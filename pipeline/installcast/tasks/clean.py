@@ -15,20 +15,20 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
-from installcast.lake import Lake, Manifest, Project
+from installcast.features.topics import TOPICS
+from installcast.ingest import FILES
+from installcast.lake import ADMITTED, EVENTS, Lake, Manifest, Project
 from installcast.model import load_bundle
+from installcast.planner import recipes
+from installcast.planner.kinds import KINDS, kind_of
 from installcast.registry import Release, ReleaseLog
+from installcast.release.records import GATES
 from installcast.schema.days import SECONDS_PER_DAY, UNDATED, parse_day, shift
-from installcast.tasks.planner import recipes
 
-# Later stages first, so that no step is left open above an input that has been closed.
-_EXPIRING = (
-    *("gates", "refitted", "candidate", "examples", "snapshots", "aggregates", "topics", "attributed"),
-    *("admitted", "history", "quality", "events", "files"),
-)
-_REPORTS = ("history", "quality")  # closed with their day, but small enough to keep
+# Later kinds first, so that no step is left open above an input that has been closed.
+_EXPIRING = [kind for kind in reversed(KINDS.values()) if kind.retention != "forever"]
 # A workspace may share its folder with the user's own `data` or `scratch`, so only our own names are touched.
-_OUR_FILE = re.compile(rf"data/({'|'.join(_EXPIRING)})/.+/[0-9a-f]{{20}}(-\d+)?/.+")
+_OUR_FILE = re.compile(rf"data/({'|'.join(kind.name for kind in _EXPIRING)})/.+/[0-9a-f]{{20}}(-\d+)?/.+")
 _OUR_SCRATCH = "scratch/tmp????????"
 # Anything younger may belong to a run that has not committed yet.
 _GRACE_SECONDS = SECONDS_PER_DAY
@@ -43,23 +43,23 @@ class _Retention:
     snapshots: frozenset[str]  # names of the manifests that those models read
 
     def apply(self, manifest: Manifest) -> Manifest:
-        stage, _, source = manifest.kind.partition("/")
-        first = self.first_copies.get("ads" if stage == "topics" else source, self.first_day)
-        if stage == "files":
+        kind = kind_of(manifest.kind)
+        source = kind.scope(manifest)
+        first = self.first_copies.get("ads" if kind is TOPICS else source, self.first_day)
+        if kind is FILES:
             # Never closed, since the same name may come again with new days.
             kept = {part: keys for part, keys in manifest.files.items() if not self._gathered(source, part, first)}
             return manifest.model_copy(update={"files": kept})
-        day = parse_day(manifest.facts["day"] if stage == "gates" else manifest.key)
-        if not UNDATED < day < first:
+        if not UNDATED < (kind.day(manifest.key) or UNDATED) < first:
             return manifest
         serves = manifest.name in self.snapshots or any(_folder(key) in self.bundles for key in _keys([manifest]))
-        files = manifest.files if serves or stage in _REPORTS else {}
+        files = manifest.files if serves or kind.retention == "keep_files" else {}
         return manifest.model_copy(update={"cleaned": True, "files": files})
 
     def _gathered(self, source: str, part: str, first: date) -> bool:
         """Whether a file's part is of an expired day whose partition has been made."""
         stream, _, key = part.partition("/")
-        kind = f"events/{source if stream == 'quarantine' else stream}"
+        kind = EVENTS.path(source if stream == "quarantine" else stream)
         return UNDATED < parse_day(key) < first and self.lake.manifest(kind, key) is not None
 
 
@@ -68,7 +68,7 @@ def clean(project: Project, dry_run: bool = False) -> dict[str, Any]:
     stored = lake.storage.listing("data")  # before the manifests are read, so that no new file looks like an orphan
     retention = _retention(project, days)
     before = [manifest for kind, key in lake.names() if (manifest := lake.manifest(kind, key))]
-    expiring = [manifest for stage in _EXPIRING for manifest in before if _stage(manifest) == stage]
+    expiring = [manifest for kind in _EXPIRING for manifest in before if kind.holds(manifest)]
     changed = {manifest.name: after for manifest in expiring if (after := retention.apply(manifest)) != manifest}
 
     after_all = [changed.get(manifest.name, manifest) for manifest in before]
@@ -108,9 +108,9 @@ def retention_days(project: Project) -> int:
 def _retention(project: Project, days: int) -> _Retention:
     lake, settings = project.lake, project.settings
     # Counted from the newest good day, so that neither a pause in the logs nor a row from the future empties the lake.
-    newest = lake.newest_holding(f"admitted/{settings.main_name}", "events", datetime.now(UTC).date())
+    newest = lake.newest_holding(ADMITTED.path(settings.main_name), "events", datetime.now(UTC).date())
     first = shift(newest.day, 1 - days) if newest and (newest.day - UNDATED).days > days else UNDATED
-    copies = {name: lake.newest_holding(f"admitted/{name}", "events", first) for name in settings.tables.named}
+    copies = {name: lake.newest_holding(ADMITTED.path(name), "events", first) for name in settings.tables.named}
     releases = _releases(project)
     models = (model for release in releases for model in load_bundle(lake, release.bundle).models.values())
     read = (lookup.manifest(lake, first) for lookup in {lookup for model in models for lookup in model.lookups})
@@ -134,8 +134,7 @@ def _releases(project: Project) -> list[Release]:
 
 def _promotable(manifests: Iterable[Manifest]) -> frozenset[str]:
     """The bundles of the retained versions, any of which a person may still promote."""
-    records = (manifest.facts for manifest in manifests if _stage(manifest) == "gates" and not manifest.cleaned)
-    return _bundles(Release.model_validate(record["release"]) for record in records)
+    return _bundles(GATES.result(each).release for each in manifests if GATES.holds(each) and not each.cleaned)
 
 
 def _bundles(releases: Iterable[Release]) -> frozenset[str]:
@@ -160,10 +159,6 @@ def _remove(lake: Lake, keys: Iterable[str], scratch: Iterable[Path]) -> None:
         lake.storage.delete(key)
         with suppress(OSError):  # the folder goes with its last file
             (lake.storage.folder / key).parent.rmdir()
-
-
-def _stage(manifest: Manifest) -> str:
-    return manifest.kind.partition("/")[0]
 
 
 def _keys(manifests: Iterable[Manifest]) -> set[str]:

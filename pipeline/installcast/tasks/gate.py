@@ -3,13 +3,20 @@
 from datetime import date
 from typing import Any
 
-from installcast.lake import Project
-from installcast.release.gates_step import run_gates
-from installcast.tasks.train import candidate
+from installcast.lake import Manifest, Project
+from installcast.planner import build
+from installcast.planner.models import gate_steps
+from installcast.release.records import GATES, ModelRecord
+from installcast.tasks.train import ensure_candidate
+
+
+def run_gates(project: Project, candidate: Manifest) -> ModelRecord:
+    """The candidate's record, made now unless it is fresh."""
+    return GATES.result(build(project, gate_steps(project, candidate))[-1])
 
 
 def gate(project: Project, vertical: str, day: date) -> dict[str, Any]:
-    record = run_gates(project, candidate(project, vertical, day))
+    record = run_gates(project, ensure_candidate(project, vertical, day))
     tasks = {
         task: {"outcome": each.outcome, "accepted": record.accepts(task)} for task, each in record.task_results.items()
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from installcast.ingest import file_steps, find_files, whole_files
 from installcast.lake import Project
-from installcast.tasks.planner import build
+from installcast.planner import build
 
 logger = logging.getLogger(__name__)
 

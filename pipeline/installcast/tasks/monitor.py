@@ -3,9 +3,11 @@
 from datetime import date
 
 from installcast.lake import Project
-from installcast.release.monitoring import monitor_champions
+from installcast.planner.models import ready_day
+from installcast.release.monitoring import champion_alerts, monitoring_step
+from installcast.release.records import MONITORING
 from installcast.schema.errors import NotReadyError
-from installcast.tasks.train import ready_day
+from installcast.tasks.train import ensure_examples
 
 
 def monitor(project: Project, day: date | None = None) -> dict[str, list[str]]:
@@ -14,4 +16,5 @@ def monitor(project: Project, day: date | None = None) -> dict[str, list[str]]:
         day = ready_day(project, day)
     except NotReadyError:
         return {"alerts": []}
-    return {"alerts": monitor_champions(project, day)}
+    step = monitoring_step(project, day, ensure_examples(project, day))
+    return {"alerts": champion_alerts(project, MONITORING.result(project.lake.ensure(step)).results if step else [])}

@@ -10,6 +10,9 @@ from typing import Any
 from installcast.features import skipped_features
 from installcast.ingest import check_sources
 from installcast.lake import Project
+from installcast.planner import active_features, in_parallel
+from installcast.planner.models import ready_day
+from installcast.planner.pending import plan
 from installcast.schema.errors import NotReadyError
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
@@ -18,12 +21,11 @@ from installcast.tasks.discover import propose, vet
 from installcast.tasks.gate import gate
 from installcast.tasks.ingest import ingest
 from installcast.tasks.monitor import monitor
-from installcast.tasks.planner import active_features, side_by_side
 from installcast.tasks.promote import promote
 from installcast.tasks.retire import retire
 from installcast.tasks.status import champions, serving_problems
 from installcast.tasks.synthesize import synthesize
-from installcast.tasks.train import needs_pool, plan_training, ready_day, shortfalls, train
+from installcast.tasks.train import needs_pool, plan_training, shortfalls, train
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +34,17 @@ def run(project: Project, day: date | None = None) -> dict[str, Any]:
     """Read every new or changed file, and train as of `day` or else the newest."""
     read_files(project)
     return catch_up(project, day)
+
+
+def dry_run(project: Project, day: date | None = None) -> dict[str, Any]:
+    """The steps that `run` would build, as far as they can be known before any is."""
+    check_sources(project)
+    steps = [
+        {"kind": each.step.kind, "key": each.step.key, "reason": each.reason, "certain": not each.upstream}
+        for each in plan(project, day)
+        if each.reason
+    ]
+    return {"steps": steps}
 
 
 def read_files(project: Project) -> None:
@@ -81,7 +94,7 @@ def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
         recipe, jobs = project.with_recipe(name), list(of_recipe)
         verticals = [job["vertical"] for job in jobs]
         trained, gated = (
-            list(side_by_side(recipe, partial(task, recipe, day=day), verticals)) for task in (train, gate)
+            list(in_parallel(recipe, partial(task, recipe, day=day), verticals)) for task in (train, gate)
         )
         for job, metrics, gates in zip(jobs, trained, gated, strict=True):
             outcome = {"figures": metrics, "gates": gates, "release": promote(recipe, job["vertical"], day)}

@@ -1,19 +1,24 @@
-"""Which days are complete, stale, blocked or missing, and which models serve."""
+"""Which days are complete, stale, blocked or missing, which models are stale, and which serve."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date
+from itertools import takewhile
 from typing import Any
 
-from installcast.ingest import file_steps
+from installcast.datasets import EXAMPLES
+from installcast.ingest import FILES
 from installcast.ingest.locations import day_in
-from installcast.lake import Project
+from installcast.lake import ADMITTED, EVENTS, Project, Step
 from installcast.model import load_bundle
+from installcast.model.candidate import CANDIDATES
+from installcast.planner.kinds import kind_of
+from installcast.planner.pending import Planned, plan
 from installcast.registry import ReleaseLog
+from installcast.release.records import GATES
 from installcast.schema.days import UNDATED, day_key, days_between, parse_day
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import GLOBAL
-from installcast.tasks.planner import daily_steps
 
 # A day with several things wrong is in the first of these states.
 _STATES = ("missing", "stale", "blocked", "complete")
@@ -21,8 +26,9 @@ _STATES = ("missing", "stale", "blocked", "complete")
 
 def status(project: Project) -> dict[str, Any]:
     findings: dict[date, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    stored = project.lake.days(f"events/{project.settings.main_name}")
-    for day, state, reason in _findings(project):
+    stored = project.lake.days(EVENTS.path(project.settings.main_name))
+    planned = plan(project)
+    for day, state, reason in _findings(project, planned):
         findings[day][state].append(reason)
     known = [*stored, *(day for day, found in findings.items() if "missing" in found)]
     dated = [day for day in known if day != UNDATED]
@@ -34,7 +40,8 @@ def status(project: Project) -> dict[str, Any]:
         states = [state for state in _STATES if state in found]
         reasons = list(dict.fromkeys(reason for state in states for reason in found[state]))
         days.append({"day": day_key(day), "state": states[0] if states else "complete", "reasons": reasons})
-    return {"days": days, "champions": champions(project), "problems": serving_problems(project)}
+    serving = {"champions": champions(project), "problems": serving_problems(project)}
+    return {"days": days, "models": _models(planned), **serving}
 
 
 def champions(project: Project) -> list[dict[str, Any]]:
@@ -75,60 +82,75 @@ def _verticals(project: Project, day: date) -> set[str]:
     """Those in the examples, with `global` where some rows name none."""
     verticals = set()
     for task in project.settings.tasks:
-        if examples := project.lake.as_of(f"examples/{project.recipe}/{task}", day):
-            rows = {vertical: counts["rows"] for vertical, counts in examples.facts["verticals"].items()}
+        if examples := project.lake.as_of(EXAMPLES.path(project.recipe, task), day):
+            rows = {vertical: counts.rows for vertical, counts in EXAMPLES.result(examples).verticals.items()}
             pooled = rows.pop(GLOBAL)
             verticals |= {*rows, GLOBAL} if pooled > sum(rows.values()) else {*rows}
     return verticals
 
 
-def _findings(project: Project) -> Iterator[tuple[date, str, str]]:
-    lake = project.lake
-    yield from _unread_files(project)
+def _models(planned: Sequence[Planned]) -> list[dict[str, Any]]:
+    """Whether each newest candidate is what the logs and the settings would now give."""
+    unread = [FILES.params(each.step).file for each in planned if FILES.holds(each.step) and each.reason]
+    gates = {name: each for each in planned if GATES.holds(each.step) for name in each.step.input_digests}
+    models = []
+    for each in (each for each in planned if CANDIDATES.holds(each.step)):
+        gated = gates.get(each.step.name)
+        reason = each.reason or (gated and gated.reason and f"its gates: {gated.reason}")
+        reason = reason or (f"{unread[0]} has not been read as it is now" if unread else None)
+        models.append(
+            {
+                "recipe": CANDIDATES.scope(each.step).partition("/")[0],
+                "vertical": CANDIDATES.params(each.step).vertical,
+                "day": each.step.key,
+                "state": "stale" if reason else "complete",
+                "reason": reason,
+            }
+        )
+    return models
+
+
+def _findings(project: Project, planned: Sequence[Planned]) -> Iterator[tuple[date, str, str]]:
+    lake, stale_days = project.lake, set()
     yield from _missing_outcomes(project)
-    if not lake.keys(f"files/{project.settings.main_name}"):
-        return
-    stale_days = set()
-    for step in daily_steps(project):
-        manifest = lake.fresh(step)
-        if manifest is None and step.key not in stale_days:  # the first names the cause, and the rest follow from it
+    for each in takewhile(lambda each: not EXAMPLES.holds(each.step), planned):
+        step, kind = each.step, kind_of(each.step.kind)
+        manifest = lake.manifest(step.kind, step.key) if each.upstream or not each.reason else None
+        if kind is FILES:
+            yield from _unread_file(project, step) if each.reason else ()
+        elif kind.key != "day":
+            continue
+        elif manifest is None and step.key not in stale_days:  # the first names the cause, and the rest follow from it
             stale_days.add(step.key)
-            yield from ((day, "stale", f"{step.kind} is out of date") for day in _affected(project, step.day))
-        elif manifest and manifest.cleaned and step.kind == f"events/{project.settings.main_name}":
+            reason = f"{step.kind} is out of date: {each.reason}"
+            yield from ((day, "stale", reason) for day in _affected(project, step.day))
+        elif manifest and manifest.cleaned and step.kind == EVENTS.path(project.settings.main_name):
             yield step.day, "complete", "its rows were cleaned"
-        elif manifest and step.kind.startswith("admitted/") and manifest.facts["blocked"]:
+        elif manifest and kind is ADMITTED:
             for day in _affected(project, step.day):
-                yield from ((day, "blocked", reason) for reason in manifest.facts["reasons"])
+                yield from ((day, "blocked", reason) for reason in ADMITTED.result(manifest).reasons)
 
 
-def _unread_files(project: Project) -> Iterator[tuple[date, str, str]]:
-    lake, main = project.lake, project.settings.main_name
-    for source in project.settings.sources:
-        for step in file_steps(project, source):
-            if lake.fresh(step):
-                continue
-            name, before = step.settings["file"], lake.manifest(step.kind, step.key)
-            if before:
-                held = [
-                    day for key in before.facts["parts"].get(source, ()) for day in _affected(project, parse_day(key))
-                ]
-                yield from ((day, "stale", f"{name} or its settings have changed") for day in held)
-            elif day := day_in(name):
-                state = "stale" if lake.manifest(f"events/{main}", day) else "missing"
-                yield day, state, f"{name} of {source} has not been read"
-            else:
-                newest = lake.days(f"events/{main}")[-1:]
-                yield from ((day, "stale", f"{name} of {source} has not been read") for day in newest)
+def _unread_file(project: Project, step: Step) -> Iterator[tuple[date, str, str]]:
+    lake, main = project.lake, EVENTS.path(project.settings.main_name)
+    name, source = FILES.params(step).file, FILES.scope(step)
+    if before := lake.manifest(step.kind, step.key):
+        held = [day for key in FILES.result(before).parts.get(source, ()) for day in _affected(project, parse_day(key))]
+        yield from ((day, "stale", f"{name} or its settings have changed") for day in held)
+    elif day := day_in(name):
+        yield day, "stale" if lake.manifest(main, day) else "missing", f"{name} of {source} has not been read"
+    else:
+        yield from ((day, "stale", f"{name} of {source} has not been read") for day in lake.days(main)[-1:])
 
 
 def _missing_outcomes(project: Project) -> Iterator[tuple[date, str, str]]:
     lake, settings = project.lake, project.settings
     for name in ("clicks", "conversions"):
         if (log := settings.logs.named.get(name)) and log.by_day:
-            absent = set(lake.days(f"events/{settings.main_name}")) - set(lake.days(f"events/{name}"))
+            absent = set(lake.days(EVENTS.path(settings.main_name))) - set(lake.days(EVENTS.path(name)))
             yield from ((day, "missing", f"there are no {name} for this day") for day in absent)
 
 
 def _affected(project: Project, day: date) -> list[date]:
     """An undated table bears on every day."""
-    return project.lake.days(f"events/{project.settings.main_name}") if day == UNDATED else [day]
+    return project.lake.days(EVENTS.path(project.settings.main_name)) if day == UNDATED else [day]

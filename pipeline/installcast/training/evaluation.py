@@ -1,22 +1,13 @@
 """A model's metrics on its examples."""
 
 import numpy as np
-from pydantic import BaseModel
 
 from installcast.datasets import TRAIN, Examples
-from installcast.metrics import CalibrationBin, Metrics, calibration
+from installcast.metrics import Metrics, calibration
 from installcast.model import Model
+from installcast.model.candidate import MetricsByPart
 
 _TRAINING_ROWS_SCORED = 300_000
-
-
-class MetricsByPart(BaseModel, frozen=True):
-    """All but `train` are of the gate rows."""
-
-    train: Metrics
-    step_1: Metrics
-    test: Metrics
-    calibration: list[CalibrationBin]
 
 
 def evaluate(model: Model, examples: Examples, steps: int = 2) -> Metrics:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, Targets
 from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import auc, log_loss, sigmoid
+from installcast.model.candidate import Penalty, Trial
 from installcast.solver import Design, Fit, fit
 from installcast.solver.mackay import mackay_penalties
 
@@ -24,22 +24,6 @@ _MACKAY_ROUNDS, _PRIOR_WEIGHTS = 3, 4
 _OVERFIT_ROWS = 50_000
 # Close enough to rank penalties. The chosen fit is then taken to convergence.
 _TOLERANCE = 1e-5
-
-
-class Penalty(BaseModel, frozen=True):
-    l2: tuple[float, ...]  # one for each term of the step
-    l1: float = 0
-
-
-class Trial(BaseModel, frozen=True):
-    step: int
-    l2: float  # the geometric mean over the terms
-    l1: float
-    per_field: bool
-    log_loss: float
-    auc: float
-    overfit: float
-    chosen: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ import numpy as np
 from installcast.config.modelling import Training
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, Targets, encode_design, learn_encoders
 from installcast.model import Cross, CrossEncoder, Encoder, Model, TableTerm
+from installcast.model.candidate import Penalty, Trial
 from installcast.solver import Design, Fit
 from installcast.training.recalibration import recalibrate
-from installcast.training.tuning import Penalty, Trial, Tuner, fit_targets
+from installcast.training.tuning import Tuner, fit_targets
 from installcast.training.warm_start import warm_start
 
 # A penalty is a prior on the weights, so the best one changes little with more rows than this.

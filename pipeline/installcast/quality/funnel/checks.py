@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from installcast.config.quality import Quality
+from installcast.config.quality import Rules
 from installcast.lake.engine import DuckDB
 from installcast.quality.funnel.result import IS_UNMATCHED, Funnel
 from installcast.quality.funnel.segments import explained_by_missing_ids
@@ -20,7 +20,7 @@ _LARGE_SEGMENT = 0.1  # of the clicks
 
 
 def measure_funnel(
-    quality: Quality, engine: DuckDB, sources: FunnelSources, funnel: Funnel, headers: Mapping[str, str]
+    rules: Rules, engine: DuckDB, sources: FunnelSources, funnel: Funnel, headers: Mapping[str, str]
 ) -> Iterator[Measurement]:
     """`engine` holds the table `funnel`, and `headers` names its columns as the user does."""
     samples = partial(sample_rows, engine, "funnel", headers)
@@ -37,25 +37,25 @@ def measure_funnel(
     orphaned = partial(samples, f"{_OURS} AND {IS_UNMATCHED}")
     if ours:
         early = funnel.conversions.get("before_click", 0)
-        found = measure_orphans(quality, "conversions", unmatched - early, ours, sources.day, click_days, window)
+        found = measure_orphans(rules, "conversions", unmatched - early, ours, sources.day, click_days, window)
         yield from (each.with_samples(orphaned, hints) for each in found)
         with_click = partial(sample_rows, engine, "funnel", {**headers, "click_time": "click time"})
-        too_early = measure_too_early(quality, "conversions", early, ours)
+        too_early = measure_too_early(rules, "conversions", early, ours)
         yield too_early.with_samples(partial(with_click, "status = 'before_click'"))
     # Until the log spans a window, a click id that it lacks may be from a day that it lacks.
     certain = unmatched if len(click_days) > window else unmatched - undated
     lost, credited = max([certain, *funnel.near_misses.values()]), funnel.conversions.get("credited", 0)
     if lost or credited:
         message = f"{lost:,} of the {lost + credited:,} conversions that clicks earned are credited to none{hints}"
-        high = count_ceiling(quality.rule("unmatched_conversions").limit, lost + credited) / (lost + credited)
+        high = count_ceiling(rules["unmatched_conversions"].limit, lost + credited) / (lost + credited)
         shown = partial(samples, IS_UNMATCHED)
         yield Measurement("unmatched_conversions", lost / (lost + credited), message, high=high, samples=shown)
-        yield from (each.with_samples(shown, hints) for each in _measure_segments(quality, funnel))
+        yield from (each.with_samples(shown, hints) for each in _measure_segments(rules, funnel))
     if funnel.clicks:
-        yield _measure_missing_ids(quality, funnel)
+        yield _measure_missing_ids(rules, funnel)
 
 
-def _measure_segments(quality: Quality, funnel: Funnel) -> Iterator[Measurement]:
+def _measure_segments(rules: Rules, funnel: Funnel) -> Iterator[Measurement]:
     missing, credited, message = 0.0, funnel.conversions.get("credited", 0), "no field's value lacks its conversions"
     if lacking := [segment for segment in funnel.segments if segment.missing]:
         worst, others = lacking[0], ", ".join(segment.name for segment in lacking[1:4])
@@ -67,10 +67,10 @@ def _measure_segments(quality: Quality, funnel: Funnel) -> Iterator[Measurement]
         )
     share = missing / (missing + credited) if missing else 0
     for check in ("segment_orphans", "segment_unjoinable"):
-        yield Measurement(check, share, message, high=quality.rule(check).limit)
+        yield Measurement(check, share, message, high=rules[check].limit)
 
 
-def _measure_missing_ids(quality: Quality, funnel: Funnel) -> Measurement:
+def _measure_missing_ids(rules: Rules, funnel: Funnel) -> Measurement:
     """The model learns nothing of a large segment whose clicks have no id, however few they are of the whole."""
     counts = {"clicks": (funnel.clicks_without_id, funnel.clicks)} | {
         f"recent clicks with {each.name}": (each.without_id, each.without_id + each.clicks)
@@ -82,5 +82,5 @@ def _measure_missing_ids(quality: Quality, funnel: Funnel) -> Measurement:
         "clicks_without_id",
         without_id / clicks,
         f"{without_id:,} of {clicks:,} {name} have no id to match by, and are left out of CVR training",
-        high=count_ceiling(quality.rule("clicks_without_id").limit, clicks) / clicks,
+        high=count_ceiling(rules["clicks_without_id"].limit, clicks) / clicks,
     )

@@ -2,28 +2,26 @@
 
 from collections import Counter
 
-from installcast.attribution import ConversionRules
+from installcast.attribution import ConversionRules, join_lookups
 from installcast.attribution.matching import CLOCK_SKEW_SECONDS
-from installcast.lake import Project
+from installcast.lake import Runtime
 from installcast.lake.engine import DuckDB
 from installcast.quality.funnel.near_misses import find_near_misses
 from installcast.quality.funnel.result import Funnel
 from installcast.quality.funnel.segments import find_segments
 from installcast.quality.funnel.sources import FunnelSources
-from installcast.quality.rows import join_tables
 from installcast.schema.columns import EVENT_COLUMNS
 from installcast.schema.days import SECONDS_PER_DAY, start_of
 
 
-def count_funnel(project: Project, engine: DuckDB, sources: FunnelSources) -> Funnel:
+def count_funnel(runtime: Runtime, engine: DuckDB, sources: FunnelSources) -> Funnel:
     rules, today = sources.rules, sources.today
-    _define_events(project, engine, sources)
+    _define_events(runtime, engine, sources)
     midnight = f"TIMESTAMP '{start_of(sources.day)}'"
     engine.connection.execute(f"CREATE OR REPLACE TEMP TABLE funnel AS {_with_status(rules, midnight)}")
     counted = engine.rows("SELECT status, count(*) AS total FROM funnel GROUP BY 1 ORDER BY 1")
     counts = Counter({row["status"]: row["total"] for row in counted})
-    if today:
-        counts.update(duplicate=today.facts["duplicates"], quarantined=today.facts["quarantined"])
+    counts.update(duplicate=today.duplicates, quarantined=today.quarantined)
     clicks, without_id = engine.rows(
         f"SELECT count(*), count(*) FILTER (NOT {rules.matchable}) FROM parents WHERE arrival_time >= {midnight}"
     )[0].values()
@@ -31,22 +29,20 @@ def count_funnel(project: Project, engine: DuckDB, sources: FunnelSources) -> Fu
     if rules.in_row:
         return funnel
     found = {
-        "segments": find_segments(project, engine, sources, funnel),
-        "near_misses": find_near_misses(project, engine, sources, funnel),
+        "segments": find_segments(engine, sources, funnel),
+        "near_misses": find_near_misses(engine, sources, funnel),
     }
     return funnel.model_copy(update=found)
 
 
-def _define_events(project: Project, engine: DuckDB, sources: FunnelSources) -> None:
+def _define_events(runtime: Runtime, engine: DuckDB, sources: FunnelSources) -> None:
     """Define `children`, the conversions; `clicks`, with all that their impressions and the tables say of them; and
     `parents`, which is `clicks` without those joins where matching does not need them."""
-    lake, rules = project.lake, sources.rules
-    required = EVENT_COLUMNS | dict.fromkeys(
-        [*rules.columns, *(sources.today.facts["columns"] if sources.today else ())], "VARCHAR"
-    )
+    lake, rules = runtime.lake, sources.rules
+    required = EVENT_COLUMNS | dict.fromkeys([*rules.columns, *sources.today.columns], "VARCHAR")
     engine.view("children", lake.paths(sources.conversions, "events"), required)
     engine.view("own_clicks", lake.paths(sources.clicks, "events"), EVENT_COLUMNS)
-    example = "parent_id" if project.settings.logs.impressions else "event_id"
+    example = "parent_id" if sources.params.main.name == "impressions" else "event_id"
     engine.define("bare_clicks", f"SELECT *, {example} AS example_id FROM own_clicks")
     engine.define("served_clicks", "FROM bare_clicks")
     if sources.impressions:
@@ -59,9 +55,9 @@ def _define_events(project: Project, engine: DuckDB, sources: FunnelSources) -> 
             f"""SELECT {", ".join(columns)}, COALESCE(click.id_missing, shown.id_missing) AS id_missing
                 FROM bare_clicks AS click LEFT JOIN shown ON shown.event_id = click.parent_id""",
         )
-    view = join_tables(project, engine, "served_clicks", sources.tables, sources.day)
-    absent = f", NULL AS {rules.click_app}" if rules.click_app not in (None, *engine.columns(view)) else ""
-    engine.define("clicks", f"SELECT *{absent} FROM {view}")
+    join_lookups(runtime, engine, "served_clicks", sources.params.tables, "joined", sources.day)
+    absent = f", NULL AS {rules.click_app}" if rules.click_app not in (None, *engine.columns("joined")) else ""
+    engine.define("clicks", f"SELECT *{absent} FROM joined")
     engine.define("parents", "FROM clicks" if rules.by_user else "FROM bare_clicks")
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from installcast.attribution import ConversionRules
 from installcast.attribution.matching import CLOCK_SKEW_SECONDS
-from installcast.lake import Project
 from installcast.lake.engine import DuckDB
 from installcast.quality.funnel.result import IS_UNMATCHED, Funnel
 from installcast.quality.funnel.sources import FunnelSources
@@ -21,14 +20,14 @@ _SPELLINGS = {
 }
 
 
-def find_near_misses(project: Project, engine: DuckDB, sources: FunnelSources, funnel: Funnel) -> dict[str, int]:
+def find_near_misses(engine: DuckDB, sources: FunnelSources, funnel: Funnel) -> dict[str, int]:
     rules, floor = sources.rules, max(_FEWEST, _SMALLEST_SHARE * funnel.conversions.get("credited", 0))
     found: dict[str, int] = {}
     if funnel.unmatched >= floor:
         engine.define("unmatched", f"FROM funnel WHERE {IS_UNMATCHED}")
         found |= _other_spellings(engine, rules)
         if rules.by_user:
-            found |= _other_user_columns(project, engine, sources)
+            found |= _other_user_columns(engine, sources)
             found |= _other_apps(engine, rules)
             found |= _other_time_zone(engine, rules)
     if funnel.conversions.get("other_network", 0) >= floor:
@@ -57,9 +56,8 @@ def _other_spellings(engine: DuckDB, rules: ConversionRules) -> Iterator[tuple[s
             yield f"with the ids of both logs {change}", count
 
 
-def _other_user_columns(project: Project, engine: DuckDB, sources: FunnelSources) -> Iterator[tuple[str, int]]:
-    listed = project.settings.sources["conversions"].stored_columns("user")
-    headers = sources.today.facts["columns"] if sources.today else {}
+def _other_user_columns(engine: DuckDB, sources: FunnelSources) -> Iterator[tuple[str, int]]:
+    listed, headers = sources.params.user_columns, sources.today.columns
     others = [column for column in engine.columns("funnel") if column in headers and column not in listed]
     for column in others:
         user, is_long = canonical_id_sql(column), f"length({column}) >= {_SHORTEST_DEVICE_ID}"

@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from installcast.lake import Project
+from installcast.lake import EVENTS
 from installcast.lake.engine import DuckDB
 from installcast.quality.funnel.result import Funnel, Segment, count_unmatched
 from installcast.quality.funnel.sources import FunnelSources
 from installcast.quality.noise import count_ceiling, fewest
-from installcast.quality.rows import numeric_columns, used_columns
 from installcast.schema.days import shift, start_of
 
 _SMALLEST_SHARE = 0.02  # of the clicks
@@ -22,9 +21,9 @@ _RATE_RATIO, _RATE_RATIO_IF_SHARED = 1 / 3, 0.6
 StatusCounts = dict[str, int]
 
 
-def find_segments(project: Project, engine: DuckDB, sources: FunnelSources, funnel: Funnel) -> list[Segment]:
+def find_segments(engine: DuckDB, sources: FunnelSources, funnel: Funnel) -> list[Segment]:
     """Those that lack conversions come first, then those with clicks that have no id, and then the largest."""
-    headers = _fields(project, engine, sources)
+    headers = _fields(engine, sources)
     if not (headers and funnel.clicks):
         return []
     segments = []
@@ -54,13 +53,12 @@ def explained_by_missing_ids(funnel: Funnel) -> float:
     return 2 * funnel.clicks_without_id * funnel.conversions.get("credited", 0) / with_id if with_id else 0
 
 
-def _fields(project: Project, engine: DuckDB, sources: FunnelSources) -> dict[str, str]:
+def _fields(engine: DuckDB, sources: FunnelSources) -> dict[str, str]:
     """The headers of the clicks' columns that are in use, or that the conversions have too."""
-    settings, present = project.settings, engine.columns("clicks")
-    wanted = used_columns(settings, settings.main_name) | set(engine.columns("children"))
-    wanted -= numeric_columns(settings, settings.main_name) | set(settings.main_log.stored_columns("user"))
-    holders = (*sources.tables.values(), *sources.clicks, *sources.impressions)
-    headers = {column: header for manifest in holders for column, header in manifest.facts["columns"].items()}
+    main, present = sources.params.main, engine.columns("clicks")
+    wanted = {*main.used, *engine.columns("children")} - {*main.numeric, *main.stored("user")}
+    holders = (*sources.tables, *sources.clicks, *sources.impressions)
+    headers = {column: header for each in holders for column, header in EVENTS.result(each).columns.items()}
     return {column: header for column, header in sorted(headers.items()) if column in wanted and column in present}
 
 

@@ -1,0 +1,27 @@
+"""The steps that the lake should hold, from files to gated models. Planning builds nothing.
+
+Steps come in batches, and those of one batch are independent. A step is made from its upstream manifests, so `build`
+builds each batch before it takes the next, and `pending` plans on what is stored. The models' steps are in
+`planner.models`, which loads the training code.
+"""
+
+from installcast.planner.building import build, in_parallel
+from installcast.planner.daily import (
+    active_features,
+    attribution_steps,
+    check_steps,
+    recipes,
+    review_steps,
+    synthesis_steps,
+)
+
+__all__ = [
+    "active_features",
+    "attribution_steps",
+    "build",
+    "check_steps",
+    "in_parallel",
+    "recipes",
+    "review_steps",
+    "synthesis_steps",
+]

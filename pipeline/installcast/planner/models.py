@@ -1,0 +1,138 @@
+"""The steps that follow from the snapshots: examples, crosses, candidates, refits and gates.
+
+Each batch holds one step, since a step holds a window of examples in memory.
+"""
+
+from collections.abc import Generator, Iterable, Mapping
+from datetime import date
+
+from installcast.config.crosses import Method
+from installcast.crosses import pool_as_of, pool_crosses
+from installcast.crosses.steps import pool_step, proposals_step
+from installcast.datasets import examples_step, trainable_verticals, training_day
+from installcast.lake import ADMITTED, Manifest, Project, Step
+from installcast.model import is_intact
+from installcast.model.candidate import CANDIDATES
+from installcast.planner.building import Batches, stored
+from installcast.planner.daily import recipes
+from installcast.release.backtest import backtest_step, labelled_on
+from installcast.release.gates_step import gates_step
+from installcast.release.monitoring import monitoring_step
+from installcast.schema.days import shift
+from installcast.schema.errors import NotReadyError
+from installcast.schema.roles import GLOBAL, Task
+from installcast.training import candidate_step
+from installcast.training.refit import global_candidate_of, refit_step
+
+Examples = Mapping[Task, Manifest]
+
+
+def ready_day(project: Project, day: date | None = None) -> date:
+    """The day to train as of: the newest that passed its checks, no later than `day`."""
+    settings = project.settings
+    for table in settings.tables.named:
+        if project.lake.newest_holding(ADMITTED.path(table), "events") is None:
+            raise NotReadyError(f"the {table} table has not been read, or is blocked by its checks")
+    found = training_day(project, day)
+    if found is None:
+        raise NotReadyError(f"no day of {settings.main_name} has passed its checks{f' up to {day}' if day else ''}")
+    return found
+
+
+def trained_verticals(project: Project, examples: Examples) -> list[str]:
+    """Those with enough examples for any task, `global` first."""
+    limits = project.settings.training
+    return list(dict.fromkeys(name for each in examples.values() for name in trainable_verticals(each, limits)))
+
+
+def needs_discovery(project: Project, examples: Examples) -> bool:
+    """A run discovers crosses only where there is no pool yet. Later pools are the crosses DAG's."""
+    return bool(project.settings.crosses.methods and not pool_as_of(project) and trained_verticals(project, examples))
+
+
+def examples_steps(project: Project, day: date) -> Generator[list[Step], None, Examples]:
+    found = yield from _each(project, (examples_step(project, task, day) for task in project.settings.tasks))
+    return dict(zip(project.settings.tasks, found, strict=False))
+
+
+def proposal_steps(
+    project: Project, day: date, examples: Examples, method: Method
+) -> Generator[list[Step], None, list[Manifest]]:
+    crosses, given = project.settings.crosses, []
+    if method == "mlp" and crosses.mlp_reads_gbdt and "gbdt" in crosses.methods:
+        given = yield from proposal_steps(project, day, examples, "gbdt")
+    return (yield from _each(project, [proposals_step(project, method, day, examples, *given)]))
+
+
+def pool_steps(project: Project, day: date, examples: Examples) -> Batches:
+    proposals = {}
+    for method in project.settings.crosses.methods:
+        for manifest in (yield from proposal_steps(project, day, examples, method)):
+            proposals[method] = manifest
+    yield [pool_step(project, day, examples, proposals)]
+
+
+def candidate_steps(
+    project: Project, day: date, examples: Examples, vertical: str
+) -> Generator[list[Step], None, list[Manifest]]:
+    shared = []
+    if vertical != GLOBAL and project.settings.training.verticals == "from_global":
+        shared = yield from candidate_steps(project, day, examples, GLOBAL)
+    pool = pool_as_of(project, day)
+    crosses = {task: pool_crosses(project, pool, vertical, task) for task in project.settings.tasks}
+    step = candidate_step(project, vertical, day, examples, crosses, pool.version if pool else None, *shared)
+    return (yield from _each(project, [step]))
+
+
+def refit_steps(project: Project, candidate: Manifest) -> Batches:
+    for task, trained in CANDIDATES.result(candidate).tasks.items():
+        if trained.from_global:
+            yield [refit_step(project, global_candidate_of(project.lake, candidate), task)]
+        yield [refit_step(project, candidate, task)]
+
+
+def gate_steps(project: Project, candidate: Manifest) -> Batches:
+    """A damaged candidate cannot be refitted, and fails at the gates."""
+    step = gates_step(project, candidate)
+    if not project.lake.fresh(step) and is_intact(project.lake, CANDIDATES.result(candidate).bundle):
+        yield from refit_steps(project, candidate)
+    yield [step]
+
+
+def backtest_steps(project: Project, candidate: Manifest) -> Batches:
+    tasks, next_day = CANDIDATES.result(candidate).tasks, shift(candidate.day, 1)
+    later = yield from _each(
+        project, (examples_step(project, task, labelled_on(project, task, next_day)) for task in tasks)
+    )
+    step = backtest_step(project, candidate, dict(zip(tasks, later, strict=True)))
+    if not project.lake.fresh(step):
+        yield from refit_steps(project, candidate)
+    yield [step]
+
+
+def model_steps(project: Project, day: date) -> Batches:
+    """All that a run makes of the snapshots, in every recipe, to learn what is stale. A step may come twice."""
+    for recipe in recipes(project):
+        examples = yield from examples_steps(recipe, day)
+        if examples and recipe.recipe == project.recipe:
+            yield from ([step] for step in [monitoring_step(project, day, examples)] if step)
+            yield from pool_steps(project, day, examples) if needs_discovery(project, examples) else ()
+        for vertical in trained_verticals(recipe, examples):
+            for candidate in (yield from candidate_steps(recipe, day, examples, vertical)):
+                yield from _gate_steps_if_current(recipe, candidate)
+
+
+def _gate_steps_if_current(project: Project, candidate: Manifest) -> Batches:
+    """A candidate whose inputs have been replaced is about to be replaced too, under another version."""
+    inputs = (project.lake.manifest(*name.rsplit("/", 1)) for name in candidate.inputs)
+    if {manifest.name: manifest.digest for manifest in inputs if manifest} == candidate.inputs:
+        yield from gate_steps(project, candidate)
+
+
+def _each(project: Project, steps: Iterable[Step]) -> Generator[list[Step], None, list[Manifest]]:
+    """Yields the steps one by one, and returns what is stored of them after that."""
+    planned: list[Step] = []
+    for step in steps:
+        planned.append(step)
+        yield [step]
+    return stored(project, planned)

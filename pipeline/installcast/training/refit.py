@@ -1,0 +1,82 @@
+"""The step that fits a candidate's model again on all rows, with the penalties that were tuned for it."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from pydantic import BaseModel
+
+from installcast.datasets import EXAMPLES, load_examples
+from installcast.lake import Kind, Lake, Manifest, Output, Params, Runtime, Step
+from installcast.model import Model, load_bundle, save_bundle
+from installcast.model.candidate import CANDIDATES
+from installcast.schema.hashing import safe_name
+from installcast.schema.roles import GLOBAL, Task
+from installcast.training.candidate import inputs_of
+from installcast.training.two_step import refit_model
+
+logger = logging.getLogger(__name__)
+
+
+class Refit(BaseModel, frozen=True):
+    bundle: str  # its folder
+
+
+# It has no parameters beyond those of its candidate.
+REFITS = Kind("refitted", Params, Refit, ("bundle",))
+
+
+def refit_step(runtime: Runtime, candidate: Manifest, task: Task) -> Step:
+    """A model that corrects the global one is refitted on top of that one's refit, which must be built first."""
+    build, shared = partial(_build, candidate, task), CANDIDATES.params(candidate).vertical == GLOBAL
+    return REFITS.step(runtime, _scope(candidate, task), candidate.key, Params(), [candidate], build, shared=shared)
+
+
+def refitted_model(lake: Lake, candidate: Manifest, task: Task) -> Model:
+    stored = lake.manifest(REFITS.path(*_scope(candidate, task)), candidate.key)
+    if stored is None or stored.inputs.get(candidate.name) != candidate.digest:
+        raise _changed(candidate.name)
+    return load_bundle(lake, REFITS.result(stored).bundle).models[task]
+
+
+def examples_of(lake: Lake, candidate: Manifest, task: Task) -> Manifest:
+    return _input_of(lake, candidate, EXAMPLES.path(recipe_of(candidate), task))
+
+
+def global_candidate_of(lake: Lake, candidate: Manifest) -> Manifest:
+    return _input_of(lake, candidate, CANDIDATES.path(recipe_of(candidate), GLOBAL))
+
+
+def recipe_of(candidate: Manifest) -> str:
+    return CANDIDATES.scope(candidate).partition("/")[0]
+
+
+def _scope(candidate: Manifest, task: Task) -> tuple[str, str]:
+    vertical = CANDIDATES.params(candidate).vertical
+    return recipe_of(candidate), task if vertical == GLOBAL else f"{task}-{safe_name(vertical)}"
+
+
+def _input_of(lake: Lake, candidate: Manifest, kind: str) -> Manifest:
+    stored = lake.manifest(kind, candidate.day)
+    if stored is None or candidate.inputs.get(stored.name) != stored.digest:
+        raise _changed(f"{kind}/{candidate.key}")
+    return stored
+
+
+def _changed(name: str) -> RuntimeError:
+    """Not an InstallcastError, so that Airflow tries again, with a candidate from the new inputs."""
+    return RuntimeError(f"{name} changed during the run; run again")
+
+
+def _build(candidate: Manifest, task: Task, runtime: Runtime, _: Params, output: Output) -> Refit:
+    lake, params, trained = runtime.lake, CANDIDATES.params(candidate), CANDIDATES.result(candidate)
+    logger.info("refitting %s of %s on all rows", task.upper(), params.vertical)
+    bundle, stored = load_bundle(lake, trained.bundle), examples_of(lake, candidate, task)
+    examples, model = load_examples(lake, stored, params.vertical, params.training.split_seed), bundle.models[task]
+    given = (examples, inputs_of(params, stored), params.crosses[task], params.training, trained.tasks[task].penalties)
+    if trained.tasks[task].from_global:
+        refitted = refit_model(*given, prior=refitted_model(lake, global_candidate_of(lake, candidate), task))
+    else:
+        refitted = refit_model(*given, start=model)
+    models = {task: replace(refitted, negative_rate=model.negative_rate)}
+    return Refit(bundle=save_bundle(replace(bundle, models=models), output))
