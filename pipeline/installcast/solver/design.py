@@ -1,11 +1,12 @@
 """What the solver takes and gives: coded fields, and one weight for each code."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 Codes = NDArray[np.integer[Any]]
 
@@ -17,42 +18,63 @@ def narrow(codes: Codes, size: int) -> Codes:
 
 @dataclass(frozen=True)
 class Design:
-    """A one-hot design matrix, stored as one column of codes a field: `0 <= columns[f][row] < sizes[f]`."""
+    """A one-hot design matrix, stored as one column of codes a field: `0 <= columns[f][row] < sizes[f]`.
+
+    A list field has several codes a row, so it is kept apart in `lists`, as a sparse matrix of shape (rows, codes)
+    whose entries multiply the codes' weights.
+    """
 
     names: tuple[str, ...]
     columns: tuple[Codes, ...]
     sizes: tuple[int, ...]
+    lists: Mapping[str, csr_array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self.names) == len(self.columns) == len(self.sizes):
             raise ValueError("a design needs one name, one column and one size for each field")
-        if any(column.shape != (self.rows,) for column in self.columns):
+        shapes = [column.shape for column in self.columns] + [matrix.shape[:1] for matrix in self.lists.values()]
+        if any(shape != (self.rows,) for shape in shapes):
             raise ValueError("the columns of a design must be flat and equally long")
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of the columns, then of the lists."""
+        return (*self.names, *self.lists)
 
     @property
     def rows(self) -> int:
         """The number of rows, which is 0 when there are no fields."""
-        return len(self.columns[0]) if self.columns else 0
+        return next((int(column.shape[0]) for column in (*self.columns, *self.lists.values())), 0)
 
     def column(self, name: str) -> Codes:
         return self.columns[self.names.index(name)]
 
     def size(self, name: str) -> int:
-        return self.sizes[self.names.index(name)]
+        return int(self.lists[name].shape[1]) if name in self.lists else self.sizes[self.names.index(name)]
+
+    def lookup(self, name: str, table: NDArray[np.float64], power: int = 1) -> NDArray[np.float64]:
+        """Each row's entry of `table`, by its code. A list sums its entries, times their multipliers to a power."""
+        if name in self.lists:
+            return np.asarray(self.lists[name].power(power) @ table)
+        return table.take(self.column(name), axis=0)
 
     def take(self, rows: NDArray[Any] | slice) -> "Design":
         """Keep the rows picked by positions, a mask or a slice."""
         if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ and len(rows) == self.rows:
             rows = np.flatnonzero(rows)  # Scan the mask once, not once a field.
-        return Design(self.names, tuple(column[rows] for column in self.columns), self.sizes)
+        lists = {name: matrix[rows] for name, matrix in self.lists.items()}
+        return Design(self.names, tuple(column[rows] for column in self.columns), self.sizes, lists)
 
     def select(self, names: Iterable[str]) -> "Design":
         """Keep the named fields, in the order given."""
-        kept = tuple(names)
-        return Design(kept, tuple(map(self.column, kept)), tuple(map(self.size, kept)))
+        wanted = tuple(names)
+        kept = tuple(name for name in wanted if name not in self.lists)
+        lists = {name: self.lists[name] for name in wanted if name in self.lists}
+        return Design(kept, tuple(map(self.column, kept)), tuple(map(self.size, kept)), lists)
 
     def __add__(self, other: "Design") -> "Design":
-        return Design(self.names + other.names, self.columns + other.columns, self.sizes + other.sizes)
+        lists = {**self.lists, **other.lists}
+        return Design(self.names + other.names, self.columns + other.columns, self.sizes + other.sizes, lists)
 
 
 @dataclass(frozen=True)

@@ -48,11 +48,11 @@ def _type_add_pair(typing_context: Any, sums: Any, slot: Any, first: Any, second
     return numba.void(sums, numba.uint64, numba.float64, numba.float64), generate
 
 
-_add_pair = intrinsic(_type_add_pair)
+add_pair = intrinsic(_type_add_pair)
 
 
 @kernel
-def _odds(margin: float32) -> tuple[float32, float32]:
+def odds(margin: float32) -> tuple[float32, float32]:
     """`exp(margin)` as a numerator and a denominator, in arithmetic that vectorises as libm's `exp` does not.
 
     It is `2 ** power * exp(rest)`, with the (3, 3) Pade approximant of `exp(rest)`, good to float32's precision.
@@ -72,7 +72,7 @@ def row_derivatives(
 ) -> None:
     """Write the first and second derivatives of each row's weighted loss by its margin."""
     for row in range(len(margins)):
-        above, below = _odds(margins[row])
+        above, below = odds(margins[row])
         inverse = float32(1) / (above + below)
         probability, complement = above * inverse, below * inverse
         # This is `probability - label`, in a form that keeps its digits when both are near 1.
@@ -89,7 +89,7 @@ def _gather(margins: Singles, codes: Codes, steps: Singles) -> None:
 @kernel
 def _scatter(sums: Doubles, codes: Codes, gradients: Singles, curvatures: Singles) -> None:
     for row in range(len(codes)):
-        _add_pair(sums, codes[row], gradients[row], curvatures[row])
+        add_pair(sums, codes[row], gradients[row], curvatures[row])
 
 
 @kernel
@@ -98,8 +98,19 @@ def _scatter_in_lanes(sums: Doubles, codes: Codes, gradients: Singles, curvature
     for group in range(whole):
         for lane in range(LANES):
             row = np.uint64(group * LANES + lane)
-            _add_pair(sums, lane * size + codes[row], gradients[row], curvatures[row])
+            add_pair(sums, lane * size + codes[row], gradients[row], curvatures[row])
     _scatter(sums, codes[whole * LANES :], gradients[whole * LANES :], curvatures[whole * LANES :])
+
+
+@kernel
+def scatter(sums: Doubles, codes: Bytes, width: int, gradients: Singles, curvatures: Singles) -> None:
+    """Add each row's derivatives to its code's `sums`, which has shape (lanes * codes, 2)."""
+    if width == 1:
+        _scatter_in_lanes(sums, codes, gradients, curvatures)
+    elif width == 2:
+        _scatter(sums, codes.view(np.uint16), gradients, curvatures)
+    else:
+        _scatter(sums, codes.view(np.uint32), gradients, curvatures)
 
 
 @kernel
@@ -138,13 +149,7 @@ def move_and_sum(
         last = min(first + BLOCK, stop)
         move(first, last, margins, moved_column, moved_width, steps)
         row_derivatives(margins[first:last], labels[first:last], row_weights[first:last], gradients, curvatures)
-        codes = column[first * width : last * width]
-        if width == 1:
-            _scatter_in_lanes(sums, codes, gradients, curvatures)
-        elif width == 2:
-            _scatter(sums, codes.view(np.uint16), gradients, curvatures)
-        else:
-            _scatter(sums, codes.view(np.uint32), gradients, curvatures)
+        scatter(sums, column[first * width : last * width], width, gradients, curvatures)
 
 
 @kernel

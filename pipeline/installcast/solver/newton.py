@@ -45,13 +45,10 @@ def fit(
     When the mean label is 0, or 1 and above, the best intercept is infinite. The result is then the constant that
     half a row of each class would give.
     """
-    state = _row_state(labels, offsets, row_weights)
+    state = row_state(labels, offsets, row_weights)
     weights = np.zeros(1 + sum(design.sizes))
     intercept, *fields = _fields(design, len(labels), weights, l2, l1)
-    total = float(state[2].sum(dtype=np.float64))
-    positives = min(float((state[1] * state[2]).sum(dtype=np.float64)), total)
-    mean_offset = float((state[0] * state[2]).sum(dtype=np.float64)) / total if total else 0.0
-    weights[0] = math.log((positives + 0.5) / (total - positives + 0.5)) - mean_offset
+    weights[0], positives, total = best_constant(state)
 
     sweeps, converged = 0, True
     if 0 < positives < total:
@@ -95,7 +92,7 @@ def _descend(
     return max_sweeps, False
 
 
-def _row_state(labels: NDArray[Any], offsets: NDArray[Any] | None, row_weights: NDArray[Any] | None) -> Singles:
+def row_state(labels: NDArray[Any], offsets: NDArray[Any] | None, row_weights: NDArray[Any] | None) -> Singles:
     if any(given is not None and np.shape(given) != np.shape(labels) for given in (offsets, row_weights)):
         raise ValueError("offsets and row weights need one value for each label")
     state = np.empty((3, len(labels)), np.float32)
@@ -105,20 +102,30 @@ def _row_state(labels: NDArray[Any], offsets: NDArray[Any] | None, row_weights: 
     return state
 
 
+def best_constant(state: Singles) -> tuple[float, float, float]:
+    """The intercept for half a row more of each class, the positives' weight and the total weight."""
+    total = float(state[2].sum(dtype=np.float64))
+    positives = min(float((state[1] * state[2]).sum(dtype=np.float64)), total)
+    mean_offset = float((state[0] * state[2]).sum(dtype=np.float64)) / total if total else 0.0
+    return math.log((positives + 0.5) / (total - positives + 0.5)) - mean_offset, positives, total
+
+
 def _fields(design: Design, rows: int, weights: Doubles, l2: Penalty, l1: Penalty) -> list[FieldState]:
     """The intercept and the design's fields, each holding its own slice of `weights`."""
+    if design.lists:
+        raise ValueError("only the joint fit takes list fields")
     if design.names and design.rows != rows:
         raise ValueError(f"the design has {design.rows} rows but there are {rows} labels")
     penalties = np.array([np.broadcast_to(penalty, len(design.names)) for penalty in (l2, l1)], np.float64)
     if not (np.isfinite(penalties) & (penalties >= 0)).all():
         raise ValueError("penalties must be finite and not negative")
-    columns = [_checked_codes("intercept", np.zeros(rows, np.uint8), 1)]
-    columns += map(_checked_codes, design.names, design.columns, design.sizes)
+    columns = [checked_codes("intercept", np.zeros(rows, np.uint8), 1)]
+    columns += map(checked_codes, design.names, design.columns, design.sizes)
     slices = np.split(weights, np.cumsum([1, *design.sizes])[:-1])
     return list(map(FieldState, columns, slices, [0.0, *penalties[0].tolist()], [0.0, *penalties[1].tolist()]))
 
 
-def _checked_codes(name: str, codes: Codes, size: int) -> Codes:
+def checked_codes(name: str, codes: Codes, size: int) -> Codes:
     """Codes that are safe as indices. Always unsigned and read-only, so numba meets no second type to compile."""
     if len(codes) and (codes.max() >= size or (codes.dtype.kind == "i" and codes.min() < 0)):
         raise ValueError(f"field {name!r} has codes outside 0 to {size - 1}")
