@@ -9,7 +9,7 @@ import pytest
 from installcast.lake import Lake, Step
 from installcast.lake.storage import Storage
 from installcast.model import Bins, Bundle, CrossEncoder, Field, Model, Vocabulary, load_bundle, save_bundle
-from installcast.model.terms import TERM_KINDS, TableTerm
+from installcast.model.terms import TERM_KINDS, FactorTerm, TableTerm
 from installcast.schema.errors import DamagedError, InputError
 
 MODEL = Model(
@@ -63,6 +63,15 @@ def test_a_cross_of_two_fields_is_stored_as_format_1_has_it(stored, tmp_path):
     assert terms[2] == {"fields": ["Ad / id", "depth"], "step": 2}
     arrays = np.load(tmp_path / stored[1] / "ctr.npz")
     assert (arrays["pairs_2"].tolist(), arrays["weights_2"].tolist()) == ([1 << 32 | 2], [0, 3])
+
+
+def test_factors_add_the_dot_product_of_the_two_sides_and_are_stored(tmp_path):
+    request, ad = np.array([[0, 0], [1, 2], [3, -1]], np.float32), np.array([[0, 0], [0.5, 1], [2, 0.25]], np.float32)
+    model = replace(MODEL, terms=(*MODEL.terms, FactorTerm({"depth": request}, {"Ad / id": ad})))
+    loaded = load_bundle(*store(model, tmp_path)).models["ctr"]
+    assert (loaded.margins(ROWS) - MARGINS).tolist() == [0.5, 2.5, 0, 2.5]
+    assert (list(loaded.terms[-1].request), list(loaded.terms[-1].ad)) == (["depth"], ["Ad / id"])
+    assert loaded.predict(ROWS[:0]).tolist() == []
 
 
 def test_a_new_kind_of_term_needs_only_to_be_listed(tmp_path, monkeypatch):

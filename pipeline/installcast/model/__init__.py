@@ -5,7 +5,7 @@ from installcast.model.cross_encoding import CrossEncoder
 from installcast.model.encoding import Bins, Codes, Encoder, Vocabulary
 from installcast.model.fields import Field, Lookup, table_lookup
 from installcast.model.scorer import Model
-from installcast.model.terms import Cross, TableTerm, Term
+from installcast.model.terms import Cross, FactorTerm, TableTerm, Term
 
 __all__ = [
     "Bins",
@@ -14,6 +14,7 @@ __all__ = [
     "Cross",
     "CrossEncoder",
     "Encoder",
+    "FactorTerm",
     "Field",
     "Lookup",
     "Model",

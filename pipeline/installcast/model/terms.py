@@ -15,6 +15,7 @@ from installcast.model.cross_encoding import CrossEncoder
 from installcast.model.encoding import Codes
 
 Cross = tuple[str, ...]  # the names of two fields or more
+Vectors = NDArray[np.floating]  # a row for each code
 
 
 @dataclass(frozen=True)
@@ -52,5 +53,58 @@ class TableTerm:
         return cls(fields, step, array("weights"), CrossEncoder.from_arrays(len(fields), array))
 
 
-Term = TableTerm  # the union of the kinds, so that mypy finds the code which a new kind has yet to reach
-TERM_KINDS: dict[str, type[Term]] = {kind.kind: kind for kind in (TableTerm,)}
+@dataclass(frozen=True)
+class FactorTerm:
+    """The dot product of a vector summed over the request's fields with one summed over the ad's.
+
+    Each side holds, by field name, an array of shape (codes, rank). Neither side is empty.
+    """
+
+    kind: ClassVar[str] = "factors"
+
+    request: Mapping[str, Vectors]
+    ad: Mapping[str, Vectors]
+    step: int = 2
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (*self.request, *self.ad)
+
+    @property
+    def name(self) -> str:
+        return "factors"
+
+    @property
+    def rank(self) -> int:
+        return int(next(iter(self.ad.values())).shape[1])
+
+    @property
+    def size(self) -> int:
+        return sum(vectors.size for vectors in (*self.request.values(), *self.ad.values()))
+
+    def margins(self, field_codes: Mapping[str, Codes]) -> NDArray[np.float64]:
+        request, ad = summed_vectors(self.request, field_codes), summed_vectors(self.ad, field_codes)
+        return np.asarray(np.einsum("ij,ij->i", request, ad))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        vectors = {f"vectors_{place}": each for place, each in enumerate((*self.request.values(), *self.ad.values()))}
+        return {"request_fields": np.array(len(self.request))} | vectors
+
+    @classmethod
+    def from_arrays(cls, fields: tuple[str, ...], step: int, array: Callable[[str], NDArray[Any]]) -> Self:
+        vectors = [(name, array(f"vectors_{place}")) for place, name in enumerate(fields)]
+        cut = int(array("request_fields"))
+        return cls(dict(vectors[:cut]), dict(vectors[cut:]), step)
+
+
+def summed_vectors(by_field: Mapping[str, Vectors], field_codes: Mapping[str, Codes]) -> NDArray[np.float64]:
+    """Rows x rank, over one field or more. A list's codes are a sparse matrix of multipliers."""
+    total = np.zeros((1, 1))
+    for name, vectors in by_field.items():
+        codes = field_codes[name]
+        total = total + (vectors.take(codes, axis=0) if codes.ndim == 1 else codes @ vectors)
+    return total
+
+
+Term = TableTerm | FactorTerm
+TERM_KINDS: dict[str, type[Term]] = {TableTerm.kind: TableTerm, FactorTerm.kind: FactorTerm}
