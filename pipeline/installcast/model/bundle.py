@@ -3,11 +3,12 @@
 import hashlib
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pydantic
 from pydantic import BaseModel, model_serializer
 
 from installcast.lake import Lake, Output
@@ -44,6 +45,12 @@ class _StoredModel(BaseModel):
     intercepts: tuple[float, float]
     terms: tuple[_StoredTerm, ...]
     negative_rate: float
+    tables_only: "_StoredModel | None" = pydantic.Field(None, exclude_if=lambda value: value is None)
+
+    def files(self, stem: str) -> Iterator[str]:
+        yield from (f"{stem}.values.json", f"{stem}.npz")
+        if self.tables_only:
+            yield from self.tables_only.files(f"{stem}.tables_only")
 
 
 class _StoredBundle(BaseModel):
@@ -58,7 +65,7 @@ def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
     """Write the bundle among a step's files, and return the folder from which `load_bundle` reads it."""
     contents: dict[str, bytes] = {}
     for task, model in bundle.models.items():
-        contents[f"{task}.values.json"], contents[f"{task}.npz"] = _pack(model)
+        contents |= _pack(model, task)
     stored = _StoredBundle(
         vertical=bundle.vertical,
         pool_version=bundle.pool_version,
@@ -77,10 +84,7 @@ def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
 def load_bundle(lake: Lake, folder: str) -> Bundle:
     """Raises DamagedError unless every file is as it was written."""
     stored, contents = _read_verified(lake, folder)
-    models = {
-        task: _unpack(model, contents[f"{task}.values.json"], contents[f"{task}.npz"])
-        for task, model in stored.models.items()
-    }
+    models = {task: _unpack(model, contents, task) for task, model in stored.models.items()}
     return Bundle(stored.vertical, stored.pool_version, models)
 
 
@@ -98,7 +102,7 @@ def _read_verified(lake: Lake, folder: str) -> tuple[_StoredBundle, dict[str, by
     if _models_checksum(lake.storage.get(f"{folder}/bundle.json")) != stored.sha256.get("models"):
         raise DamagedError(f"{folder}/bundle.json is damaged: its models differ from their checksum")
     contents = {}
-    for file in (f"{task}.{suffix}" for task in stored.models for suffix in ("values.json", "npz")):
+    for file in (file for task, model in stored.models.items() for file in model.files(task)):
         try:
             contents[file] = lake.storage.get(f"{folder}/{file}")
         except FileNotFoundError:
@@ -113,7 +117,7 @@ def _models_checksum(bundle_json: bytes) -> str:
     return hashlib.sha256(json.dumps(json.loads(bundle_json)["models"], sort_keys=True).encode()).hexdigest()
 
 
-def _pack(model: Model) -> tuple[bytes, bytes]:
+def _pack(model: Model, stem: str) -> dict[str, bytes]:
     values: dict[str, tuple[str, ...] | tuple[float, ...]] = {}
     arrays: dict[str, Any] = {}
     for position, field in enumerate(model.fields):
@@ -126,11 +130,13 @@ def _pack(model: Model) -> tuple[bytes, bytes]:
         arrays |= {f"{name}_{position}": array for name, array in term.arrays().items()}
     archive = io.BytesIO()
     np.savez(archive, **arrays)
-    return json.dumps(values).encode(), archive.getvalue()
+    contents = {f"{stem}.values.json": json.dumps(values).encode(), f"{stem}.npz": archive.getvalue()}
+    return contents | (_pack(model.tables_only, f"{stem}.tables_only") if model.tables_only else {})
 
 
-def _unpack(stored: _StoredModel, values_json: bytes, archive: bytes) -> Model:
-    values, arrays = json.loads(values_json), np.load(io.BytesIO(archive), allow_pickle=False)
+def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> Model:
+    values = json.loads(contents[f"{stem}.values.json"])
+    arrays = np.load(io.BytesIO(contents[f"{stem}.npz"]), allow_pickle=False)
     encoders: dict[str, Encoder] = {
         field.name: Bins(tuple(values[field.name]))
         if field.numeric
@@ -144,4 +150,5 @@ def _unpack(stored: _StoredModel, values_json: bytes, archive: bytes) -> Model:
         return TERM_KINDS[term.kind].from_arrays(term.fields, term.step, lambda name: arrays[f"{name}_{position}"])
 
     terms = tuple(unpack_term(position, term) for position, term in enumerate(stored.terms))
-    return Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate)
+    tables_only = _unpack(stored.tables_only, contents, f"{stem}.tables_only") if stored.tables_only else None
+    return Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate, tables_only)

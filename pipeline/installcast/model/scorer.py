@@ -1,4 +1,4 @@
-"""A fitted two-step logistic regression, from raw columns to probabilities."""
+"""A fitted model, from raw columns to probabilities."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ class Model:
     terms: tuple[Term, ...]
     # The share of negatives trained on. The fit allowed for the rest, so scores need no further correction.
     negative_rate: float = 1.0
+    # Of a model with terms that export's first format cannot hold: one that was fitted without them.
+    tables_only: "Model | None" = None
 
     def encode(self, rows: pa.Table) -> dict[str, Codes]:
         """`rows` has every field's column, by stored name."""
