@@ -19,31 +19,33 @@ from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.hashing import stable_hash
 from installcast.serving.export import export
 from installcast.simulator import Scenario, write_logs
+from installcast.tasks.discover import vet
 from installcast.tasks.predict import score_file
-from installcast.tasks.run import run
-from installcast.tasks.train import ensure_candidate
+from installcast.tasks.run import prepare, read_files
+from installcast.tasks.train import ensure_candidate, needs_pool
 from tests.serving.storing import set_state
-
-pytestmark = pytest.mark.slow
 
 LAST_DAY = date(2026, 3, 4)
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    file = write_logs(Scenario(seed=1, days=3, impressions_per_day=8000), tmp_path_factory.mktemp("simulated"))
+    file = write_logs(Scenario(seed=1, days=3, impressions_per_day=4000), tmp_path_factory.mktemp("simulated"))
     settings = yaml.safe_load(file.read_text())
     features = settings["features"]
     features["context"] = [*(name for name in features["context"] if name != "battery"), "day_of_week"]
     features |= {"pair": ["battery"], "clustered": {"city": 5}, "noisy": ["noise_many"]}
     features["crosses"] = [["age", "category"], ["campaign", "city_cluster"], ["battery", "format"], ["os", "age"]]
     settings["synthesized"]["click_feedback"]["by"].append("battery")
-    settings |= {"crosses": {"methods": []}, "release": {"mlflow": False}, "training": {"l2": [10]}}
+    settings |= {"crosses": {"methods": []}, "training": {"l2": [10], "min_examples": 500, "min_positives": 30}}
     file.write_text(yaml.safe_dump(settings))
     project = Project.open(file)
-    assert run(project)["served"]
-    # Whatever the gates made of so few rows, these two serve: mail with both models, news with CTR alone.
-    for vertical in ("mail", "news"):
+    read_files(project)
+    assert not prepare(project)
+    if needs_pool(project, LAST_DAY):
+        vet(project, LAST_DAY)
+    # Released with no gates, which would take most of the time. News has too few clicks for a CVR model.
+    for vertical in ("global", "mail", "news"):
         bundle = ensure_candidate(project, vertical, LAST_DAY).facts["bundle"]
         release = Release(vertical=vertical, version=vertical, day=LAST_DAY, bundle=bundle, evaluated=bundle)
         set_state(project, vertical, VerticalState(champion=release))
@@ -57,7 +59,7 @@ def scored(project):
     with gzip.open(file, "rt") as text:
         rows = list(csv.DictReader(text))
     scores = score_file(project, file)
-    chosen = [number for number, row in enumerate(rows) if row["served_at"].startswith(str(LAST_DAY))][::10]
+    chosen = [number for number, row in enumerate(rows) if row["served_at"].startswith(str(LAST_DAY))][::8]
     return [rows[number] for number in chosen], np.column_stack([scores["pctr"], scores["pcvr"]])[chosen]
 
 
@@ -78,7 +80,8 @@ def test_the_ranker_agrees_with_the_training_examples(project, scored):
     examples = examples.filter(pc.field("row_key").isin(list(by_key)))
     ranker = Ranker(project, day=LAST_DAY)
     served = [ranker.score({"features": by_key[key]}).ads[0].pctr for key in examples["row_key"].to_pylist()]
-    assert len(served) > 100
+    assert len(served) > 50
+    assert any(term.cross for term in model.terms)
     np.testing.assert_allclose(served, model.predict(examples), rtol=1e-9)
 
 
