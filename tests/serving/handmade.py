@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from installcast import Ranker
-from installcast.model import Bins, CrossEncoder, Field, Lookup, Model, Term, Vocabulary
+from installcast.model import Bins, CrossEncoder, Field, Lookup, Model, TableTerm, Vocabulary
 from installcast.registry import Challenger, VerticalState
 from tests.serving.storing import set_state, store_release, store_table
 
@@ -92,11 +92,11 @@ def random_model(seed, cross_size=0.5):
     for name, values in VALUES.items():
         encoders[name] = Vocabulary(tuple(values), random.permutation(len(values)).astype(np.int32) + 1)
     encoders["campaign_cluster"] = Vocabulary(tuple(VALUES["campaign"]), np.arange(28, dtype=np.int32) % 3 + 1)
-    terms = [Term((field.name,), 1, random.normal(0, 0.3, encoders[field.name].size)) for field in FIELDS]
+    terms = [TableTerm((field.name,), 1, random.normal(0, 0.3, encoders[field.name].size)) for field in FIELDS]
     for fields in CROSSES:
         sizes = [encoders[name].size for name in fields]
         cross = CrossEncoder.learn(*(random.integers(size, size=np.prod(sizes)) for size in sizes), min_count=1)
-        terms.append(Term(fields, 2, random.normal(0, cross_size, cross.size), cross))
+        terms.append(TableTerm(fields, 2, random.normal(0, cross_size, cross.size), cross))
     return Model(FIELDS, LOOKUPS, encoders, (-2.0, 0.1), tuple(terms))
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from installcast.model import Field, Model, Term, Vocabulary
+from installcast.model import Field, Model, TableTerm, Vocabulary
 from installcast.serving.ad_index import AdIndex
 from installcast.serving.auction import Bid, offer, outside_offer, run_auction
 
@@ -81,7 +81,7 @@ def test_the_compiled_selection_is_a_stable_sort_by_ecpm(ads, count):
             (),
             {"ad": Vocabulary(tuple(ids), np.arange(1, len(ids) + 1, dtype=np.int32))},
             (0.0, 0.0),
-            (Term(("ad",), 1, np.array([0, *weights])),),
+            (TableTerm(("ad",), 1, np.array([0, *weights])),),
         )
         for task, weights in (("ctr", ctr), ("cvr", cvr))
     }
@@ -98,7 +98,7 @@ def test_the_index_scores_any_number_of_tasks():
     ids, margins = ("a", "b"), {"ctr": [0.0, 1.0], "cvr": [2.0, -1.0], "purchase": [-3.0, 0.5]}
     field, encoders = Field(name="ad", column="c_ad", side="demand"), {"ad": Vocabulary(ids, np.array([1, 2]))}
     models = {
-        task: Model((field,), (), encoders, (0, 0), (Term(("ad",), 1, np.array([0, *weights])),))
+        task: Model((field,), (), encoders, (0, 0), (TableTerm(("ad",), 1, np.array([0, *weights])),))
         for task, weights in margins.items()
     }
     index = AdIndex(models, dict.fromkeys(models, pa.table({"c_ad": ids})), [Bid(1, False), Bid(9, True)], None)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from examples import scorer
 from installcast import RankRequest
 from installcast.attribution import join_lookups
-from installcast.model import Field, Lookup, Model, Term, Vocabulary
+from installcast.model import Field, Lookup, Model, TableTerm, Vocabulary
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import InputError
 from installcast.schema.ids import canonical_id
@@ -92,7 +92,7 @@ def test_ads_are_found_by_any_spelling_and_named_as_the_catalogue_names_them(mar
 def test_a_member_of_an_object_is_a_column(market):
     field = Field(name="device.os.name", column=stored_name("device.os.name"), side="context")
     vocabulary = Vocabulary(("ios",), np.array([1], np.int32))
-    model = Model((field,), (), {field.name: vocabulary}, (0, 0), (Term((field.name,), 1, np.array([0, 1.0])),))
+    model = Model((field,), (), {field.name: vocabulary}, (0, 0), (TableTerm((field.name,), 1, np.array([0, 1.0])),))
     market.promote("global", "nested", {"ctr": model})
     ranker = market.ranker()
     for features in (
