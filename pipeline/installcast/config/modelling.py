@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from installcast.config.section import Section, SettingError
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import suggest
+from installcast.schema.lists import MAX_VALUES
 from installcast.schema.roles import SIDES, Side
 
 
@@ -21,6 +22,8 @@ class Features(Section):
     noisy: list[str] = []
     crosses: list[tuple[str, str]] = []
     clustered: dict[str, Annotated[int, Field(ge=2, le=1000)]] = {}
+    lists: dict[str, Annotated[str, Field(min_length=1)]] = {}  # the separator of each
+    max_list_values: Annotated[int, Field(ge=1, le=1000)] = MAX_VALUES
 
     @property
     def sides(self) -> dict[str, Side]:
@@ -36,7 +39,7 @@ class Features(Section):
                 seen[stored_name(name)] = side
         if not seen:
             raise SettingError("demand", f"list at least one column under one of {', '.join(SIDES)}")
-        for key in ("numeric", "clustered"):
+        for key in ("numeric", "clustered", "lists"):
             for name in getattr(self, key):
                 if name not in self.sides:
                     raise SettingError(key, f"{name!r} is not listed under a side; {suggest(name, self.sides)}")

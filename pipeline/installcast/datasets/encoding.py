@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from installcast.config.modelling import Training
-from installcast.model import Bins, Encoder, Field, Vocabulary
+from installcast.model import Bins, Encoder, Field, ListEncoder, Vocabulary
 from installcast.solver import Design
 
 
@@ -14,19 +14,18 @@ def learn_encoders(fields: Sequence[Field], rows: pa.Table, training: Training) 
         column = rows[field.column]
         if field.numeric:
             return Bins.learn(column, training.bins)
+        if field.max_values:
+            return ListEncoder.learn(column, training.min_count, field.separator, field.max_values)
         if field.clusters is None:
             return Vocabulary.learn(column, training.min_count)
         from installcast.features import cluster_vocabulary  # scikit-learn takes a second to import
 
-        companions = sorted({other.column for other in fields if not other.numeric} - {field.column})
+        companions = sorted({other.column for other in fields if not (other.numeric or other.is_list)} - {field.column})
         return cluster_vocabulary(column, [rows[name] for name in companions], field.clusters, training.min_count)
 
     return {field.name: learn(field) for field in fields}
 
 
 def encode_design(fields: Sequence[Field], encoders: Mapping[str, Encoder], rows: pa.Table) -> Design:
-    return Design(
-        tuple(field.name for field in fields),
-        tuple(encoders[field.name].encode(rows[field.column]) for field in fields),
-        tuple(encoders[field.name].size for field in fields),
-    )
+    codes = {field.name: encoders[field.name].encode(rows[field.column]) for field in fields}
+    return Design.of(codes, {name: encoders[name].size for name in codes})

@@ -57,7 +57,11 @@ def _configured_fields(project: Project) -> list[Field]:
     for name, side in features.sides.items():
         built_in = name in BUILT_IN_FIELDS and column_holder(project, stored_name(name)) is None
         column = name if built_in else stored_name(name)
-        fields.append(Field(name=name, column=column, side=side, numeric=name in features.numeric))
+        field = Field(name=name, column=column, side=side, numeric=name in features.numeric)
+        if name in features.lists:
+            as_list = {"max_values": features.max_list_values, "separator": features.lists.get(name)}
+            field = field.model_copy(update=as_list)
+        fields.append(field)
         if name in features.clustered:
             fields.append(Field(name=f"{name}_cluster", column=column, side=side, clusters=features.clustered[name]))
     vertical = project.settings.role_column("vertical")

@@ -2,8 +2,9 @@
 
 from installcast.model.bundle import Bundle, is_intact, load_bundle, save_bundle
 from installcast.model.cross_encoding import CrossEncoder
-from installcast.model.encoding import Bins, Codes, Encoder, Vocabulary
+from installcast.model.encoding import Bins, Codes, Vocabulary
 from installcast.model.fields import Field, Lookup, table_lookup
+from installcast.model.list_encoding import Encoder, FieldCodes, ListEncoder
 from installcast.model.scorer import Model
 from installcast.model.terms import Cross, FactorTerm, TableTerm, Term
 
@@ -16,6 +17,8 @@ __all__ = [
     "Encoder",
     "FactorTerm",
     "Field",
+    "FieldCodes",
+    "ListEncoder",
     "Lookup",
     "Model",
     "TableTerm",

@@ -14,8 +14,9 @@ from pydantic import BaseModel, model_serializer
 from installcast.lake import Lake, Output
 from installcast.lake.journal import read_document
 from installcast.lake.manifest import FORMAT_VERSION
-from installcast.model.encoding import Bins, Encoder, Vocabulary
+from installcast.model.encoding import Bins, Vocabulary
 from installcast.model.fields import Field, Lookup
+from installcast.model.list_encoding import Encoder, ListEncoder
 from installcast.model.scorer import Model
 from installcast.model.terms import TERM_KINDS, TableTerm, Term
 from installcast.schema.errors import DamagedError, InputError
@@ -125,7 +126,8 @@ def _pack(model: Model, stem: str) -> dict[str, bytes]:
         if isinstance(encoder, Bins):
             values[field.name] = encoder.edges
         else:
-            values[field.name], arrays[f"codes_{position}"] = encoder.values, encoder.codes
+            vocabulary = encoder.vocabulary if isinstance(encoder, ListEncoder) else encoder
+            values[field.name], arrays[f"codes_{position}"] = vocabulary.values, vocabulary.codes
     for position, term in enumerate(model.terms):
         arrays |= {f"{name}_{position}": array for name, array in term.arrays().items()}
     archive = io.BytesIO()
@@ -137,18 +139,19 @@ def _pack(model: Model, stem: str) -> dict[str, bytes]:
 def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> Model:
     values = json.loads(contents[f"{stem}.values.json"])
     arrays = np.load(io.BytesIO(contents[f"{stem}.npz"]), allow_pickle=False)
-    encoders: dict[str, Encoder] = {
-        field.name: Bins(tuple(values[field.name]))
-        if field.numeric
-        else Vocabulary(tuple(values[field.name]), arrays[f"codes_{position}"])
-        for position, field in enumerate(stored.fields)
-    }
+
+    def unpack_encoder(position: int, field: Field) -> Encoder:
+        if field.numeric:
+            return Bins(tuple(values[field.name]))
+        vocabulary = Vocabulary(tuple(values[field.name]), arrays[f"codes_{position}"])
+        return ListEncoder(vocabulary, field.separator, field.max_values) if field.max_values else vocabulary
 
     def unpack_term(position: int, term: _StoredTerm) -> Term:
         if term.kind not in TERM_KINDS:
             raise InputError(f"a model has a {term.kind!r} term, which needs a newer installcast")
         return TERM_KINDS[term.kind].from_arrays(term.fields, term.step, lambda name: arrays[f"{name}_{position}"])
 
+    encoders = {field.name: unpack_encoder(position, field) for position, field in enumerate(stored.fields)}
     terms = tuple(unpack_term(position, term) for position, term in enumerate(stored.terms))
     tables_only = _unpack(stored.tables_only, contents, f"{stem}.tables_only") if stored.tables_only else None
     return Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate, tables_only)

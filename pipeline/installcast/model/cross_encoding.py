@@ -1,6 +1,6 @@
 """The codes of a cross, made from the codes of its fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from installcast.model.encoding import Codes
+from installcast.model.list_encoding import FieldCodes, recoded
 from installcast.solver import narrow
 
 # Up to this many possible pairs, a table indexed by both codes is quicker than hashing.
@@ -21,15 +23,15 @@ class CrossEncoder:
     """Code i + 1 is `keys[i]`, which is first << 32 | last, in rising order. Other combinations get 0.
 
     `last` is the last field's code. `first` is the first field's, or with more than two fields the code that `prefix`
-    gives to all but the last.
+    gives to all but the last. One of the fields may be a list: each of its values is then crossed, with its multiplier.
     """
 
     keys: NDArray[np.int64]
     prefix: "CrossEncoder | None" = None
 
     @classmethod
-    def learn(cls, *columns: Codes, min_count: int) -> Self:
-        *leading, last = columns
+    def learn(cls, *columns: FieldCodes, min_count: int) -> Self:
+        *leading, last = _by_entry(columns)
         prefix = cls.learn(*leading, min_count=min_count) if len(leading) > 1 else None
         first = prefix.encode(*leading) if prefix else leading[0]
         height, width = _extent(first), _extent(last)
@@ -49,8 +51,12 @@ class CrossEncoder:
         first, last = self.keys >> 32, self.keys & 0xFFFFFFFF
         return (*(codes[first - 1] for codes in self.prefix.field_codes()), last) if self.prefix else (first, last)
 
-    def encode(self, *columns: Codes) -> Codes:
-        first, last = (self.prefix.encode(*columns[:-1]), columns[-1]) if self.prefix else columns
+    def encode(self, *columns: FieldCodes) -> FieldCodes:
+        codes, matrix = self._encode(*_by_entry(columns)), _list_among(columns)
+        return codes if matrix is None else recoded(matrix, codes, self.size)
+
+    def _encode(self, *columns: Codes) -> Codes:
+        first, last = (self.prefix._encode(*columns[:-1]), columns[-1]) if self.prefix else columns
         known_first, known_last = self.keys >> 32, self.keys & 0xFFFFFFFF
         height, width = max(_extent(first), _extent(known_first)), max(_extent(last), _extent(known_last))
         if height * width > _DENSE_CELLS:
@@ -67,6 +73,20 @@ class CrossEncoder:
     @classmethod
     def from_arrays(cls, fields: int, array: Callable[[str], NDArray[Any]], name: str = "pairs") -> Self | None:
         return cls(array(name), cls.from_arrays(fields - 1, array, f"prefix_{name}")) if fields > 1 else None
+
+
+def _list_among(columns: Sequence[FieldCodes]) -> csr_array | None:
+    lists = [column for column in columns if isinstance(column, csr_array)]
+    if len(lists) > 1:
+        raise ValueError("a cross can have only one list field")
+    return lists[0] if lists else None
+
+
+def _by_entry(columns: Sequence[FieldCodes]) -> list[Codes]:
+    """With a list among them, each column has one code for each of the list's entries."""
+    if (matrix := _list_among(columns)) is None:
+        return list(columns)
+    return [matrix.indices if column is matrix else np.repeat(column, np.diff(matrix.indptr)) for column in columns]
 
 
 def _extent(codes: Codes) -> int:

@@ -129,9 +129,6 @@ class Bins:
         return f"{bounds[code - 1]:g} to {bounds[code]:g}" if code else "(missing)"
 
 
-Encoder = Vocabulary | Bins
-
-
 def split_dictionary(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
     """A column as indices into its distinct values, of which the last is the empty one."""
     if not pa.types.is_dictionary(column.type):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import date
 from typing import Any
 
+import pydantic
 from pydantic import BaseModel
 
 from installcast.config import Settings
@@ -19,6 +20,14 @@ class Field(BaseModel, frozen=True):
     side: Side
     numeric: bool = False
     clusters: int | None = None  # the field is its column's cluster, out of this many
+    # Only a list field stores these, so the bundles and fingerprints of other models do not hold them.
+    max_values: int | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
+    separator: str | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def is_list(self) -> bool:
+        """Whether a row has several values, of which `max_values` count."""
+        return self.max_values is not None
 
     @property
     def is_learnt(self) -> bool:

@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from installcast.metrics import sigmoid
-from installcast.model.encoding import Codes, Encoder
 from installcast.model.fields import Field, Lookup
+from installcast.model.list_encoding import Encoder, FieldCodes
 from installcast.model.terms import Term
 
 
@@ -27,7 +27,7 @@ class Model:
     # Of a model with terms that export's first format cannot hold: one that was fitted without them.
     tables_only: "Model | None" = None
 
-    def encode(self, rows: pa.Table) -> dict[str, Codes]:
+    def encode(self, rows: pa.Table) -> dict[str, FieldCodes]:
         """`rows` has every field's column, by stored name."""
         return {field.name: self.encoders[field.name].encode(rows[field.column]) for field in self.fields}
 

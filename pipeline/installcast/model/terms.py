@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from installcast.model.cross_encoding import CrossEncoder
-from installcast.model.encoding import Codes
+from installcast.model.list_encoding import FieldCodes
 
 Cross = tuple[str, ...]  # the names of two fields or more
 Vectors = NDArray[np.floating]  # a row for each code
@@ -20,7 +21,7 @@ Vectors = NDArray[np.floating]  # a row for each code
 
 @dataclass(frozen=True)
 class TableTerm:
-    """A weight for each code of a field, or of a cross of fields."""
+    """A weight for each code of a field, or of a cross of fields. A list's weights have multipliers."""
 
     kind: ClassVar[str] = "table"
 
@@ -37,12 +38,13 @@ class TableTerm:
     def size(self) -> int:
         return len(self.weights)
 
-    def codes(self, field_codes: Mapping[str, Codes]) -> Codes:
+    def codes(self, field_codes: Mapping[str, FieldCodes]) -> FieldCodes:
         columns = [field_codes[name] for name in self.fields]
         return self.cross.encode(*columns) if self.cross else columns[0]
 
-    def margins(self, field_codes: Mapping[str, Codes]) -> NDArray[np.float64]:
-        return np.asarray(self.weights.take(self.codes(field_codes)))
+    def margins(self, field_codes: Mapping[str, FieldCodes]) -> NDArray[np.float64]:
+        codes = self.codes(field_codes)
+        return np.asarray(codes @ self.weights if isinstance(codes, csr_array) else self.weights.take(codes))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """What the bundle stores. `from_arrays` asks for each by its name."""

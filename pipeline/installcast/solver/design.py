@@ -36,6 +36,13 @@ class Design:
         if any(shape != (self.rows,) for shape in shapes):
             raise ValueError("the columns of a design must be flat and equally long")
 
+    @classmethod
+    def of(cls, codes: Mapping[str, Codes | csr_array], sizes: Mapping[str, int]) -> "Design":
+        """From columns and lists alike, by name."""
+        lists = {name: matrix for name, matrix in codes.items() if isinstance(matrix, csr_array)}
+        names = tuple(name for name in codes if name not in lists)
+        return cls(names, tuple(codes[name] for name in names), tuple(sizes[name] for name in names), lists)
+
     @property
     def fields(self) -> tuple[str, ...]:
         """The names of the columns, then of the lists."""
@@ -48,6 +55,10 @@ class Design:
 
     def column(self, name: str) -> Codes:
         return self.columns[self.names.index(name)]
+
+    def codes(self, name: str) -> Codes | csr_array:
+        """A field's column, or a list's matrix."""
+        return self.lists[name] if name in self.lists else self.column(name)
 
     def size(self, name: str) -> int:
         return int(self.lists[name].shape[1]) if name in self.lists else self.sizes[self.names.index(name)]
