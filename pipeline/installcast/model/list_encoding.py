@@ -61,8 +61,8 @@ FieldCodes = Codes | csr_array  # a code for each row, or a list's multipliers
 
 def split_lists(column: pa.Array, separator: str | None, max_values: int | None) -> tuple[csr_array, pa.Array]:
     """`cell_values` for a whole column: a true or false for each row and distinct value, and those values."""
-    cell_of_row, cells = split_dictionary(column)
-    used, cell_of_row = np.unique(cell_of_row, return_inverse=True)
+    indices, cells = split_dictionary(column)
+    used, cell_of_row = np.unique(indices, return_inverse=True)
     items = [list_items(cell, separator) for cell in cells.take(used).to_pylist()]
     flat = [item if type(item) is str else item_value(item) for item in chain.from_iterable(items)]
     spellings = pa.array(flat, pa.large_string()).dictionary_encode()

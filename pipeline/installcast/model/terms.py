@@ -84,7 +84,7 @@ class FactorTerm:
     def size(self) -> int:
         return sum(vectors.size for vectors in (*self.request.values(), *self.ad.values()))
 
-    def margins(self, field_codes: Mapping[str, Codes]) -> NDArray[np.float64]:
+    def margins(self, field_codes: Mapping[str, FieldCodes]) -> NDArray[np.float64]:
         request, ad = summed_vectors(self.request, field_codes), summed_vectors(self.ad, field_codes)
         return np.asarray(np.einsum("ij,ij->i", request, ad))
 
@@ -99,7 +99,7 @@ class FactorTerm:
         return cls(dict(vectors[:cut]), dict(vectors[cut:]), step)
 
 
-def summed_vectors(by_field: Mapping[str, Vectors], field_codes: Mapping[str, Codes]) -> NDArray[np.float64]:
+def summed_vectors(by_field: Mapping[str, Vectors], field_codes: Mapping[str, FieldCodes]) -> NDArray[np.float64]:
     """Rows x rank, over one field or more. A list's codes are a sparse matrix of multipliers."""
     total = np.zeros((1, 1))
     for name, vectors in by_field.items():
