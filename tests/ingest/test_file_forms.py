@@ -7,6 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from installcast.ingest.formats import decoding
 from installcast.schema.errors import InputError
 from tests.ingest.ingesting import CLEAN, CLEAN_EVENTS, HEADER, ROWS, events, ingest, log, parquet, row, settings
 
@@ -63,6 +64,7 @@ FORMS = {
     "bzip2": ("log.csv.bz2", bz2.compress(CLEAN.encode()), {}),
     "Hive's text": ("000000_0.deflate", zlib.compress(joined(CELLS[1:], "\x01").encode()), {"header": CELLS[0]}),
     "spaces": ("log.txt", joined([[*cells, ";".join(cells[0] * 4)] for cells in CELLS], " ").replace("02 ", "02T"), {}),
+    "JSON Lines with CR": ("log.jsonl", JSON_LINES.replace("\n", "\r"), {}),
     "JSON Lines with no suffix": ("log-1", JSON_LINES, {}),
     "JSON objects on one line": ("log-1", gzip.compress(JSON_LINES.replace("\n", "").encode()), {}),
     "a folder named like a pattern": ("it's [old]/log.csv", CLEAN, {}),
@@ -131,6 +133,20 @@ def test_the_escape_of_a_quote_is_found_however_late_it_first_comes(make_project
     project = make_project(settings(), {"log.csv": log(*rows)})
     assert events(project, "event_id", "c_ad")[-2:] == [("z", value), ("zz", "007")]
     assert "line 3003: time 'soon'" in ingest(project)["impressions"]["2026-03-02"].facts["first_bad_row"]
+
+
+def test_spark_writes_an_empty_text_as_two_quotes_beside_escaped_ones(make_project):
+    content = log(row("a", ad='""'), row("b", ad=r'"\"x\" \\ y"'), row("c", ad="nul\0"))
+    assert events(make_project(settings(), {"log.csv": content}), "c_ad") == [None, '"x" \\ y', "nul\0"]
+
+
+def test_a_large_file_is_sampled_for_its_header_and_read_to_its_end(make_project, monkeypatch):
+    monkeypatch.setattr(decoding, "SAMPLE_BYTES", 2000)
+    lines = [json.dumps({**RECORDS[0], "id": number, "ad": None}).replace(', "ad": null', "") for number in range(2000)]
+    content = "\n".join([*lines, json.dumps(RECORDS[1])])
+    for text in (content, content.replace("\n", "")):
+        project = make_project(settings("log"), {"log": gzip.compress(text.encode())})
+        assert events(project, "c_ad") == [None] * 2000 + ["NA"]
 
 
 def test_line_ends_may_change_far_down(make_project):

@@ -82,6 +82,9 @@ def test_jobs_that_add_to_a_day_all_count_even_where_read_files_are_deleted(make
     given = settings("log/dt={day}", columns=NO_IDS)
     ingest(make_project(given, job("aaaa", rows([1, 3])) | job("bbbb", rows([2, 4]))))
     shutil.rmtree(tmp_path / "log")
+    read_again = settings("log/dt={day}", columns=NO_IDS, separator=",")
+    assert len(events(make_project(read_again, job("aaaa", rows([1, 3]))), "event_id")) == 4
+    shutil.rmtree(tmp_path / "log")
     assert len(events(make_project(given, job("cccc", rows([5, 6]))), "event_id")) == 6
 
 

@@ -71,6 +71,13 @@ def test_the_keys_of_a_map_are_members(make_project):
     assert values(project, "device.os") == [("u1", "ios"), ("u2", None)]
 
 
+def test_members_are_empty_in_a_part_where_no_row_has_the_struct(make_project):
+    files = {"log/a": FILES["log.parquet"], "log/b": parquet(clicked=[0], device=[None])}
+    assert values(make_project(settings("log", "device.os"), files), "device.os") == [(None, None)] * 2 + [
+        ("u1", "ios")
+    ]
+
+
 def test_an_object_whose_keys_are_data_does_not_stop_the_file(make_project):
     record = {"clicked": 1, "device": {"id": "u1", "os": "ios"}, "seen": dict.fromkeys(range(2000), 1)}
     project = make_project(settings("log", "device.os"), {"log": json.dumps(record)})

@@ -95,8 +95,9 @@ def whole_files(settings: Settings, source: str) -> list[SourceFile]:
     files, given = find_files(settings, source), settings.sources[source]
     if given.marker is None:
         return files
-    # The day's folder, or where the marker's own name holds the day, the folder of the files.
-    end = given.path.rfind("/") if "{day}" in given.marker else f"{given.path}/".index("/", given.path.index("{day}"))
+    # The day's folder, or where the marker's own name holds the day, the one that holds the days.
+    at = given.path.index("{day}")
+    end = given.path.rfind("/", 0, at) if "{day}" in given.marker else f"{given.path}/".index("/", at)
     folder = f"{given.path[:end]}/" if end >= 0 else ""
     hours = Counter(found.day for found in _matches(settings, f"{folder}*/{given.marker}"))
     whole = {found.day for found in _matches(settings, folder + given.marker)}

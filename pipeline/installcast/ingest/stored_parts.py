@@ -21,8 +21,14 @@ from installcast.lake import Manifest, Project
 from installcast.schema.days import day_key, parse_day
 from installcast.schema.hashing import fingerprint
 
-# How Spark, Hive, Athena, BigQuery and Arrow name the parts of one output. The names change when it is written again.
-_PART_NAME = re.compile(r"part-(\w-)?\d|\d{6}_\d|\d{8}_\d{6}_\d{5}_|(.*\D)?0{6}\d{6}(\.|$)|[0-9a-f]{32}-\d+\.")
+# How jobs name the parts of one output. The names change when it is written again.
+_PART_NAMES = (
+    r"(run-.*)?part-(\w-)?\d",  # Spark and Glue
+    r"\d{6}_\d",  # Hive
+    r"\d{8}_\d{6}_\d{5}_",  # Athena
+    r"(.*\D)?0{6}\d{6}(\.|$)",  # BigQuery
+    r"[0-9a-f]{32}[-_.]",  # Arrow
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ def vanished_files(project: Project, source: str) -> list[StoredFile]:
 
 
 def is_job_part(name: str) -> bool:
-    return bool(_PART_NAME.match(Path(name).name))
+    return any(re.match(pattern, Path(name).name) for pattern in _PART_NAMES)
 
 
 def replaced_by(name: str, days: Mapping[str, PartSummary], source: str, vanished: Sequence[StoredFile]) -> list[str]:

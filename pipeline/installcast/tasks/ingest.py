@@ -19,4 +19,4 @@ def ingest(project: Project, source: str, day: date | None = None) -> dict[str, 
         }
         for unmarked in sorted(each for each in held if each and day in (None, each)):
             logger.warning("%s of %s is not read until it has its marker, %s", unmarked, source, marker)
-    return {"files": len(build(project, [file_steps(project, source, day and [day])]))}
+    return {"files": len(build(project, [file_steps(project, source, [day] if day else None)]))}

@@ -45,7 +45,8 @@ def decompressed(path: Path, scratch: Path, shown: str, *, sample: bool = False,
     with pa.input_stream(path, compression=codec) as packed, (scratch / "plain").open("wb") as plain:
         try:
             start = chunk = packed.read(1 << 16)
-            while chunk and not (sample and plain.tell() > 2 * SAMPLE_BYTES and not is_parquet(start)):
+            cut = sample and not is_parquet(start) and b"\n" in start  # one long line cannot be cut
+            while chunk and not (cut and plain.tell() > 2 * SAMPLE_BYTES):
                 plain.write(chunk)
                 chunk = packed.read(1 << 16)
         except OSError as error:
@@ -67,12 +68,13 @@ def as_utf8(path: Path, encoding: str, scratch: Path, shown: str, *, sample: boo
     if kind or shown.endswith(".snappy"):
         advice = "export it as Parquet, or as CSV or JSON Lines that is plain or compressed with gzip or zstd"
         raise FileFault(shown, f"it is {kind or 'compressed with Snappy'}; {advice}")
-    if b"\0" in start and encoding == "utf-8":
+    if start.count(b"\0") > 1 and encoding == "utf-8":
         raise FileFault(shown, "it is not UTF-8 text; set `encoding` or `format`")
     if not start or not contains(path, rb"[^\s\xef\xbb\xbf]"):
         raise EmptyFile(shown, "the file is empty")
-    cut = sample and path.stat().st_size > SAMPLE_BYTES
-    if encoding == "utf-8" and not cut and not (contains(path, rb"\r\n") and contains(path, rb"\n(?<!\r\n)")):
+    cut = sample and path.stat().st_size > SAMPLE_BYTES and b"\n" in first_bytes(path, SAMPLE_BYTES)
+    mixed = contains(path, rb"\r\n") and contains(path, rb"\n(?<!\r\n)")
+    if encoding == "utf-8" and not (cut or mixed) and (contains(path, rb"\n") or not contains(path, rb"\r")):
         return path
     # In UTF-8 a stray byte is passed on, and costs only its row.
     errors = "surrogateescape" if encoding == "utf-8" else "strict"

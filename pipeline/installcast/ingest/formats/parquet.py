@@ -30,10 +30,12 @@ class ParquetReader(Reader):
             name, value, kind = waiting.popleft()
             if members := self._members(name, value, kind):
                 self.columns.structs.append(name)
-                waiting += [(f"{name}.{member}", *rest) for member, *rest in members]
+                waiting += [(f"{name}.{member}", sql, inner) for member, sql, inner in members]
             elif kind.id in ("list", "array", "map"):
                 self.columns.lists.append(name)
             else:
+                if kind.id == "null":  # what Arrow makes of a struct that is empty in every row
+                    self.columns.omittable.append(f"{name.casefold()}.")
                 text = _AS_TEXT.get(kind.id, "CAST({0} AS VARCHAR)").format(value)
                 self.add_column(name, text, unless_present=not value.startswith("#"))
         self._limit_columns(len(self.cells))
