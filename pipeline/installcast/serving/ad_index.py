@@ -1,7 +1,7 @@
 """Ads encoded and partly scored in advance, so that a request costs as little as it can."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +25,14 @@ class AdIndex:
     ) -> None:
         """`ads` has the columns that each model reads from the ad. The request gives all its other fields."""
         ad_codes = {
-            (task, field.name): model.encoders[field.name].encode(ads[task][field.column])
+            task: {
+                field.name: model.encoders[field.name].encode(ads[task][field.column])
+                for field in model.fields
+                if field.column in ads[task].column_names
+            }
             for task, model in models.items()
-            for field in model.fields
-            if field.column in ads[task].column_names
         }
-        self.request_fields = fields_of(models, without=ad_codes)
+        self.request_fields = [(task, name) for task, name in fields_of(models) if name not in ad_codes[task]]
         requests = TermPacker(models, self.request_fields)
         values = np.array([bid.value for bid in bids], np.float64)
         in_ecpm = np.array([[bid.depends_on(task) for bid in bids] for task in models], np.bool_)
@@ -50,7 +52,7 @@ class AdIndex:
 
     def n1_needed(self, codes: Integers, wanted: Sequence[int]) -> int:
         """The smallest N1 at which the first pass over all bidders lets each of `wanted` through."""
-        _, bounds = kernels.first_pass(self._terms, self._demand, codes, self.bidders)
+        bounds = kernels.first_bounds(self._terms, self._demand, codes, self.bidders)
         lowest = bounds[np.searchsorted(self.bidders, wanted)].min(initial=np.inf)
         return int(np.count_nonzero(bounds > lowest)) + 1
 
@@ -59,6 +61,13 @@ def n1_of(share: float, ads: int) -> int:
     return max(math.ceil(share * ads), MIN_N1)
 
 
-def fields_of(models: Models, without: Collection[TaskField] = ()) -> list[TaskField]:
-    named = ((task, field.name) for task, model in models.items() for field in model.fields)
-    return [field for field in named if field not in without]
+def fields_of(models: Models) -> list[TaskField]:
+    return [(task, field.name) for task, model in models.items() for field in model.fields]
+
+
+def flat_codes(codes: Iterable[int | list[int]]) -> list[int]:
+    """A row's codes as the kernels take them, from those of `encode_one`."""
+    flat: list[int] = []
+    for code in codes:
+        flat += (-len(code), *code) if isinstance(code, list) else (code,)
+    return flat

@@ -2,7 +2,7 @@
 
 Once the request is known, a cross of request fields with ad fields is one row of a sparse matrix. The first pass
 *folds* such rows: it adds them into one table for each ad field, or set of them, so an ad costs one read a table
-however many crosses there are.
+however many crosses there are. Factors cost an ad one dot product, also in the first pass.
 Crosses that are not folded are left to step 2, which looks each up for each of the best N1 ads.
 """
 
@@ -20,6 +20,8 @@ Indices = NDArray[np.uint32]  # unsigned, which spares each read the test for a 
 
 # With fewer than one ad in this many eligible, filling tables for the whole catalogue costs more than it saves.
 _SPARSE_ELIGIBILITY = 64
+# Likewise for taking the dot products of the whole catalogue, which is done as vectors.
+_SPARSE_FOR_FACTORS = 4
 
 
 class PackedTerms(NamedTuple):
@@ -29,10 +31,14 @@ class PackedTerms(NamedTuple):
     each code of its first column, and its own code is the entry's number from 1, or else 0.
     """
 
+    fields: int
     pairs: Integers  # a row a pair: first column, last column, its first row, its first entry
     row_starts: Integers
     lasts: Indices  # each entry's code in the last column
     layout: Integers  # a row a term: task, column, its first weight
+    # A row's vectors are summed into one array, in which a factor term has its request's side and then its ad's.
+    factors: Integers  # a row a factor term: task, its first place in the sums, rank
+    vectors: Integers  # a row for each of their fields: column, its first weight, its first place in the sums, rank
     weights: Doubles
 
 
@@ -48,52 +54,105 @@ class PackedAds(NamedTuple):
     row_starts: Integers
     row_slots: Indices
     row_weights: Doubles
+    # Where the ad's side of a cross has a list, an ad has any number of slots. Such crosses are always folded.
+    list_starts: Integers  # for each task, for each ad
+    list_slots: Indices
+    list_multipliers: Doubles
+    factors: Integers  # for each row of `vectors`: task, the place in the request's sums that multiplies it
+    vectors: Doubles  # factors x ads
     slot_count: int
     folded_crosses: int
 
 
-@kernel
-def with_pairs(terms: PackedTerms, field_codes: Integers) -> Integers:
-    """From rows x fields to rows x columns of codes."""
-    pairs, row_starts, lasts, fields = terms.pairs, terms.row_starts, terms.lasts, field_codes.shape[1]
-    codes = np.empty((len(field_codes), fields + len(pairs)), np.int64)
-    for row in range(len(codes)):
-        for field in range(fields):
-            codes[row, field] = field_codes[row, field]
-        for pair in range(len(pairs)):
-            matrix_row, sought = pairs[pair, 2] + codes[row, pairs[pair, 0]], codes[row, pairs[pair, 1]]
-            low, end = row_starts[matrix_row], row_starts[matrix_row + 1]
-            entry = low + np.searchsorted(lasts[low:end], sought)
-            codes[row, fields + pair] = entry - pairs[pair, 3] + 1 if entry < end and lasts[entry] == sought else 0
-    return codes
+class RowCodes(NamedTuple):
+    """One row's codes, column by column. A list, or a cross with one, has a code for each value."""
+
+    starts: Integers
+    codes: Integers
 
 
 @kernel
-def row_margins(terms: PackedTerms, codes: Integers, tasks: int) -> Doubles:
-    """From rows x columns of codes to rows x tasks, without the intercepts."""
-    layout, margins = terms.layout, np.zeros((len(codes), tasks))
-    for row in range(len(codes)):
-        for term in range(len(layout)):
-            margins[row, layout[term, 0]] += terms.weights[layout[term, 2] + codes[row, layout[term, 1]]]
+def row_codes(terms: PackedTerms, given: Integers) -> tuple[RowCodes, int]:
+    """Also says how much of `given` the row takes: a code for each field, or for a list -n and then its n codes."""
+    fields, pairs, row_starts, lasts = terms.fields, terms.pairs, terms.row_starts, terms.lasts
+    starts, taken = np.zeros(fields + len(pairs) + 1, np.int64), 0
+    for field in range(fields):
+        starts[field + 1] = starts[field] + max(-given[taken], 1)
+        taken += 1 + max(-given[taken], 0)
+    for pair in range(len(pairs)):
+        first, last, column = pairs[pair, 0], pairs[pair, 1], fields + pair
+        starts[column + 1] = starts[column] + (starts[first + 1] - starts[first]) * (starts[last + 1] - starts[last])
+    codes, place = np.empty(starts[-1], np.int64), 0
+    for position in range(taken):
+        if given[position] >= 0:
+            codes[place] = given[position]
+            place += 1
+    for pair in range(len(pairs)):
+        for first in range(starts[pairs[pair, 0]], starts[pairs[pair, 0] + 1]):
+            low, end = row_starts[pairs[pair, 2] + codes[first]], row_starts[pairs[pair, 2] + codes[first] + 1]
+            for last in range(starts[pairs[pair, 1]], starts[pairs[pair, 1] + 1]):
+                entry = low + np.searchsorted(lasts[low:end], codes[last])
+                codes[place] = entry - pairs[pair, 3] + 1 if entry < end and lasts[entry] == codes[last] else 0
+                place += 1
+    return RowCodes(starts, codes), taken
+
+
+@kernel
+def _multiplier(values: int) -> float:
+    """Of each of a column's codes, as `ListEncoder` has it."""
+    return 1.0 if values == 1 else 1 / math.sqrt(values)
+
+
+@kernel
+def row_margins(terms: PackedTerms, given: Integers, rows: int, tasks: int) -> Doubles:
+    """From rows of codes end to end to rows x tasks, without the intercepts."""
+    margins = np.empty((rows, tasks))
+    for row in range(rows):
+        codes, taken = row_codes(terms, given)
+        own, given = _own_margins(terms, codes, tasks)[0], given[taken:]
+        for task in range(tasks):
+            margins[row, task] = own[task]
     return margins
 
 
 @kernel
-def first_pass(terms: PackedTerms, demand: PackedAds, fields: Integers, ads: Indices) -> tuple[Doubles, Singles]:
-    """The ads' margins without the crosses left to step 2, and a close upper bound on the eCPM that those give."""
-    margins = _first_margins(terms, demand, with_pairs(terms, fields.reshape(1, len(fields)))[0], ads)
-    return margins, _ecpm_bounds(demand, margins, ads)
+def _own_margins(terms: PackedTerms, row: RowCodes, tasks: int) -> tuple[Doubles, Doubles]:
+    """Each task's margin from the row's own fields, and the sums of their vectors."""
+    layout, factors, vectors, weights = terms.layout, terms.factors, terms.vectors, terms.weights
+    starts, codes = row
+    margins, sums = np.zeros(tasks), np.zeros(factors[-1, 1] + 2 * factors[-1, 2] if len(factors) else 0)
+    for term in range(len(layout)):
+        low, high = starts[layout[term, 1]], starts[layout[term, 1] + 1]
+        for place in range(low, high):
+            margins[layout[term, 0]] += _multiplier(high - low) * weights[layout[term, 2] + codes[place]]
+    for field in range(len(vectors)):
+        low, high = starts[vectors[field, 0]], starts[vectors[field, 0] + 1]
+        into, rank, multiplier = uint64(vectors[field, 2]), uint64(vectors[field, 3]), _multiplier(high - low)
+        for place in range(low, high):
+            first = uint64(vectors[field, 1] + codes[place] * vectors[field, 3])
+            for factor in range(rank):
+                sums[into + factor] += multiplier * weights[first + factor]
+    for term in range(len(factors)):
+        for place in range(factors[term, 1], factors[term, 1] + factors[term, 2]):
+            margins[factors[term, 0]] += sums[place] * sums[place + factors[term, 2]]
+    return margins, sums
 
 
 @kernel
-def best_ads(terms: PackedTerms, demand: PackedAds, fields: Integers, ads: Indices, n1: int, count: int) -> Doubles:
+def first_bounds(terms: PackedTerms, demand: PackedAds, given: Integers, ads: Indices) -> Singles:
+    """A close upper bound on the eCPM that the ads have without the crosses left to step 2."""
+    return _ecpm_bounds(demand, _first_margins(terms, demand, row_codes(terms, given)[0], ads), ads)
+
+
+@kernel
+def best_ads(terms: PackedTerms, demand: PackedAds, given: Integers, ads: Indices, n1: int, count: int) -> Doubles:
     """Up to `count` rows of ad, each task's probability and eCPM, the best first. A tie goes to the earlier ad."""
-    codes, tasks = with_pairs(terms, fields.reshape(1, len(fields)))[0], len(demand.margins)
-    margins = _first_margins(terms, demand, codes, ads)
+    request, tasks = row_codes(terms, given)[0], len(demand.margins)
+    margins = _first_margins(terms, demand, request, ads)
     if demand.folded_crosses < len(demand.crosses):
         if n1 < len(ads):
             margins, ads = _shortlist(_ecpm_bounds(demand, margins, ads), margins, ads, n1)
-        _look_up(demand, demand.crosses[demand.folded_crosses :], codes, ads, margins)
+        _look_up(demand, demand.crosses[demand.folded_crosses :], request, ads, margins)
     bounds = _ecpm_bounds(demand, margins, ads)
     best, scored = np.zeros((count, tasks + 2)), np.empty(tasks + 2)
     found, bar = 0, 0.0
@@ -118,67 +177,106 @@ def best_ads(terms: PackedTerms, demand: PackedAds, fields: Integers, ads: Indic
 
 
 @kernel
-def _first_margins(terms: PackedTerms, demand: PackedAds, codes: Integers, ads: Indices) -> Doubles:
-    shared = row_margins(terms, codes.reshape(1, len(codes)), len(demand.margins))[0]
+def _first_margins(terms: PackedTerms, demand: PackedAds, request: RowCodes, ads: Indices) -> Doubles:
+    shared, sums = _own_margins(terms, request, len(demand.margins))
+    factors, vectors, all_ads = demand.factors, demand.vectors, demand.margins
+    few = len(ads) * _SPARSE_FOR_FACTORS < len(demand.values)
+    if len(factors) and not few:
+        all_ads = _with_factors(demand, sums)
     margins = np.empty((len(shared), len(ads)))
     for task in range(len(shared)):
-        own, summed, common = margins[task], demand.margins[task], shared[task]
+        own, summed, common = margins[task], all_ads[task], shared[task]
         for position in range(len(ads)):
             own[position] = summed[ads[position]] + common
+    for factor in range(len(factors) if few else 0):
+        own, of_ads, of_request = margins[factors[factor, 0]], vectors[factor], sums[factors[factor, 1]]
+        for position in range(len(ads)):
+            own[position] += of_request * of_ads[ads[position]]
     folded = demand.crosses[: demand.folded_crosses]
-    if len(ads) * _SPARSE_ELIGIBILITY < len(demand.values):
-        _look_up(demand, folded, codes, ads, margins)
+    if len(ads) * _SPARSE_ELIGIBILITY < len(demand.values) and not len(demand.list_slots):
+        _look_up(demand, folded, request, ads, margins)
     elif len(folded):
-        _fold(demand, folded, codes, ads, margins)
+        _fold(demand, folded, request, ads, margins)
     return margins
 
 
 @kernel
-def _fold(demand: PackedAds, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
+def _with_factors(demand: PackedAds, sums: Doubles) -> Doubles:
+    """The whole catalogue's margins with its dot products."""
+    factors, margins = demand.factors, demand.margins.copy()
+    for factor in range(len(factors)):
+        own, of_ads, of_request = margins[factors[factor, 0]], demand.vectors[factor], sums[factors[factor, 1]]
+        for ad in range(len(own)):
+            own[ad] += of_request * of_ads[ad]
+    return margins
+
+
+@kernel
+def _fold(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indices, margins: Doubles) -> None:
     table = np.zeros(demand.slot_count)
     slots, row_starts, row_slots, row_weights = demand.slots, demand.row_starts, demand.row_slots, demand.row_weights
+    starts, codes = request
     for cross in range(len(crosses)):
-        row = crosses[cross, 2] + codes[crosses[cross, 1]]
-        start, length = uint64(row_starts[row]), uint64(row_starts[row + 1] - row_starts[row])
-        last = start + length - uint64(1)
-        if length and row_slots[last] - row_slots[start] == last - start:
-            first = uint64(row_slots[start])
-            for offset in range(length):  # a row with no gaps, which is added as vectors
-                table[first + offset] += row_weights[start + offset]
-        else:
-            for entry in range(start, start + length):
-                table[row_slots[entry]] += row_weights[entry]
+        low, high = starts[crosses[cross, 1]], starts[crosses[cross, 1] + 1]
+        for place in range(low, high):
+            row, multiplier = crosses[cross, 2] + codes[place], _multiplier(high - low)
+            start, length = uint64(row_starts[row]), uint64(row_starts[row + 1] - row_starts[row])
+            last = start + length - uint64(1)
+            if length and row_slots[last] - row_slots[start] == last - start:
+                first = uint64(row_slots[start])
+                for offset in range(length):  # a row with no gaps, which is added as vectors
+                    table[first + offset] += multiplier * row_weights[start + offset]
+            else:
+                for entry in range(start, start + length):
+                    table[row_slots[entry]] += multiplier * row_weights[entry]
     for task in range(len(margins)):
-        own, low, high = margins[task], uint64(demand.task_starts[task]), uint64(demand.task_starts[task + 1])
+        own, left, right = margins[task], uint64(demand.task_starts[task]), uint64(demand.task_starts[task + 1])
         for position in range(len(ads)):
             ad, gain = ads[position], 0.0
-            for column in range(low, high):
+            for column in range(left, right):
                 gain += table[slots[ad, column]]
+            own[position] += gain
+    if len(demand.list_slots):
+        _add_lists(demand, table, ads, margins)
+
+
+@kernel
+def _add_lists(demand: PackedAds, table: Doubles, ads: Indices, margins: Doubles) -> None:
+    list_slots, list_multipliers = demand.list_slots, demand.list_multipliers
+    for task in range(len(margins)):
+        own, list_starts = margins[task], demand.list_starts[task * len(demand.values) :]
+        for position in range(len(ads)):
+            ad, gain = ads[position], 0.0
+            for entry in range(uint64(list_starts[ad]), uint64(list_starts[ad + 1])):
+                gain += list_multipliers[entry] * table[list_slots[entry]]
             own[position] += gain
 
 
 @kernel
-def _look_up(demand: PackedAds, crosses: Integers, codes: Integers, ads: Indices, margins: Doubles) -> None:
+def _look_up(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indices, margins: Doubles) -> None:
     """A binary search of each row for each ad. The ads take each step together, so that none waits on a read."""
     wanted, found = np.empty((demand.slots.shape[1], len(ads)), np.uint32), np.empty(len(ads), np.uint32)
     for position in range(len(ads)):
         for column in range(len(wanted)):
             wanted[column, position] = demand.slots[ads[position], column]
+    starts, codes = request
     for cross in range(len(crosses)):
-        row = crosses[cross, 2] + codes[crosses[cross, 1]]
-        start, end = demand.row_starts[row], demand.row_starts[row + 1]
-        if start == end:
-            continue
-        slots, weights = demand.row_slots[start:end], demand.row_weights[start:end]
-        own, sought, left = margins[crosses[cross, 0]], wanted[crosses[cross, 3]], end - start
-        found[:] = 0
-        while left > 1:
-            half = np.uint32(left >> 1)
+        low, high = starts[crosses[cross, 1]], starts[crosses[cross, 1] + 1]
+        for place in range(low, high):
+            row, multiplier = crosses[cross, 2] + codes[place], _multiplier(high - low)
+            start, end = demand.row_starts[row], demand.row_starts[row + 1]
+            if start == end:
+                continue
+            slots, weights = demand.row_slots[start:end], demand.row_weights[start:end]
+            own, sought, left = margins[crosses[cross, 0]], wanted[crosses[cross, 3]], end - start
+            found[:] = 0
+            while left > 1:
+                half = np.uint32(left >> 1)
+                for position in range(len(ads)):
+                    found[position] += half * np.uint32(slots[found[position] + half] <= sought[position])
+                left -= int(half)
             for position in range(len(ads)):
-                found[position] += half * np.uint32(slots[found[position] + half] <= sought[position])
-            left -= int(half)
-        for position in range(len(ads)):
-            own[position] += weights[found[position]] * (slots[found[position]] == sought[position])
+                own[position] += multiplier * weights[found[position]] * (slots[found[position]] == sought[position])
 
 
 @kernel

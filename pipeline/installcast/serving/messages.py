@@ -123,11 +123,14 @@ class Ranking:
 
 @dataclass(slots=True)
 class Contribution:
+    """Of kind `factors`, it is the first field's vector times the sum of the others', which are the ad's."""
+
     fields: tuple[str, ...]
     values: tuple[str | float | None, ...]
     known: bool
     step: int
     weight: float
+    kind: str = "table"
 
 
 @dataclass(slots=True)

@@ -1,12 +1,15 @@
 """Measuring how many ads step 2 must score for the top k and their prices to be those of scoring all."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from installcast.config import Settings
+from installcast.model import Encoder, ListEncoder
 from installcast.model.encoding import split_dictionary
 from installcast.registry.n1_curve import N1Curve, N1Params, N1Point
-from installcast.serving.ad_index import AdIndex, n1_of
+from installcast.serving.ad_index import AdIndex, flat_codes, n1_of
 from installcast.serving.auction import BidReader
 from installcast.serving.packing import Models
 
@@ -39,12 +42,14 @@ def measure_n1(models: Models, rows: pa.Table, params: N1Params) -> N1Curve:
         AdIndex(models, dict.fromkeys(models, ads.select(demand)), bids, folded)
         for folded in (None, params.folded_crosses, 0)
     )
-    requests = {task: model.encode(rows[:_REQUESTS]) for task, model in models.items()}
-    codes = np.zeros((min(rows.num_rows, _REQUESTS), len(whole.request_fields)), np.int64)
-    for position, (task, name) in enumerate(whole.request_fields):
-        codes[:, position] = requests[task][name]
-    needed = np.empty((len(codes), 2))
-    for row, request in enumerate(codes):
+    requests = rows[:_REQUESTS]
+    columns = []
+    for task, name in whole.request_fields:
+        column = next(field.column for field in models[task].fields if field.name == name)
+        columns.append(_row_by_row(models[task].encoders[name], requests[column]))
+    needed = np.empty((len(requests), 2))
+    for row in range(len(requests)):
+        request = np.array(flat_codes(column[row] for column in columns), np.int64)
         # The ad after the last winner sets that winner's price.
         wanted = [int(best[0]) for best in whole.best(request, whole.bidders, 1, k + 1)]
         needed[row] = served.n1_needed(request, wanted) if served.has_step_2 else 0, step_1.n1_needed(request, wanted)
@@ -61,8 +66,14 @@ def measure_n1(models: Models, rows: pa.Table, params: N1Params) -> N1Curve:
         curve=curve,
         k=k,
         ads=len(whole.bidders),
-        requests=len(codes),
+        requests=len(requests),
     )
+
+
+def _row_by_row(encoder: Encoder, column: pa.ChunkedArray) -> list[Any]:
+    if isinstance(encoder, ListEncoder):
+        return list(map(encoder.encode_one, column.to_pylist()))
+    return list(encoder.encode(column).tolist())
 
 
 def _distinct(rows: pa.Table, columns: list[str]) -> pa.Table:

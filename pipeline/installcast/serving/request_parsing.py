@@ -1,5 +1,6 @@
 """From a request's columns to a row as ingest would have stored it."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,8 +9,10 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from installcast.config import Settings
-from installcast.model import Model, Vocabulary
+from installcast.model import ListEncoder, Model, Vocabulary
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.errors import InputError
 from installcast.schema.ids import first_user, placeholder_ids
@@ -40,9 +43,13 @@ class RequestParser:
         self._decimal_comma = any(source.decimal == "," for source in settings.sources.values())
         # For each column, tests of whether some model or table knows a text.
         self._knows: dict[str, list[Callable[[str], object]]] = {}
+        self._lists: set[str] = set()
         for model in models:
             for field in model.fields:
-                if isinstance(encoder := model.encoders[field.name], Vocabulary):
+                if isinstance(encoder := model.encoders[field.name], ListEncoder):
+                    self._lists.add(field.column)
+                    encoder = encoder.vocabulary
+                if isinstance(encoder, Vocabulary):
                     self._knows.setdefault(field.column, []).append(encoder.encode_one)
                 elif field.column.startswith("c_"):
                     self._numeric.add(field.column)
@@ -81,7 +88,9 @@ class RequestParser:
                 # The plain strip is the quicker, and nearly always finds nothing.
                 row[stored(name)] = (value if value.strip() is value else value.strip(SPACES)) or None
                 continue
-            if (column := stored(name)) in self._read:
+            if (column := stored(name)) in self._lists and _is_list(value):
+                row[column] = json.dumps([self._value(column, name, item) for item in value], ensure_ascii=False)
+            elif column in self._read:
                 row[column] = self._value(column, name, value)
             if isinstance(value, dict) and depth < _DEEPEST:
                 members: Row = {}
@@ -96,7 +105,8 @@ class RequestParser:
         if isinstance(value, str):
             return value.strip(SPACES) or None
         if not isinstance(value, int | float):
-            raise InputError(f"{name[:100]!r} must be text, a number, true, false or null")
+            nested = ", or a list of those" if column in self._lists else ""
+            raise InputError(f"{name[:100]!r} must be text, a number, true, false or null{nested}")
         if isinstance(value, int) and value.bit_length() > 256:
             raise InputError(f"{name[:100]!r} is too large a number; send it as text")
         if column in self._numeric:
@@ -135,6 +145,10 @@ def _checked_name(name: str) -> str:
     if len(name) > _LONGEST_NAME:
         raise InputError(f"{name[:60]!r}... is too long for a column's name")
     return stored_name(name)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple | set | frozenset) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _spellings(number: float) -> Sequence[str]:

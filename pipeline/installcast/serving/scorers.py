@@ -13,11 +13,12 @@ from installcast.metrics import sigmoid
 from installcast.model import Model
 from installcast.registry import Release
 from installcast.schema.roles import Task
-from installcast.serving.ad_index import AdIndex, fields_of
+from installcast.serving.ad_index import AdIndex, fields_of, flat_codes
 from installcast.serving.auction import BidReader, offer
+from installcast.serving.explanation import explain
 from installcast.serving.feature_tables import FeatureTable, Joins, Row
-from installcast.serving.kernels import Indices, Integers, row_margins, with_pairs
-from installcast.serving.messages import Contribution, Explanation, RankedAd
+from installcast.serving.kernels import Indices, Integers, row_codes, row_margins
+from installcast.serving.messages import Explanation, RankedAd
 from installcast.serving.packing import TaskField, TermPacker
 
 Probabilities = tuple[float | None, float | None]
@@ -34,8 +35,9 @@ class _RowEncoder:
     """Fills a row from the tables, and encodes some of the models' fields."""
 
     def __init__(self, served: Mapping[Task, TaskModel], fields: Sequence[TaskField]) -> None:
-        self._parts: list[tuple[Joins, list[Callable[[Any], int]], list[str]]] = []
+        self._parts: list[tuple[Joins, list[Callable[[Any], Any]], list[str]]] = []
         self._watched: list[str | None] = []
+        self._has_lists = False
         for task, each in served.items():
             own = [field for field in each.model.fields if (task, field.name) in fields]
             # The tasks nearly always read the same tables, and then the row is filled once.
@@ -43,17 +45,19 @@ class _RowEncoder:
                 self._parts.append((each.joins, [], []))
             self._parts[-1][1].extend(each.model.encoders[field.name].encode_one for field in own)
             self._parts[-1][2].extend(field.column for field in own)
+            self._has_lists |= any(field.is_list for field in own)
             # A synthesized field is rightly empty for a key with no history.
             self._watched += [None if field.column.startswith("s_") else field.name for field in own]
 
     def encode(self, row: Row, unknown: set[str]) -> list[int]:
-        """Adds to `unknown` the fields whose value a model has no weight for."""
-        codes: list[int] = []
+        """Adds to `unknown` the fields whose value, or all of whose values, a model has no weight for."""
+        codes: list[Any] = []
         for joins, encoders, columns in self._parts:
             codes += map(call, encoders, map((joins.filled(row) if joins.tables else row).get, columns))
-        if 0 in codes:
-            unknown.update(filter(None, compress(self._watched, map(not_, codes))))
-        return codes
+        known = [max(code) if type(code) is list else code for code in codes] if self._has_lists else codes
+        if 0 in known:
+            unknown.update(filter(None, compress(self._watched, map(not_, known))))
+        return flat_codes(codes) if self._has_lists else codes
 
 
 class RowScorer:
@@ -69,34 +73,23 @@ class RowScorer:
         self.score([{}], set())  # so that no request waits for a vocabulary's index or for compiled code
 
     def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Probabilities]:
-        margins = row_margins(self._terms, self._codes(rows, unknown), len(self.models)) + self._intercepts
+        codes: list[int] = []
+        for row in rows:
+            codes += self._encoder.encode(row, unknown)
+        margins = row_margins(self._terms, np.array(codes, np.int64), len(rows), len(self.models)) + self._intercepts
         return list(map(self.pctr_and_pcvr, sigmoid(margins).tolist()))
 
     def pctr_and_pcvr(self, by_task: Sequence[float]) -> Probabilities:
         return None if self._ctr is None else by_task[self._ctr], None if self._cvr is None else by_task[self._cvr]
 
     def explain(self, row: Row, unknown: set[str]) -> dict[Task, Explanation]:
-        remaining = iter(self._codes([row], unknown)[0, self._terms.layout[:, 1]].tolist())  # each term's code
-        explanations = {}
-        for task, each in self.served.items():
-            filled, column_of = each.joins.filled(row), {field.name: field.column for field in each.model.fields}
-            terms = [
-                Contribution(
-                    fields=term.fields,
-                    values=tuple(filled.get(column_of[name]) for name in term.fields),
-                    known=bool(code),
-                    step=term.step,
-                    weight=float(term.weights[code]),
-                )
-                for term, code in zip(each.model.terms, remaining, strict=False)
-            ]
-            intercept = float(sum(each.model.intercepts))
-            probability = float(sigmoid(np.array([intercept + sum(term.weight for term in terms)]))[0])
-            explanations[task] = Explanation(probability, intercept, sorted(terms, key=lambda term: -abs(term.weight)))
-        return explanations
-
-    def _codes(self, rows: Sequence[Row], unknown: set[str]) -> Integers:
-        return with_pairs(self._terms, np.array([self._encoder.encode(row, unknown) for row in rows], np.int64))
+        (starts, codes), _ = row_codes(self._terms, np.array(self._encoder.encode(row, unknown), np.int64))
+        columns = np.split(codes, starts[1:-1])
+        of_fields, of_tables = iter(columns), (columns[column] for column in self._terms.layout[:, 1])
+        return {
+            task: explain(each.model, each.joins.filled(row), of_fields, of_tables)
+            for task, each in self.served.items()
+        }
 
 
 class CatalogueScorer:
