@@ -1,0 +1,1 @@
+"""installcast's accuracy on public data sets, beside that of tuned peers."""
