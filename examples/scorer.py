@@ -1,5 +1,6 @@
 """Score rows from the folder that `installcast export` writes, with the standard library alone.
 
+It reads both formats. For format 1, a port can leave out `list_values` and `summed_vectors`.
 `python scorer.py FOLDER` checks itself against the folder's sample scores.
 """
 
@@ -7,9 +8,12 @@ import json
 import math
 import re
 import sys
+import zlib
 from bisect import bisect_right
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +58,45 @@ def code(folder: Path, model: Record, field: str, value: Any) -> int:
         return 0
 
 
+def list_values(text: str | None, separator: str | None, max_values: int) -> list[str]:
+    """The values that count, of separated text or a JSON array."""
+    text = (text or "").strip()
+    items: list[Any] = text.split(separator) if separator else [text]
+    if text.startswith("["):
+        with suppress(ValueError):
+            items = json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+    values = {canonical(item.strip() if isinstance(item, str) else json.dumps(item)) for item in items} - {""}
+    return sorted(values, key=lambda value: (zlib.crc32(value.encode()), value))[:max_values] or [""]
+
+
+def summed_vectors(folder: Path, model: Record, number: int, side: str, codes: dict[str, list[int]]) -> list[float]:
+    factors, vectors = (
+        model["factors"][number],
+        table(folder / model["vectors"], ("factors", "side", "field", "code"), "vector"),
+    )
+    total = [0.0] * factors["rank"]
+    for name in factors[side]:
+        for each in codes[name]:
+            for place, entry in enumerate(vectors.get((str(number), side, name, str(each)), ())):
+                total[place] += entry / math.sqrt(len(codes[name]))
+    return total
+
+
 def probability(folder: Path, model: Record, row: Record, user: str, time: datetime) -> float:
     row, utc = looked_up(folder, model["lookups"], row, user), time.astimezone(UTC)
     clock = {"hour_of_day": str(utc.hour), "day_of_week": str(utc.isoweekday())}
     codes = {}
     for field in model["fields"]:
-        value = clock[field["time"]] if "time" in field else row.get(field["column"])
-        codes[field["name"]] = code(folder, model, field["name"], value)
+        value = clock[field["time"]] if "time" in field else user if "by_user" in field else row.get(field["column"])
+        values = list_values(value, **field["list"]) if "list" in field else [value]
+        codes[field["name"]] = [code(folder, model, field["name"], each) for each in values]
     weights, margin = table(folder / model["weights"], ("term", "codes"), "weight"), model["intercept"]
     for number, term in enumerate(model["terms"]):
-        margin += weights.get((str(number), str([codes[name] for name in term["fields"]])), term["otherwise"])
+        keys = [(str(number), str(list(each))) for each in product(*(codes[name] for name in term["fields"]))]
+        margin += sum(weights.get(key, term["otherwise"]) for key in keys) / math.sqrt(len(keys))
+    for number in range(len(model.get("factors", ()))):
+        request, ad = (summed_vectors(folder, model, number, side, codes) for side in ("request", "ad"))
+        margin += sum(first * second for first, second in zip(request, ad, strict=True))
     return 1 / (1 + math.exp(-margin))
 
 

@@ -1,10 +1,12 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from fastapi.testclient import TestClient
 
 from installcast import Ranker
 from installcast.schema.errors import InputError
 from installcast.serving import measure_n1, n1_params
+from installcast.serving.service import create_app
 from tests.serving.random_terms import ADS, RandomTerms
 
 
@@ -65,6 +67,16 @@ def test_a_list_may_be_sent_in_any_form(terms):
     for nested in ([["7"]], [{"id": "7"}], {"id": "7"}):
         with pytest.raises(InputError, match=r"'apps' must be text.*or a list of those"):
             pctr(nested)
+
+
+def test_lists_are_taken_over_http(terms):
+    client = TestClient(create_app(Ranker(terms.project), terms.project.settings.serving, None))
+    body = {"features": terms.request() | {"apps": ["x", 7]}, "ads": [{"ad_id": "ad001", "genres": ["é", "y"]}]}
+    (expected,) = predicted(terms, body["features"], body["ads"])[:, 0]
+    rank, score, explain = (
+        client.post(f"/v1/{route}", json=body).json()["ads"][0] for route in ("rank", "score", "explain")
+    )
+    assert [rank["pctr"], score["pctr"], explain["tasks"]["ctr"]["probability"]] == pytest.approx([expected] * 3)
 
 
 def test_a_list_is_an_unknown_field_when_none_of_its_values_is_known(terms):

@@ -63,7 +63,7 @@ def test_the_first_filled_user_column_counts_in_any_spelling(market, tmp_path):
     tables = random_tables(0)
     tables["admitted/users"]["c_user_id"][3], tables["snapshots/keenness/x"]["entity"][3] = UUID.upper(), UUID
     market.store(tables, date(2026, 3, 3))
-    ranker, index = market.ranker(), export(market.project, tmp_path / "out")
+    ranker, index = market.ranker(), export(market.project, tmp_path / "out", 2)
     index = json.loads(json.dumps(index))
     for first, second, expected in [
         (UUID.upper(), "u5", known),

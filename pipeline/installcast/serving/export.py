@@ -5,13 +5,14 @@ import math
 import random
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from installcast.config import Settings
 from installcast.lake import Project
-from installcast.model import Bins, Lookup, Model, Vocabulary
+from installcast.model import Bins, Encoder, FactorTerm, Field, ListEncoder, Lookup, Model, TableTerm
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.days import day_key
 from installcast.schema.errors import DamagedError, InputError
@@ -22,33 +23,33 @@ from installcast.serving.feature_tables import FeatureTable, Value
 from installcast.serving.loading import ServingData, load_serving_data
 from installcast.serving.routing import Router
 
-EXPORT_FORMAT = 1
 _SAMPLES_PER_VERTICAL = 50
 _SAMPLES_START = datetime(2026, 1, 1, tzinfo=UTC)
+_as_json = json.JSONEncoder(allow_nan=False).encode
 
 
-def export(project: Project, folder: Path) -> dict[str, Any]:
+def export(project: Project, folder: Path, export_format: int = 1) -> dict[str, Any]:
     """`folder` appears whole or not at all. Returns what was written to its export.json."""
     if not folder.parent.is_dir() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise InputError(f"{folder}: --output must name a new or empty folder, in a folder that exists")
-    data = load_serving_data(project, None, ServingData())
+    data = load_serving_data(project, None, ServingData(), keep_tables_only=export_format == 1)
     if data.problems:
         raise DamagedError(data.problems[0])
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         written = Path(scratch) / "export"
-        index = _Exporter(project.settings, data, written).write()
+        index = _Exporter(project.settings, data, written, export_format).write()
         written.replace(folder.absolute())
     return index
 
 
 class _Exporter:
-    def __init__(self, settings: Settings, data: ServingData, folder: Path) -> None:
-        self._settings, self._data, self._folder = settings, data, folder
+    def __init__(self, settings: Settings, data: ServingData, folder: Path, export_format: int) -> None:
+        self._served, data = data.bundles, _champions(data, export_format)
+        self._settings, self._data, self._folder, self._format = settings, data, folder, export_format
         self._router = Router(settings, data)
         self._models = {
             vertical: (release, self._data.bundles[release.bundle].models)
-            for (vertical, bucket), release in sorted(self._data.releases.items())
-            if bucket == CONTROL
+            for (vertical, _), release in sorted(self._data.releases.items())
         }
         self._headers = _headers(settings, [model for _, own in self._models.values() for model in own.values()])
         self._tables: dict[Lookup, dict[str, Any]] = {}
@@ -56,7 +57,7 @@ class _Exporter:
     def write(self) -> dict[str, Any]:
         vertical, vertical_table = self._settings.role_column("vertical"), self._data.vertical_table
         index = {
-            "format": EXPORT_FORMAT,
+            "format": self._format,
             "vertical": {
                 "column": self._header(vertical) if vertical else None,
                 "lookups": [self._table(vertical_table)] if vertical_table else [],
@@ -67,6 +68,7 @@ class _Exporter:
             },
             "models": [
                 {"vertical": name, "task": task, "version": release.version, "day": day_key(release.day)}
+                | {"tables_only": model is not self._served[release.bundle].models[task]}
                 | self._model(model, f"models/{safe_name(name)}/{task}")
                 for name, (release, models) in self._models.items()
                 for task, model in models.items()
@@ -77,33 +79,50 @@ class _Exporter:
         return index
 
     def _model(self, model: Model, folder: str) -> dict[str, Any]:
-        encoders = [(field.name, model.encoders[field.name]) for field in model.fields]
-        values = (
-            {"field": name, "value": value, "code": code}
-            for name, encoder in encoders
-            if isinstance(encoder, Vocabulary)
-            for value, code in encoder.spellings()
+        bins = (
+            {"field": name, "edges": encoder.edges}
+            for name, encoder in ((field.name, model.encoders[field.name]) for field in model.fields)
+            if isinstance(encoder, Bins)
         )
-        bins = ({"field": name, "edges": encoder.edges} for name, encoder in encoders if isinstance(encoder, Bins))
-        return {
+        tables = [term for term in model.terms if isinstance(term, TableTerm)]
+        factors = [term for term in model.terms if isinstance(term, FactorTerm)]
+        described = {
             "intercept": float(sum(model.intercepts)),
-            "fields": [
-                {"name": field.name, "side": field.side}
-                | (
-                    {"time": field.column}
-                    if field.column in BUILT_IN_FIELDS
-                    else {"column": self._header(field.column)}
-                )
-                for field in model.fields
-            ],
+            "fields": list(map(self._field, model.fields)),
             "terms": [
-                {"fields": term.fields, "step": term.step, "otherwise": float(term.weights[0])} for term in model.terms
+                {"fields": term.fields, "step": term.step, "otherwise": float(term.weights[0])} for term in tables
             ],
             "lookups": [self._table(self._data.tables[lookup]) for lookup in model.lookups],
-            "values": self._lines(f"{folder}/values.jsonl", values),
+            "values": self._lines(f"{folder}/values.jsonl", self._values(model)),
             "bins": self._lines(f"{folder}/bins.jsonl", bins),
-            "weights": self._lines(f"{folder}/weights.jsonl", _weights(model)),
+            "weights": self._lines(f"{folder}/weights.jsonl", _weights(tables)),
         }
+        if self._format == 1:
+            return described
+        return described | {
+            "factors": [{"request": list(term.request), "ad": list(term.ad), "rank": term.rank} for term in factors],
+            "vectors": self._lines(f"{folder}/vectors.jsonl", _vectors(factors)),
+        }
+
+    def _field(self, field: Field) -> dict[str, Any]:
+        described: dict[str, Any] = {"name": field.name, "side": field.side}
+        described |= (
+            {"time": field.column} if field.column in BUILT_IN_FIELDS else {"column": self._header(field.column)}
+        )
+        if field.column == "user_id":
+            described["by_user"] = True
+        if field.is_list:
+            described["list"] = {"separator": field.separator, "max_values": field.max_values}
+        return described
+
+    def _values(self, model: Model) -> Iterator[dict[str, Any]]:
+        for field in model.fields:
+            if isinstance(encoder := model.encoders[field.name], Bins):
+                continue
+            codes = dict((encoder.vocabulary if isinstance(encoder, ListEncoder) else encoder).spellings())
+            if field.column == "user_id":  # so that a scorer need not know that a placeholder is no user
+                codes |= dict.fromkeys(sorted(self._router.parser.placeholders), codes.get("", 0))
+            yield from ({"field": field.name, "value": value, "code": code} for value, code in codes.items() if code)
 
     def _table(self, table: FeatureTable) -> dict[str, Any]:
         lookup = table.lookup
@@ -152,9 +171,7 @@ class _Exporter:
                     choices.setdefault(str(on), []).extend(self._data.tables[lookup].keys[:50].to_pylist())
             for field in model.fields:
                 if field.column not in looked_up:
-                    encoder = model.encoders[field.name]
-                    known = encoder.values[:50] if isinstance(encoder, Vocabulary) else map(str, encoder.edges)
-                    choices.setdefault(field.column, []).extend(known)
+                    choices.setdefault(field.column, []).extend(_common_cells(model.encoders[field.name]))
         # In canonical spelling, so that a scorer which compares ids as plain text reproduces the samples too.
         return {column: [canonical_id(each) or "" for each in values] for column, values in choices.items() if values}
 
@@ -164,8 +181,34 @@ class _Exporter:
     def _lines(self, name: str, records: Iterable[Mapping[str, Any]]) -> str:
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (self._folder / name).open("w") as file:
-            file.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
+            file.writelines(_as_json(record) + "\n" for record in records)
         return name
+
+
+def _champions(data: ServingData, export_format: int) -> ServingData:
+    """Without the challengers, and with models that the format holds."""
+    releases = {place: release for place, release in data.releases.items() if place[1] == CONTROL}
+    bundles = {}
+    for release in releases.values():
+        bundle = data.bundles[release.bundle]
+        models = {task: model.tables_only or model for task, model in bundle.models.items()}
+        if export_format == 1 and not all(map(_fits_format_1, models.values())):
+            raise InputError(f"{release.version} has terms that export's format 1 cannot hold; add --format 2")
+        bundles[release.bundle] = replace(bundle, models=models)
+    return replace(data, releases=releases, bundles=bundles)
+
+
+def _fits_format_1(model: Model) -> bool:
+    has_list = any(field.is_list for field in model.fields)
+    return not has_list and all(isinstance(term, TableTerm) and len(term.fields) <= 2 for term in model.terms)
+
+
+def _common_cells(encoder: Encoder) -> Iterable[str]:
+    if not isinstance(encoder, ListEncoder):
+        return map(str, encoder.edges) if isinstance(encoder, Bins) else encoder.values[:50]
+    values = encoder.vocabulary.values[:50]
+    lists = [values[first : first + first % 6] for first in range(len(values))]
+    return [*map(json.dumps, lists), *(map(encoder.separator.join, lists) if encoder.separator else ())]
 
 
 def _headers(settings: Settings, models: Iterable[Model]) -> dict[str, str]:
@@ -183,13 +226,22 @@ def _headers(settings: Settings, models: Iterable[Model]) -> dict[str, str]:
     return headers | ({"user_id": headers[user]} if (user := settings.main_log.column("user")) else {})
 
 
-def _weights(model: Model) -> Iterator[dict[str, Any]]:
-    for number, term in enumerate(model.terms):
+def _weights(terms: Iterable[TableTerm]) -> Iterator[dict[str, Any]]:
+    for number, term in enumerate(terms):
         weights = term.weights.tolist()
         columns = [side.tolist() for side in term.cross.field_codes()] if term.cross else [range(1, len(weights))]
         for *codes, weight in zip(*columns, weights[1:], strict=True):
             if weight != weights[0]:
                 yield {"term": number, "codes": codes, "weight": weight}
+
+
+def _vectors(terms: Iterable[FactorTerm]) -> Iterator[dict[str, Any]]:
+    for number, term in enumerate(terms):
+        for side, by_field in (("request", term.request), ("ad", term.ad)):
+            for name, vectors in by_field.items():
+                for code, vector in enumerate(vectors.tolist()):
+                    if any(vector):
+                        yield {"factors": number, "side": side, "field": name, "code": code, "vector": vector}
 
 
 def _plain(cell: Value) -> Value:

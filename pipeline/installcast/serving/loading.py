@@ -1,6 +1,6 @@
 """Loading the bundles and tables to be served. A part that cannot be read leaves the last good one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 
 from installcast.config import Settings
@@ -31,7 +31,9 @@ class ServingData:
         return (self.states, self.releases, self.tables) == (other.states, other.releases, other.tables)
 
 
-def load_serving_data(project: Project, day: date | None, before: ServingData) -> ServingData:
+def load_serving_data(
+    project: Project, day: date | None, before: ServingData, keep_tables_only: bool = False
+) -> ServingData:
     """As the workspace stands for requests served on `day`, by default today. What `before` has is not read again."""
     settings, data = project.settings, ServingData(ReleaseLog(project.lake).states())
     for vertical, state in data.states.items():
@@ -45,6 +47,9 @@ def load_serving_data(project: Project, day: date | None, before: ServingData) -
         if data.problems:
             raise DamagedError(data.problems[0])
         raise NotReadyError(f"there is no champion yet; `installcast run {settings.file}` trains one")
+    for folder, bundle in data.bundles.items() if not keep_tables_only else ():
+        models = {task: replace(model, tables_only=None) for task, model in bundle.models.items()}
+        data.bundles[folder] = replace(bundle, models=models)
 
     # Logs may be dated ahead of this machine's clock.
     day = day or max(datetime.now(UTC).date(), *(shift(release.day, 1) for release in data.releases.values()))
