@@ -127,8 +127,9 @@ def test_a_clicks_only_log_gives_feedback_and_interests(make_project, history):
     assert "user_past_ctr" not in made
 
 
-def test_lookalikes_score_users_who_never_clicked(make_project, history):
-    segments = {"buyer": "rich|parent", "browser": "parent| student|student", "twin": "rich", "blank": None}
+@pytest.mark.parametrize("buyers", ["rich|parent", '["rich","parent"]'])
+def test_lookalikes_score_users_who_never_clicked(make_project, history, buyers):
+    segments = {"buyer": buyers, "browser": "parent| student|student", "twin": "rich", "blank": None}
     history.table("users", 1, [{"user": user, "segments": listed} for user, listed in segments.items()])
     history.show(1, "buyer", times=8, clicks=8, installs=4)
     history.show(1, "browser", times=8, clicks=8)

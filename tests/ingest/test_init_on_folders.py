@@ -35,7 +35,7 @@ def propose(folder, files=None, *arguments):
 def test_the_vendor_feed_gets_the_roles_that_the_simulator_gives_it(tmp_path, caplog):
     scenario = Scenario(seed=1, days=2, impressions_per_day=3_000)
     true = load_settings(write_logs(scenario, tmp_path, vendor=VendorFeed(hours_per_file=12)))
-    proposed, text = propose(tmp_path)
+    proposed, _ = propose(tmp_path)
     assert proposed.sources.keys() == true.sources.keys()
     for name, each in proposed.logs.named.items():
         assert (each.columns, each.marker) == (true.sources[name].columns, true.sources[name].marker)
@@ -44,8 +44,8 @@ def test_the_vendor_feed_gets_the_roles_that_the_simulator_gives_it(tmp_path, ca
     assert proposed.attribution.media_sources == ["example_network"]
     assert proposed.tables.users.joins in proposed.main_log.columns["user"]
     assert {"device.os", "device.model"} <= set(proposed.features.user)
-    assert not {"device", "device.idfa", "device.gps_adid", "languages", "dt", "hour"} & proposed.features.sides.keys()
-    assert "as lists, which the models cannot use yet:\n  #   languages\n" in text
+    assert not {"device", "device.idfa", "device.gps_adid", "dt", "hour"} & proposed.features.sides.keys()
+    assert "languages" in proposed.features.sides
     assert f"Left out {tmp_path}/truth/impressions" in caplog.text
 
 

@@ -12,7 +12,7 @@ RECORDS = [
     {"clicked": 1, "device": {"id": "u1", "os": "ios", "geo": {"it's/here": 7}}, "tags": ["a"], "app": {"name": "x"}},
     {"clicked": 0, "device": None, "tags": [], "app": {"name": "y"}},
 ]
-RECORDS = [record | {"app.name": "real"} for record in RECORDS]
+RECORDS = [record | {"app.name": "real", "ads": [{"id": 1}]} for record in RECORDS]
 FILES = {
     "log.jsonl": "".join(json.dumps(record) + "\n" for record in RECORDS),
     "log.parquet": parquet(**{name: [record[name] for record in RECORDS] for name in RECORDS[0]}),
@@ -50,12 +50,13 @@ def test_a_file_tells_its_lists_structs_and_members(make_project, name):
 @pytest.mark.parametrize(
     ("feature", "user", "cause"),
     [
-        ("tags", "device.id", "'tags'.*: it is a list"),
+        ("ads", "device.id", "'ads'.*: it is a list of structs"),
+        ("device.os", "tags", "'tags' is a list, but logs.impressions.columns.user needs one value a row"),
         ("device", "device.id", "'device'.*: it is a struct; name one of its members, such as 'device.id'"),
         ("device.os", "device.geo", "'device.geo'.*: it is a struct"),
     ],
 )
-def test_a_whole_struct_or_list_is_refused_in_training_and_in_scoring(
+def test_a_struct_or_a_list_in_a_role_is_refused_in_training_and_in_scoring(
     make_project, tmp_path, name, feature, user, cause
 ):
     project = make_project(settings(name, feature, user=user), FILES)
@@ -63,6 +64,15 @@ def test_a_whole_struct_or_list_is_refused_in_training_and_in_scoring(
         ingest(project)
     with pytest.raises(InputError, match=cause), project.duckdb() as engine:
         read_rows(project, engine, tmp_path / name, "given")
+
+
+@in_each_format
+def test_a_list_is_stored_as_a_json_array_whatever_its_values_hold(make_project, name):
+    tags = [["a|b", 'é"\\,]\n', None], [], None]
+    lines = "".join(json.dumps({"clicked": 1, "user": f"u{at}", "tags": each}) + "\n" for at, each in enumerate(tags))
+    files = {"log.jsonl": lines, "log.parquet": parquet(clicked=[1] * 3, user=["u0", "u1", "u2"], tags=tags)}
+    found = values(make_project(settings(name, "tags", user="user"), files), "tags")
+    assert [cell and json.loads(cell) for _, cell in found] == [tags[0], None, None]
 
 
 def test_the_keys_of_a_map_are_members(make_project):

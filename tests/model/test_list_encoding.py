@@ -34,12 +34,17 @@ def test_an_item_of_a_real_list_is_never_split_and_other_brackets_are_text():
         list_values([{"id": 1}])
 
 
+@pytest.mark.parametrize("cell", ["['a, b', \"it's\", 'c']", r"['a, b', 'it\'s', c]", "['a, b' \"it's\" 'c']"])
+def test_a_list_that_was_printed_into_a_csv_file_is_read_where_the_separator_is_a_comma(cell):
+    assert sorted(list_values(cell, ",")) == ["a, b", "c", "it's"]
+
+
 def test_multipliers_are_one_over_the_root_of_the_length_and_unknown_values_share_code_0():
     encoder = ListEncoder.learn(pa.array(["a|b", "a|b|rare", "a", None, "|"]), 2, "|", 10)
     assert encoder.vocabulary.values == ("a", "", "b")
     encoded = encoder.encode(pa.array(["b|a|x|y", "a", None])).toarray()
     np.testing.assert_allclose(encoded, [[1, 0.5, 0, 0.5], [0, 1, 0, 0], [0, 0, 1, 0]])
-    assert encoder.unknown_values(pa.array(["x|a|x", "x|y", None])) == {"x": 2, "y": 1}
+    assert encoder.unknown_values(pa.array(["x|a|x", "x|y", None])) == ({"x": 2, "y": 1}, 2)
     assert encoder.encode(pa.array([], pa.string())).shape == (0, 4)
 
 

@@ -4,7 +4,7 @@ from installcast.attribution.artifact import ATTRIBUTED
 from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day, has_events
 from installcast.attribution.joins import attributed_streams, attribution_days, attribution_step
 from installcast.attribution.lag import LagCurve, estimate_lag
-from installcast.attribution.lookups import column_holder, join_lookups, lookup_inputs, table_lookups
+from installcast.attribution.lookups import column_holder, join_lookups, lookup_inputs, stored_lists, table_lookups
 from installcast.attribution.matching import ConversionRules
 
 __all__ = [
@@ -23,5 +23,6 @@ __all__ = [
     "has_events",
     "join_lookups",
     "lookup_inputs",
+    "stored_lists",
     "table_lookups",
 ]

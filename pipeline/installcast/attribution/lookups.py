@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import date
 
-from installcast.lake import ADMITTED, CachingLake, Lake, Manifest, Project, Runtime
+from installcast.lake import ADMITTED, EVENTS, CachingLake, Lake, Manifest, Project, Runtime
 from installcast.lake.engine import Engine
 from installcast.model import Lookup, table_lookup
 from installcast.schema.days import UNDATED, days_between
@@ -21,6 +21,15 @@ def column_holder(project: Project, stored: str) -> str | None:
     settings = project.settings
     sources = (settings.main_name, *settings.tables.named)
     return next((source for source in sources if stored in source_columns(project, source)), None)
+
+
+def stored_lists(project: Project, source: str) -> set[str]:
+    """The columns that were Parquet or JSON lists on any recent day, since a day of nulls does not show it."""
+    kind = EVENTS.path(source)
+    recent = (
+        project.lake.manifest(kind, day) for day in project.lake.days(kind)[-project.settings.training.window_days :]
+    )
+    return {column for manifest in recent if manifest for column in EVENTS.result(manifest).lists}
 
 
 def table_lookups(project: Project, columns: Iterable[str] | None = None) -> list[Lookup]:

@@ -85,6 +85,8 @@ def predict(
 
     done = predict(project, file, output)
     typer.echo(f"Wrote {done.rows:,} rows to {output}", err=True)
+    for (field, limit), rows in done.long_lists.items():
+        typer.echo(f"{field}: {rows:,} rows have over {limit:,} values, so a fixed sample of them was used", err=True)
     for task, columns in done.unknown.items():
         for each in columns:
             near = [f"{given!r} for {known!r}" for given, known in each.near_misses.items()]

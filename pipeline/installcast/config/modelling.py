@@ -1,5 +1,6 @@
 """Settings that choose a model's fields and how it is fitted."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -29,6 +30,15 @@ class Features(Section):
     def sides(self) -> dict[str, Side]:
         return {name: side for side in SIDES for name in getattr(self, side)}
 
+    def check_lists(self, lists: Collection[str]) -> None:
+        """Raise a SettingError where these list fields are put to a use that needs one value a row."""
+        for key in ("numeric", "clustered"):
+            if name := next((name for name in getattr(self, key) if name in lists), None):
+                raise SettingError(key, f"{name!r} is a list, and only a field with one value a row can be {key}")
+        for first, second in self.crosses:
+            if first != second and first in lists and second in lists:
+                raise SettingError("crosses", f"{first!r} and {second!r} are both lists, and a cross can have only one")
+
     @model_validator(mode="after")
     def _each_field_has_one_side(self) -> Self:
         seen: dict[str, Side] = {}
@@ -43,6 +53,7 @@ class Features(Section):
             for name in getattr(self, key):
                 if name not in self.sides:
                     raise SettingError(key, f"{name!r} is not listed under a side; {suggest(name, self.sides)}")
+        self.check_lists(self.lists)
         return self
 
 

@@ -28,6 +28,7 @@ DEFAULT_RULES = {
     "time_order": Rule("warn", "share", 0.001),
     "placeholder_ids": Rule("warn", "share", 0.05),
     "never_filled": Rule("warn"),
+    "long_lists": Rule("warn", "share", 0),
     "missing_column": Rule("block"),
     "schema": Rule("warn"),
     "emptied_column": Rule("block", "factor", 10),

@@ -36,17 +36,20 @@ class Search:
         learnt_fields: Iterable[str] = (),
     ) -> "Search":
         examples = examples.take(examples.part != GATE)
-        encoders = learn_encoders(inputs.fields, examples.rows.filter(examples.part == TRAIN), training)
+        # The methods take one code a row, so they propose no cross with a list.
+        lists = {field.name for field in inputs.fields if field.is_list}
+        fields = [field for field in inputs.fields if field.name not in lists]
+        encoders = learn_encoders(fields, examples.rows.filter(examples.part == TRAIN), training)
         vertical_codes, vertical_names = split_dictionary(examples.rows["vertical"])
         whole = SearchData(
-            design=encode_design(inputs.fields, encoders, examples.rows),
+            design=encode_design(fields, encoders, examples.rows),
             labels=examples.labels,
             weights=examples.weights,
             users=examples.users,
             fold=examples.fold,
             verticals=vertical_codes,
             vertical_names=tuple(vertical_names.drop_null().to_pylist()),
-            known=sorted_crosses((*inputs.crosses, *crosses.pinned)),
+            known=sorted_crosses(filter(lists.isdisjoint, (*inputs.crosses, *crosses.pinned))),
             banned=sorted_crosses(crosses.banned),
             learnt_fields=frozenset(learnt_fields),
         )

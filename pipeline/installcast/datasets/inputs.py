@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from installcast.attribution import column_holder, join_lookups, table_lookups
+from installcast.attribution import column_holder, join_lookups, stored_lists, table_lookups
 from installcast.config import Settings
+from installcast.config.section import SettingError
 from installcast.features import synthesis
 from installcast.lake import CachingLake, Project, Runtime
 from installcast.lake.engine import Engine
@@ -31,6 +32,7 @@ def model_inputs(project: Project) -> ModelInputs:
     names = [field.name for field in fields]
     _require_fields(settings, "features.noisy", settings.features.noisy, names)
     _require_fields(settings, "features.crosses", [name for pair in settings.features.crosses for name in pair], names)
+    _refuse_misused_lists(settings, fields, synthesized.lookups)
     needed = {*(field.column for field in fields), *(lookup.on for lookup in synthesized.lookups)}
     return ModelInputs(
         fields=fields,
@@ -53,12 +55,12 @@ def define_model_rows(runtime: Runtime, engine: Engine, events: str, lookups: Se
 
 def _configured_fields(project: Project) -> list[Field]:
     features = project.settings.features
-    fields = []
+    fields, native_lists = [], _native_lists(project)
     for name, side in features.sides.items():
         built_in = name in BUILT_IN_FIELDS and column_holder(project, stored_name(name)) is None
         column = name if built_in else stored_name(name)
         field = Field(name=name, column=column, side=side, numeric=name in features.numeric)
-        if name in features.lists:
+        if name in features.lists or column in native_lists:
             as_list = {"max_values": features.max_list_values, "separator": features.lists.get(name)}
             field = field.model_copy(update=as_list)
         fields.append(field)
@@ -68,6 +70,27 @@ def _configured_fields(project: Project) -> list[Field]:
     if vertical and not any(field.column == vertical or field.name == "vertical" for field in fields):
         fields.append(Field(name="vertical", column=vertical, side="supply"))
     return fields
+
+
+def _native_lists(project: Project) -> set[str]:
+    sources = (project.settings.main_name, *project.settings.tables.named)
+    return {
+        column for name in sources for column in stored_lists(project, name) if column_holder(project, column) == name
+    }
+
+
+def _refuse_misused_lists(settings: Settings, fields: Sequence[Field], synthesized: Sequence[Lookup]) -> None:
+    lists = {field.column: field.name for field in fields if field.is_list}
+    try:
+        settings.features.check_lists(lists.values())
+    except SettingError as error:
+        raise settings.error(f"features.{error.key}", str(error)) from None
+    keys = {lookup.on: "synthesized" for lookup in synthesized}
+    keys |= {stored_name(by): "synthesized.click_feedback.by" for by in settings.synthesized.click_feedback.by}
+    keys |= {stored_name(table.joins or table.key): f"tables.{name}" for name, table in settings.tables.named.items()}
+    keys |= {column: f"the role {role}" for role in ("user", *_CARRIED_ROLES) if (column := settings.role_column(role))}
+    for column in sorted(lists.keys() & keys.keys()):
+        raise settings.error(keys[column], f"{lists[column]!r} is a list, but this needs one value a row")
 
 
 def _require_fields(settings: Settings, key: str, given: Iterable[str], names: Sequence[str]) -> None:

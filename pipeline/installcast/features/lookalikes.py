@@ -88,5 +88,8 @@ class Lookalikes(Feature):
         key, column = next(((table.key, *table.columns) for table in self._lookups), (KEY, "segments"))
         paths = self.runtime.lake.paths(self.snapshot_inputs(day), "events")
         engine.view("users", paths, {key: "VARCHAR", column: "VARCHAR"})
-        ids = f"(SELECT {canonical_id_sql(key)} AS {KEY}, {column} AS segments FROM users) AS ids"
+        # A Parquet or JSON list is stored as a JSON array.
+        items = f"""REPLACE(REPLACE(SUBSTRING({column}, 2, LENGTH({column}) - 2), '"', ''), ',', '|')"""
+        segments = f"CASE WHEN {column} LIKE '[%]' THEN {items} ELSE {column} END"
+        ids = f"(SELECT {canonical_id_sql(key)} AS {KEY}, {segments} AS segments FROM users) AS ids"
         engine.define("segmented", f"SELECT {KEY}, MIN(segments) AS segments FROM {ids} GROUP BY {KEY}")

@@ -41,6 +41,7 @@ class ReadFile(BaseModel, frozen=True):
     # As in `FileColumns`.
     headers: dict[str, str] = {}
     lists: list[str] = []
+    nested_lists: list[str] = []
     structs: list[str] = []
     omittable: list[str] = []
 

@@ -1,13 +1,13 @@
 """Holding the columns that the settings name against the files' headers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from installcast.ingest.formats import EmptyFile, FileColumns, FileFault
+from installcast.ingest.formats import EmptyFile, FileColumns, FileFault, Reader
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import SourceFile, find_files
 from installcast.ingest.stored_parts import stored_files
 from installcast.lake import Project
-from installcast.schema.columns import BUILT_IN_FIELDS
+from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.errors import InputError, suggest
 
 
@@ -86,17 +86,24 @@ class Headers:
 def _union(files: Sequence[FileColumns]) -> FileColumns:
     return FileColumns(
         {column: header for file in files for column, header in file.headers.items()},
-        lists=sorted({name for file in files for name in file.lists}),
+        nested_lists=sorted({name for file in files for name in file.nested_lists}),
         structs=sorted({name for file in files for name in file.structs}),
     )
 
 
 def missing_column(need: Need, columns: FileColumns, *, keyed: bool = True) -> str:
-    """What a file has in place of a column. This is also where a whole struct or list is refused."""
+    """What a file has in place of a column. This is also where a whole struct or a nested list is refused."""
     named = f"{need.column!r}{f', which {need.key} names' * keyed}"
     if why := columns.why_nested(need.column):
         return f"a nested value in {named}: it {why}"
     return f"no column {named}; {suggest(need.column, [header[:80] for header in columns.headers.values()])}"
+
+
+def refuse_lists(reader: Reader, needs: Iterable[Need]) -> None:
+    """Raise a FileFault where a column that must have one value a row is a list."""
+    lists = set(map(stored_name, reader.columns.lists))
+    if need := next((need for need in needs if need.stored in lists), None):
+        raise FileFault(reader.shown, f"{need.column!r} is a list, but {need.key} needs one value a row")
 
 
 def no_files(layout: Layout) -> InputError:

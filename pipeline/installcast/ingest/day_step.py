@@ -12,7 +12,7 @@ from installcast.ingest.stored_parts import Part, is_job_part, parts_by_day, sto
 from installcast.lake import EVENTS, CachingLake, Lake, Output, Project, Runtime, Step
 from installcast.lake.engine import DuckDB, literal_path
 from installcast.lake.events import Events, EventsParams
-from installcast.schema.columns import sql_text
+from installcast.schema.columns import sql_text, stored_name
 from installcast.schema.days import days_between, shift
 from installcast.schema.hashing import fingerprint
 
@@ -109,6 +109,7 @@ def _build(
         before_parent=sum(part.summary.before_parent for part in parts),
         first_time=datetime.fromisoformat(first_time) if first_time else None,
         columns={column: header for part in own for column, header in part.file.result.columns.items()},
+        lists=sorted({stored_name(name) for part in own for name in part.file.result.lists}),
         faults=params.faults,
         capped=capped,
         first_bad_row=next((f"{part.file_name}: {part.summary.first_bad_row}" for part in spoilt), None),

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from installcast.ingest import quarantine
 from installcast.ingest.artifact import FILES, FileParams, PartSummary, ReadFile
-from installcast.ingest.column_checks import check_source, missing_column, no_files
+from installcast.ingest.column_checks import check_source, missing_column, no_files, refuse_lists
 from installcast.ingest.formats import EmptyFile, FileFault, Reader
 from installcast.ingest.layout import Layout
 from installcast.ingest.locations import SourceFile, day_in, find_files, whole_files
@@ -93,6 +93,7 @@ def load_file(project: Project, layout: Layout, file: SourceFile, reader: Reader
             if not reader.columns.may_omit(need.column):
                 raise FileFault(reader.shown, missing_column(need, reader.columns))
             reader.add_column(need.column)
+    refuse_lists(reader, layout.single_valued)
     staging = Staging(layout, reader, roles_in(layout, reader), file.day)
     staging.load(engine, limit)
     reader.check_encoding()

@@ -80,6 +80,13 @@ class Layout:
             columns += [column for recipe in _recipes(self.settings).values() for column in recipe.features.numeric]
         return frozenset(map(stored_name, columns))
 
+    @property
+    def single_valued(self) -> list[Need]:
+        """The columns that a file cannot hold as lists."""
+        numeric = (column for recipe in _recipes(self.settings).values() for column in recipe.features.numeric)
+        quantities = (Need("features.numeric", column) for column in numeric if stored_name(column) in self.numeric)
+        return [*self.needs.values(), *quantities]
+
     @cached_property
     def consumed(self) -> frozenset[str]:
         """Columns that live on only as ids, times and outcomes, so that no later step can use them as fields."""

@@ -1,11 +1,12 @@
 """Reading a file to score: every row, in order, with or without its outcomes."""
 
 import logging
+from collections.abc import Collection
 from datetime import date
 from pathlib import Path
 
 from installcast.ingest import quarantine
-from installcast.ingest.column_checks import missing_column
+from installcast.ingest.column_checks import missing_column, refuse_lists
 from installcast.ingest.formats import open_file
 from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import day_in
@@ -13,7 +14,7 @@ from installcast.ingest.staging import Staging, roles_in, select_list
 from installcast.ingest.stored_parts import stored_columns
 from installcast.lake import EVENTS, Project
 from installcast.lake.engine import DuckDB
-from installcast.schema.columns import EVENT_COLUMNS
+from installcast.schema.columns import EVENT_COLUMNS, stored_name
 from installcast.schema.days import shift
 from installcast.schema.errors import InputError
 from installcast.schema.roles import OUTCOME_ROLES
@@ -23,8 +24,11 @@ logger = logging.getLogger(__name__)
 _ROLES_TO_SCORE = ("time", "user", "vertical")
 
 
-def read_rows(project: Project, engine: DuckDB, file: Path, view: str) -> None:
-    """Define `view`: the file's rows as canonical events of the main log, with `row_number` counting them from 1."""
+def read_rows(project: Project, engine: DuckDB, file: Path, view: str, single_valued: Collection[str] = ()) -> None:
+    """Define `view`: the file's rows as canonical events of the main log, with `row_number` counting them from 1.
+
+    `single_valued` has the stored names of the fields that cannot be lists.
+    """
     if not file.is_file():
         raise InputError(f"{file}: no such file")
     layout = Layout(project.settings, project.settings.main_name)
@@ -40,6 +44,8 @@ def read_rows(project: Project, engine: DuckDB, file: Path, view: str) -> None:
                     raise InputError(f"{file}: {missing_column(need, text.columns)}")
                 logger.warning("%s: no row has %r, so it is taken to be empty", file, need.column)
                 text.add_column(need.column)
+        plain = [Need("the champion", name) for name in text.columns.lists if stored_name(name) in single_valued]
+        refuse_lists(text, [*layout.single_valued, *join_needs(project.settings), *plain])
         roles = {role: column for role, column in roles_in(layout, text).items() if role not in OUTCOME_ROLES}
         staging = Staging(layout, text, roles, _day_of(project, layout, file), where=False)
         staging.load(engine)

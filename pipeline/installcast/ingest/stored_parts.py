@@ -47,7 +47,8 @@ class StoredFile:
 
     @property
     def columns(self) -> FileColumns:
-        return FileColumns(self.result.headers, self.result.lists, self.result.structs, self.result.omittable)
+        read = self.result
+        return FileColumns(read.headers, read.lists, read.nested_lists, read.structs, read.omittable)
 
 
 @dataclass(frozen=True)

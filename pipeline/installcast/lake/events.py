@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from installcast.lake.kind import Kind, Params
 
@@ -25,6 +25,7 @@ class Events(Arrivals, frozen=True):
     other_kinds: int = 0  # rows that `where` left out
     before_parent: int = 0
     columns: dict[str, str] = {}  # headers, by stored name
+    lists: list[str] = Field(default=[], exclude_if=lambda lists: not lists)  # stored names of Parquet or JSON lists
     faults: list[str] = []
     capped: dict[str, int] = {}  # the rows of each file that has just as many as a provider's report can
     first_bad_row: str | None = None

@@ -47,9 +47,16 @@ class ListEncoder:
         """A code for each of `cell_values`, so 0 may repeat. Each has the multiplier `len(codes) ** -0.5`."""
         return list(map(self.vocabulary.encode_one, self.cell_values(cell)))
 
-    def unknown_values(self, column: pa.Array) -> dict[str, int]:
-        """The rows that hold each value that has no code, the commonest first."""
-        return self.vocabulary.unknown_values(_flattened(*split_lists(column, self.separator, self.max_values)))
+    def unknown_values(self, column: pa.Array) -> tuple[dict[str, int], int]:
+        """The rows that hold each value that has no code, the commonest first, and the rows that hold any."""
+        held, values = split_lists(column, self.separator, self.max_values)
+        unknown = self.vocabulary.encode(values) == 0
+        unknown[0] = False  # the empty list
+        return self.vocabulary.unknown_values(_flattened(held, values)), int(np.count_nonzero(held @ unknown))
+
+    def long_rows(self, column: pa.Array) -> int:
+        """How many rows have more values than count."""
+        return int(np.count_nonzero(np.diff(split_lists(column, self.separator, None)[0].indptr) > self.max_values))
 
     def label(self, code: int) -> str:
         return self.vocabulary.label(code)

@@ -4,20 +4,25 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
 from installcast.attribution import join_lookups, lookup_inputs
 from installcast.attribution.matching import CLOCK_SKEW_SECONDS
 from installcast.config.quality import Expectation, Rule, Rules
-from installcast.lake import EVENTS, Kind, Manifest, Output, Project, Runtime, Step
+from installcast.lake import EVENTS, Kind, Manifest, Output, Params, Project, Runtime, Step
 from installcast.lake.engine import DuckDB
 from installcast.lake.events import Events
 from installcast.model import Lookup
 from installcast.quality.columns import SourceColumns
 from installcast.quality.expectations import EXPECTATION_ROWS, expectations_of, judge_expectations
 from installcast.quality.noise import count_ceiling
-from installcast.quality.profiling import count_segments, draw_sample, profile_columns
+from installcast.quality.profiling import count_segments, draw_sample, profile_columns, profile_list
 from installcast.quality.results import CheckSummary, Profile, Report, SampleRow, store_report
 from installcast.quality.rows import define_rows, joined_tables, sample_rows
 from installcast.quality.suite import Measurement, judge
+from installcast.schema.columns import stored_name
 
 _CHECKS = (
     "file_faults",
@@ -37,12 +42,18 @@ _OUT_OF_ORDER = f"""(
     OR greatest(serve_time, touch_time) > event_time + INTERVAL {CLOCK_SKEW_SECONDS} SECOND)"""
 
 
+class ListColumn(Params, frozen=True):
+    separator: str | None
+    max_values: int
+
+
 class CheckParams(SourceColumns, frozen=True):
     rules: dict[str, Rule]
     expectations: list[Expectation]
     positions: list[int]  # of the expectations in the settings, for messages
     segments: dict[str, str]  # columns, by role
     tables: list[Lookup]  # that bring those columns
+    lists: dict[str, ListColumn] = Field(default={}, exclude_if=lambda lists: not lists)  # by stored name
 
 
 class DayCheck(CheckSummary, frozen=True):
@@ -70,13 +81,20 @@ def check_step(project: Project, name: str, day: date) -> Step:
     tables = joined_tables(project, name, day) if set(segments.values()) - columns.headers(events).keys() else []
     while tables and not set(segments.values()) & set(tables[-1].columns):
         tables.pop()  # a later table that adds no segment, such as a large one of users
+    separators = {stored_name(field): separator for field, separator in settings.features.lists.items()}
+    lists = {
+        column: ListColumn(separator=separators.get(column), max_values=settings.features.max_list_values)
+        for column in columns.headers(events)
+        if events and column in columns.used and (column in separators or column in EVENTS.result(events).lists)
+    }
     params = CheckParams(
         **dict(columns),
-        rules=settings.quality.rules(_CHECKS),
+        rules=settings.quality.rules((*_CHECKS, "long_lists") if lists else _CHECKS),
         expectations=list(expectations.values()),
         positions=list(expectations),
         segments=segments,
         tables=tables,
+        lists=lists,
     )
     inputs = [events, *lookup_inputs(project.lake, tables, day, day)]
     return DAY_CHECKS.step(project, [name], day, params, inputs, partial(_build, day, events))
@@ -90,10 +108,14 @@ def _build(day: date, events: Manifest | None, runtime: Runtime, params: CheckPa
         define_rows(runtime.lake, engine, "events", events, own)
         watched = (set(params.used) - params.stored("user")) & own.keys()
         draw_sample(engine, "events", stored.rows, row_key, ["user_id", *watched])
-        profile = profile_columns(engine, "events", own, watched, params.numeric)
+        profile = profile_columns(engine, "events", own, watched - params.lists.keys(), params.numeric)
         profile = profile.model_copy(update={"segments": _count_segments(runtime, engine, params, day)})
         measurements = list(_measure_files(runtime, engine, rules, events)) if events else []
         measurements += _measure_filling(params, profile)
+        for column in sorted(watched & params.lists.keys()) if profile.sampled else ():
+            form = params.lists[column]
+            profile.columns[column], lengths = profile_list(engine, column, form.separator, profile.columns[column])
+            measurements.append(_measure_long_lists(rules, own[column], lengths, form.max_values))
         if profile.rows and not params.key:
             profile, out_of_order = _add_event_counts(engine, profile, "user" in params.roles)
             measurements.append(_measure_time_order(rules, engine, headers, profile.rows, out_of_order))
@@ -163,6 +185,17 @@ def _measure_filling(params: CheckParams, profile: Profile) -> Iterator[Measurem
         if stored in params.used and profile.rows:
             message = f"{column.header!r} has a value in {column.filled:,} of {profile.rows:,} rows"
             yield Measurement("never_filled", column.filled, message, column.header, low=1)
+
+
+def _measure_long_lists(rules: Rules, header: str, lengths: NDArray[np.integer], max_values: int) -> Measurement:
+    share = float(np.mean(lengths > max_values))
+    message = f"the longest list of {header!r} has {lengths.max():,} values"
+    if share:
+        message += (
+            f", and {share:.2%} of rows have over {max_values:,}; models use a fixed sample of {max_values:,} of them,"
+            " unless features.max_list_values is raised"
+        )
+    return Measurement("long_lists", share, message, header, high=rules["long_lists"].limit)
 
 
 def _measure_time_order(

@@ -4,7 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+import numpy as np
+from numpy.typing import NDArray
+
 from installcast.lake.engine import DuckDB
+from installcast.model.list_encoding import split_lists
 from installcast.quality.results import ColumnProfile, Profile
 
 SAMPLE_SIZE = 25_000
@@ -40,6 +44,20 @@ def profile_columns(
         for column, header in headers.items()
     }
     return Profile(rows=totals["all_rows"], sampled=totals["drawn"], columns=columns)
+
+
+def profile_list(
+    engine: DuckDB, column: str, separator: str | None, counted: ColumnProfile
+) -> tuple[ColumnProfile, NDArray[np.integer]]:
+    """Add a list's distribution, in which a row is shared evenly among its values. Also gives the sample's lengths."""
+    cells = engine.connection.sql(f"SELECT {column} FROM sampled ORDER BY 1").to_arrow_table()[column]
+    held, values = split_lists(cells, separator, None)
+    lengths = np.diff(held.indptr)
+    rows = np.ceil((1 / lengths) @ held - 0.5).astype(int).tolist()
+    ranked = sorted(zip(values.to_pylist(), rows, strict=True), key=lambda each: (-each[1], each[0]))
+    common = [(value[:100], count) for value, count in ranked if value and count][: COMMON_VALUES + 1]
+    listed = {"common": dict(common[:COMMON_VALUES]), "unlisted": sum(count for _, count in common[COMMON_VALUES:])}
+    return counted.model_copy(update=listed), lengths
 
 
 def count_segments(engine: DuckDB, view: str, column: str) -> dict[str, int]:

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from scipy.special import gammaincinv
 
 from installcast.metrics import Interval
-from installcast.model import Bins, Model
+from installcast.model import Bins, ListEncoder, Model
 from installcast.model.encoding import split_dictionary
+from installcast.model.list_encoding import split_lists
 from installcast.release.scoring import Scored
 
 _LONGEST_VALUE = 60
@@ -43,6 +44,14 @@ def _slices(scored: Scored, model: Model, min_share: float) -> Iterator[tuple[st
             continue
         encoder = model.encoders[field.name]
         # By raw value, since a broken vocabulary would hide its own slices.
+        if isinstance(encoder, ListEncoder):
+            held, items = split_lists(rows[field.column], encoder.separator, encoder.max_values)
+            for code in np.flatnonzero(weights @ held >= min_share * weights.sum()).tolist():
+                yield (
+                    f"{field.name} has {items[code].as_py()[:_LONGEST_VALUE] or 'no value'}",
+                    held[:, [code]].nonzero()[0],
+                )
+            continue
         if isinstance(encoder, Bins):
             codes, values = encoder.encode(rows[field.column]), None
         else:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from installcast.schema.values import SPACES
 MAX_VALUES = 100
 
 _read_json = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False).decode
+# An item of `['a', 'b']` or `[a, b]`, as pandas and warehouses print a list into a CSV file.
+_PRINTED_ITEM = re.compile(r""" *(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,]+))""")
 
 
 def list_values(cell: Any, separator: str | None = None, max_values: int | None = None) -> list[str]:
@@ -35,9 +38,14 @@ def list_items(cell: Any, separator: str | None) -> Sequence[Any]:
     text = cell.strip(SPACES)
     if text.startswith("[") and text.endswith("]"):
         try:
-            return list(_read_json(text))
+            items: list[Any] = _read_json(text)
         except (ValueError, RecursionError):
-            pass
+            if separator == ",":
+                return [re.sub(r"\\(['\"\\])", r"\1", "".join(item)) for item in _PRINTED_ITEM.findall(text[1:-1])]
+        else:
+            if "{" in text or "[" in text[1:]:  # a stray object is one value, as it is in a plain column
+                return [json.dumps(item) if isinstance(item, list | dict) else item for item in items]
+            return items
     return text.split(separator) if separator else [text]
 
 

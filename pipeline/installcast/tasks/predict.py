@@ -32,6 +32,7 @@ Champions = Mapping[str, Mapping[Task, Model]]  # by vertical
 class Prediction:
     rows: int
     unknown: dict[Task, list[UnknownColumn]]
+    long_lists: dict[tuple[str, int], int]  # the rows that have more values than count, by field and limit
 
 
 def predict(project: Project, file: Path, output: Path) -> Prediction:
@@ -46,7 +47,9 @@ def predict(project: Project, file: Path, output: Path) -> Prediction:
         with tempfile.TemporaryDirectory(dir=output.resolve().parent) as folder:
             _write_csv(scores, Path(folder, "scores"))
             Path(folder, "scores").replace(output.resolve())
-    return Prediction(scores.num_rows, {task: list(each.columns()) for task, each in sorted(unknown.items())})
+    columns = {task: list(each.columns()) for task, each in sorted(unknown.items())}
+    long_lists = {key: rows for each in unknown.values() for key, rows in each.long_lists.items()}
+    return Prediction(scores.num_rows, columns, long_lists)
 
 
 def _write_csv(scores: pa.Table, path: Path) -> None:
@@ -60,7 +63,7 @@ def score_file(
     """A column such as `pctr` for each task that has a champion. Unknown values are counted into `unknown`."""
     champions = _champions(project)
     with project.duckdb() as engine:
-        read_rows(project, engine, file, "given")
+        read_rows(project, engine, file, "given", _single_valued(champions))
         vertical = project.settings.role_column("vertical")
         join_lookups(project, engine, "given", table_lookups(project, [vertical] if vertical else []), "placed")
         engine.define("requests", f"SELECT *, COALESCE({vertical or 'NULL'}, '{GLOBAL}') AS vertical FROM placed")
@@ -89,6 +92,12 @@ def _champions(project: Project) -> Champions:
     if not releases:
         raise NotReadyError(f"there is no champion yet; `installcast run {project.settings.file}` trains one")
     return {vertical: load_bundle(project.lake, release.bundle).models for vertical, release in releases.items()}
+
+
+def _single_valued(champions: Champions) -> set[str]:
+    """The columns that no champion reads as a list."""
+    fields = [field for models in champions.values() for model in models.values() for field in model.fields]
+    return {field.column for field in fields} - {field.column for field in fields if field.is_list}
 
 
 def _featured(

@@ -15,6 +15,7 @@ from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, Targets, en
 from installcast.model import Cross, CrossEncoder, Encoder, Model, TableTerm
 from installcast.model.candidate import Penalty, Trial
 from installcast.solver import Design, Fit
+from installcast.training.list_terms import with_list_terms, without_list_terms
 from installcast.training.recalibration import recalibrate
 from installcast.training.tuning import Tuner, fit_targets
 from installcast.training.warm_start import warm_start
@@ -53,6 +54,8 @@ def train_model(
     steps = [replace(terms, design=terms.design.take(is_training)) for terms in steps]
     fits = _fit_steps(steps, examples.targets().take(is_training), offsets[is_training], penalties, starts)
     model = _assemble(inputs, encoders, steps, fits, prior)
+    if any(field.is_list for field in inputs.fields):
+        model = with_list_terms(model, _all_crosses(inputs, crosses), examples.train, training.min_count)
     if examples.sampled:
         refit = partial(_refit, inputs, crosses, training, penalties, prior, None if prior else model)
         model = recalibrate(model, examples.train, refit, prior)
@@ -85,9 +88,11 @@ def _refit(
 ) -> Model:
     encoders, steps = _encode(examples, None, inputs, crosses, training, prior)
     offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
+    start = start and without_list_terms(start)
     starts = [warm_start(start, encoders, terms.step, terms.crosses) if start else None for terms in steps]
     fits = _fit_steps(steps, examples.targets(), offsets, penalties, starts)
-    return _assemble(inputs, encoders, steps, fits, prior)
+    model = _assemble(inputs, encoders, steps, fits, prior)
+    return with_list_terms(model, _all_crosses(inputs, crosses), examples, training.min_count)
 
 
 def _encode(
@@ -104,7 +109,7 @@ def _encode(
     else:
         encoders = learn_encoders(inputs.fields, rows if learn_from is None else rows.filter(learn_from), training)
         known = {}
-    primary = encode_design(inputs.fields, encoders, examples.rows)
+    primary = encode_design([field for field in inputs.fields if not field.is_list], encoders, examples.rows)
     learning = primary if learn_from is None else primary.take(learn_from)
 
     def terms(step: int, members: Sequence[tuple[str, ...]]) -> _StepDesign:
@@ -125,11 +130,17 @@ def _encode(
 
 
 def _partition(inputs: ModelInputs, crosses: Sequence[Cross], training: Training) -> list[list[tuple[str, ...]]]:
-    """P1, and P2: the noisy fields and the crosses. Vanilla LR has everything in one step."""
+    """P1, and P2: the noisy fields and the crosses. Vanilla LR has everything in one step. Lists come later."""
     first: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name not in inputs.noisy]
     second: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name in inputs.noisy]
-    second += dict.fromkeys(tuple(sorted({*names})) for names in (*inputs.crosses, *crosses) if len({*names}) > 1)
+    second += _all_crosses(inputs, crosses)
+    lists = {field.name for field in inputs.fields if field.is_list}
+    first, second = ([names for names in step if lists.isdisjoint(names)] for step in (first, second))
     return [first + second] if training.method == "vanilla" or not first else [first, second]
+
+
+def _all_crosses(inputs: ModelInputs, crosses: Sequence[Cross]) -> list[Cross]:
+    return [*dict.fromkeys(tuple(sorted({*names})) for names in (*inputs.crosses, *crosses) if len({*names}) > 1)]
 
 
 def _fit_steps(
@@ -159,7 +170,7 @@ def _assemble(
         for step, fitted in zip(steps, fits, strict=True)
         for names, cross, weights in zip(step.fields, step.crosses, fitted.weights, strict=True)
     }
-    first, second = fits[0].intercept, fits[1].intercept if len(fits) > 1 else 0.0
+    first, second = fits[0].intercept if fits else 0.0, fits[1].intercept if len(fits) > 1 else 0.0
     if prior:
         first, second = first + prior.intercepts[0], second + prior.intercepts[1]
         for term in prior.terms:

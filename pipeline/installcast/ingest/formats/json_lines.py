@@ -78,16 +78,24 @@ class JsonLinesReader(Reader):
             pointer = f"{row['parent']}/{row['key'].replace('~', '~0').replace('/', '~1')}"
             if row["parent"] and row["members"] > MAX_MEMBERS:
                 self.columns.structs.remove(parent)
-                self.columns.lists.append(parent)
+                self.columns.nested_lists.append(parent)
             elif row["is_struct"]:
                 self.columns.structs.append(name)
                 inner[pointer] = name
-            elif row["is_list"]:
-                self.columns.lists.append(name)
+            elif row["is_list"] and self._has_nested_items(pointer):
+                self.columns.nested_lists.append(name)
             else:
                 self._pointers.append(pointer)
-                self.add_column(name, f"cells[{len(self._pointers)}]", unless_present=bool(row["parent"]))
+                add = self.add_list if row["is_list"] else self.add_column
+                add(name, f"cells[{len(self._pointers)}]", unless_present=bool(row["parent"]))
         return inner
+
+    def _has_nested_items(self, pointer: str) -> bool:
+        types = (
+            f"SELECT unnest(json_type(json_extract(json, {sql_text(pointer)}), '$[*]')) AS type FROM {self._objects}"
+        )
+        query = f"SELECT count_if(type IN ('OBJECT', 'ARRAY')) * 100 > count(*) AS nested FROM ({types})"
+        return bool(self.engine.rows(query)[0]["nested"])
 
 
 def _shares_lines(path: Path) -> bool:

@@ -16,6 +16,11 @@ _AS_TEXT = {
     # Impala and older Hive do not mark text as text.
     "blob": "coalesce(try(decode({0})), lower(hex({0})))",
 }
+_LISTS = ("list", "array")
+
+
+def _as_text(value: str, kind: Any) -> str:
+    return _AS_TEXT.get(kind.id, "CAST({0} AS VARCHAR)").format(value)
 
 
 class ParquetReader(Reader):
@@ -31,13 +36,15 @@ class ParquetReader(Reader):
             if members := self._members(name, value, kind):
                 self.columns.structs.append(name)
                 waiting += [(f"{name}.{member}", sql, inner) for member, sql, inner in members]
-            elif kind.id in ("list", "array", "map"):
-                self.columns.lists.append(name)
+            elif kind.id in _LISTS and (item := kind.children[0][1]).id not in (*_LISTS, "struct", "map"):
+                array = f"to_json(list_transform({value}, lambda item: {_as_text('item', item)}))::VARCHAR"
+                self.add_list(name, array, unless_present=not value.startswith("#"))
+            elif kind.id in (*_LISTS, "map"):
+                self.columns.nested_lists.append(name)
             else:
                 if kind.id == "null":  # what Arrow makes of a struct that is empty in every row
                     self.columns.omittable.append(f"{name.casefold()}.")
-                text = _AS_TEXT.get(kind.id, "CAST({0} AS VARCHAR)").format(value)
-                self.add_column(name, text, unless_present=not value.startswith("#"))
+                self.add_column(name, _as_text(value, kind), unless_present=not value.startswith("#"))
         self._limit_columns(len(self.cells))
 
     def bad_rows(self, unusable: Unusable) -> Iterator[BadRow]:

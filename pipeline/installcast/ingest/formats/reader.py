@@ -12,7 +12,7 @@ from installcast.schema.columns import sql_text, stored_name
 from installcast.schema.errors import InputError
 
 MAX_COLUMNS = 1000
-MAX_MEMBERS = 200  # an object or map with more keys than this holds data in them, and counts as a list
+MAX_MEMBERS = 200  # an object or map with more keys than this holds data in them, and counts as a list of structs
 MAX_LINE_BYTES = 1_000_000
 LONG_LINE = f"longer than the limit of {MAX_LINE_BYTES:,} bytes"
 SAMPLE_ROWS = 20_000
@@ -54,10 +54,14 @@ class BadRow:
 
 @dataclass
 class FileColumns:
-    """A member of a struct is a column like any other, named `device.os`. The struct itself is none, nor is a list."""
+    """A member of a struct is a column like any other, named `device.os`. The struct itself is none.
+
+    A list of plain values is a column whose cells are JSON arrays. A list of structs or of lists is none.
+    """
 
     headers: dict[str, str] = field(default_factory=dict)  # stored name: as the file spells it
     lists: list[str] = field(default_factory=list)
+    nested_lists: list[str] = field(default_factory=list)
     structs: list[str] = field(default_factory=list)
     omittable: list[str] = field(default_factory=list)  # how the names begin that are left out where they are empty
 
@@ -65,11 +69,11 @@ class FileColumns:
         return [header for header in self.headers.values() if header.casefold().startswith(f"{struct.casefold()}.")]
 
     def why_nested(self, name: str) -> str | None:
-        """Why a struct or a list cannot stand for a column."""
+        """Why a struct or a nested list cannot stand for a column."""
         if stored_name(name) in map(stored_name, self.structs):
             return f"is a struct; name one of its members, such as {[*self.members(name), f'{name}.NAME'][0]!r}"
-        if stored_name(name) in map(stored_name, self.lists):
-            return "is a list, and lists cannot be used; leave it out"
+        if stored_name(name) in map(stored_name, self.nested_lists):
+            return "is a list of structs or of lists, and only a list of plain values can be used"
         return None
 
     def may_omit(self, name: str) -> bool:
@@ -106,6 +110,12 @@ class Reader(ABC):
             raise FileFault(self.shown, cause)
         if name and column not in self.cells:
             self.cells[column], self.headers[column] = cell, name
+
+    def add_list(self, name: str, array: str, *, unless_present: bool) -> None:
+        """`array` is SQL for the text of a JSON array. An empty list is an empty cell."""
+        if not (unless_present and stored_name(name) in self.cells):
+            self.add_column(name, f"nullif({array}, '[]')")
+            self.columns.lists.append(name)
 
     def check_encoding(self) -> None:  # noqa: B027 (only delimited text can have rows in another encoding)
         """Raise a FileFault where the staged rows show that the file is not in the encoding that it was read in."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from installcast.ingest import values
 from installcast.ingest.proposal import names
-from installcast.ingest.proposal.sampling import SAMPLED_ROWS, Column
+from installcast.ingest.proposal.sampling import SAMPLED_ROWS, Column, profile
 from installcast.ingest.proposal.sources import Proposed, is_number, shows_ads_in_apps
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
@@ -22,6 +22,7 @@ _ENOUGH_POSITIVES = 10
 class ProposedFeatures:
     sides: dict[Side, list[str]] = field(default_factory=lambda: defaultdict(list))
     numeric: list[str] = field(default_factory=list)
+    lists: dict[str, str] = field(default_factory=dict)  # the separator of each that is text
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by reason
 
 
@@ -33,9 +34,10 @@ def propose_features(engine: DuckDB, sources: dict[str, Proposed]) -> ProposedFe
         if name != main_name and name not in _TABLE_SIDES:
             continue
         busy = {header for role, header in source.roles.items() if role not in _FEATURE_ROLES} | {*source.users}
-        if source.sample.lists:
-            features.left_out["lists, which the models cannot use yet"] += source.sample.lists
-        for header, column in source.sample.columns.items():
+        sample = source.sample
+        if sample.nested_lists:
+            features.left_out["lists of structs or of lists"] += sample.nested_lists
+        for header, column in (sample.columns | profile(engine, sample, list(sample.lists)).columns).items():
             if header in busy or column.stored in map(stored_name, seen):
                 continue
             seen.add(header)
@@ -45,7 +47,9 @@ def propose_features(engine: DuckDB, sources: dict[str, Proposed]) -> ProposedFe
             # Letter case makes no difference to a column, but keeps it from being taken for a built-in field.
             spelling = header.capitalize() if header in BUILT_IN_FIELDS else header
             features.sides[_TABLE_SIDES.get(name) or _side(source, header)].append(spelling)
-            if _is_quantity(column):
+            if separator := sample.lists.get(header):
+                features.lists[spelling] = separator
+            elif _is_quantity(column):
                 features.numeric.append(spelling)
     if "time" in main.roles:
         features.sides["context"].append("hour_of_day")
@@ -67,6 +71,8 @@ def _reason_to_leave_out(engine: DuckDB, source: Proposed, column: Column, is_lo
         return "not known until the ad has been ranked or shown"
     if is_log and any(_gives_away(engine, source, column, role) for role in OUTCOME_ROLES if role in source.roles):
         return "would give the label away"
+    if column.name in source.sample.lists:
+        return None  # its values recur even where its cells do not
     nearly_unique = column.distinct > 0.9 * column.filled and column.filled >= 100 and not _is_quantity(column)
     if nearly_unique or (is_log and names.named([*names.ROW_ID, ".*(request|auction|transaction)_id"], [column.name])):
         return "different on nearly every row"

@@ -16,6 +16,7 @@ from installcast.ingest.proposal import paths
 from installcast.ingest.proposal.grouping import Group, group_files
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import stored_name
+from installcast.schema.lists import list_values
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ class Sample:
     rows: int = 0
     columns: dict[str, Column] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)  # settings
-    lists: tuple[str, ...] = ()
+    lists: dict[str, str | None] = field(default_factory=dict)  # the separator, where it is text; not among `columns`
+    nested_lists: tuple[str, ...] = ()
     time_partitions: tuple[str, ...] = ()
     optional: bool = False  # it may be left out where it fits nowhere
 
@@ -103,7 +105,8 @@ def _read(engine: DuckDB, sample: Sample, files: Sequence[Path], scratch: Path) 
     largest = max(files, key=lambda file: file.stat().st_size)
     source, own = _look_at(engine, largest, scratch)
     headers: dict[str, str] = {}
-    lists: dict[str, None] = {}
+    lists: dict[str, str | None] = {}
+    nested: dict[str, None] = {}
     parts, rows = [], 0
     for number, file in enumerate(files[:_SAMPLED_FILES]):
         with suppress(EmptyFile), open_file(engine, file, source, scratch, shown=str(file)) as reader:
@@ -116,14 +119,36 @@ def _read(engine: DuckDB, sample: Sample, files: Sequence[Path], scratch: Path) 
             kept = (item for item in reader.headers.items() if item[0] in own or reader.columns.may_omit(item[1]))
             headers |= dict(kept)
             lists |= dict.fromkeys(reader.columns.lists)
+            nested |= dict.fromkeys(reader.columns.nested_lists)
         if rows == SAMPLED_ROWS:
             break
     if not rows:
         raise EmptyFile(largest, "no rows")
     engine.define(sample.table, " UNION ALL BY NAME ".join(parts))
     reading = source.model_dump(include={"header", "separator"}, exclude_none=True)
-    sample = replace(sample, reading=reading, lists=tuple(lists), time_partitions=paths.time_partitions(largest))
-    return profile(engine, sample, [header for header in headers.values() if header not in lists])
+    sample = replace(
+        sample, reading=reading, nested_lists=tuple(nested), time_partitions=paths.time_partitions(largest)
+    )
+    sample = profile(engine, sample, [header for header in headers.values() if header not in nested])
+    # Kept apart, so that no list is given a role.
+    lists = {
+        header: separator
+        for header, column in sample.columns.items()
+        if (separator := None if header in lists else _separator(column)) or header in lists
+    }
+    columns = {header: column for header, column in sample.columns.items() if header not in lists}
+    return replace(sample, columns=columns, lists=lists)
+
+
+def _separator(column: Column) -> str | None:
+    """Text holds lists where its cells have differing numbers of values, and those recur. `auth0|123` is one id."""
+    cells = list(column.commonest)
+    separator = "," if cells and all(cell.startswith("[") and cell.endswith("]") for cell in cells) else "|"
+    lists = [list_values(cell, separator) for cell in cells]
+    seen = Counter(value for each in lists for value in each)
+    several = sum(len(each) > 1 for each in lists)
+    varied = separator == "," or len(set(map(len, lists))) > 1
+    return separator if varied and several * 5 >= len(cells) and len(seen) < seen.total() else None
 
 
 def _look_at(engine: DuckDB, file: Path, scratch: Path) -> tuple[Source, tuple[str, ...]]:

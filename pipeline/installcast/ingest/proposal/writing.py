@@ -71,6 +71,9 @@ def _feature_lines(features: ProposedFeatures) -> Iterator[str]:
             yield from _entry(f"  {side}: ", features.sides[side], _SIDE_NOTES[side])
     if features.numeric:
         yield from _entry("  numeric: ", features.numeric, "binned; all the others are categories")
+    if features.lists:
+        yield "  lists:  # several values a row, and what separates them"
+        yield from (f"    {_value(header)}: {_value(separator)}" for header, separator in features.lists.items())
     for reason, headers in features.left_out.items():
         yield f"  # Left out, as {reason}:"
         yield from _wrapped("  #   ", "  #   ", [_value(header) for header in headers])
