@@ -169,7 +169,7 @@ def _print_run(summary: dict[str, Any]) -> None:
     ]
     if rows:
         headings = ("vertical", "task", "rows", "AUC", "log loss", "constant", "bias", "gates", "release")
-        print_table(f"Models of {summary['models'][0]['day']}, on the gate users", headings, rows)
+        print_table(f"Models of {summary['models'][0]['day']}, on the gate rows", headings, rows)
     for model in summary["models"]:
         doubted = any(_task_outcome(model, task)[0] != "passed" for task in model["figures"])
         reasons = [model["gates"]["reason"]] if doubted else []

@@ -10,6 +10,7 @@ from installcast.schema.columns import stored_name
 from installcast.schema.errors import suggest
 from installcast.schema.lists import MAX_VALUES
 from installcast.schema.roles import SIDES, Side
+from installcast.schema.split import Split, SplitBy
 
 
 class Features(Section):
@@ -63,6 +64,7 @@ class Training(Section):
     min_examples: PositiveInt = 1000
     min_positives: PositiveInt = 50
     bins: Annotated[int, Field(ge=2, le=255)] = 16
+    split: SplitBy = "time"
     split_seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     negative_rate: Annotated[float, Field(gt=0, le=1)] = 1
     max_negatives: PositiveInt = 1_000_000
@@ -73,3 +75,7 @@ class Training(Section):
     max_overfit: PositiveFloat = 0.15
     l2: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
     l1: Annotated[list[NonNegativeFloat], Field(min_length=1)] = [0]
+
+    @property
+    def wanted_split(self) -> Split:
+        return Split(by=self.split, seed=self.split_seed)

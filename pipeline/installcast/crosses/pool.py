@@ -11,6 +11,7 @@ from installcast.lake import Kind, Params, Project
 from installcast.model import Cross, Field
 from installcast.schema.errors import suggest
 from installcast.schema.roles import DEFAULT_RECIPE, GLOBAL, Task
+from installcast.schema.split import SplitBy
 
 PINNED = "pinned"
 
@@ -53,6 +54,7 @@ class SearchParams(Params, frozen=True):
     min_examples: int
     min_positives: int
     bins: int
+    split: SplitBy = "user"  # as in the first release, which did not store it
     split_seed: int
 
 

@@ -65,7 +65,7 @@ def _searches(
     for task, manifest in examples.items():
         if verticals := trainable_verticals(manifest, training):
             logger.info("%s for %s", doing, task.upper())
-            rows = load_examples(runtime.lake, manifest, split_seed=params.split_seed)
+            rows = load_examples(runtime.lake, manifest, split=training.wanted_split)
             yield Search.prepare(task, rows, inputs, verticals, training, crosses, learnt_fields)
 
 

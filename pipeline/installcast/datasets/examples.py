@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from installcast.datasets.artifact import EXAMPLES, Counts
 from installcast.datasets.reading import read_examples
-from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, assign_folds
+from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, split_rows
 from installcast.lake import Lake, Manifest
 from installcast.model.encoding import split_dictionary
 from installcast.schema.roles import GLOBAL
+from installcast.schema.split import Split
 
 # A row whose outcome had less chance than this of being seen says next to nothing.
 _MIN_COMPLETENESS = 0.02
+_BY_TIME, _BY_USER = Split(by="time"), Split(by="user")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Examples:
     days: NDArray[np.datetime64]
     mature: NDArray[np.bool_]
     negative_rates: NDArray[np.float64] | None = None  # None where no negatives were left out
+    split: Split = _BY_USER  # what gave `fold`
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -63,6 +66,11 @@ class Examples:
     @property
     def part(self) -> NDArray[np.uint8]:
         return PART_OF_FOLD[self.fold]
+
+    @property
+    def trainable(self) -> bool:
+        """Not so where every outcome is missing, or all of a vertical's rows lie on one side of a split by time."""
+        return bool((self.part == TRAIN).any() and (self.part == TUNE).any())
 
     @property
     def train(self) -> "Examples":
@@ -97,10 +105,9 @@ class Examples:
         return replace(self, rows=table, **columns)
 
 
-def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split_seed: int = 0) -> Examples:
+def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split: Split = _BY_TIME) -> Examples:
+    """All verticals share one split, since each one's model builds on the global one."""
     table = read_examples(lake.paths([manifest], "examples"))
-    if vertical != GLOBAL:
-        table = table.filter(pc.is_in(table["vertical"], pa.array([vertical])))
     stored, naive = EXAMPLES.result(manifest), EXAMPLES.params(manifest).late_labels == "naive"
     times = table["event_time"].to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
     completeness = np.ones(len(times)) if naive else stored.completeness(times)
@@ -108,18 +115,26 @@ def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split_
     user_keys = table["user_key"].fill_null(-1).to_numpy()
     users = np.where(np.isin(user_keys, [-1, *stored.shared_ids]), row_keys, user_keys)
     rates = _negative_rates(table, stored.verticals)
+    weights, mature = np.where(positive, completeness, completeness / rates), times <= stored.mature_until
+    # Labels that are taken as they stand can only judge a model once they are mature.
+    evidence = weights * (mature if naive and mature.any() else completeness >= _MIN_COMPLETENESS)
+    requesters = users if split.by == "user" else np.where(user_keys == -1, row_keys, user_keys)
+    split, fold = split_rows(split, row_keys, requesters, table["serve_time"].to_numpy(), evidence)
     examples = Examples(
         rows=table.drop_columns(["label", "negative_rate", "user_key", "arrival_time"]),
         labels=positive / np.maximum(completeness, _MIN_COMPLETENESS),
-        weights=np.where(positive, completeness, completeness / rates),
+        weights=weights,
         users=users,
-        fold=assign_folds(users, split_seed),
+        fold=fold,
         days=table["arrival_time"].to_numpy().astype("datetime64[D]"),
-        mature=times <= stored.mature_until,
+        mature=mature,
         negative_rates=rates if (rates < 1).any() else None,
+        split=split,
     )
-    informative = completeness >= _MIN_COMPLETENESS
-    return examples if informative.all() else examples.take(informative)
+    kept = completeness >= _MIN_COMPLETENESS
+    if vertical != GLOBAL:
+        kept &= pc.is_in(table["vertical"], pa.array([vertical])).to_numpy()
+    return examples if kept.all() else examples.take(kept)
 
 
 def _negative_rates(table: pa.Table, verticals: Mapping[str, Counts]) -> NDArray[np.float64]:

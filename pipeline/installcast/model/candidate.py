@@ -12,6 +12,7 @@ from installcast.metrics import CalibrationBin, Metrics
 from installcast.model.fields import Field
 from installcast.model.terms import Cross
 from installcast.schema.roles import Task
+from installcast.schema.split import Split
 
 # JSON has no NaN, so it is stored as null.
 _MaybeNan = Annotated[
@@ -49,6 +50,12 @@ class Trial(BaseModel, frozen=True):
     chosen: bool = False
 
 
+class UserMetrics(Metrics, frozen=True):
+    """Of the gate rows of one kind of user."""
+
+    share: float  # of the traffic
+
+
 class MetricsByPart(BaseModel, frozen=True):
     """All but `train` are of the gate rows."""
 
@@ -56,6 +63,7 @@ class MetricsByPart(BaseModel, frozen=True):
     step_1: Metrics
     test: Metrics
     calibration: list[CalibrationBin]
+    users: dict[Literal["known", "new"], UserMetrics] = {}  # a known user has training rows
 
 
 class TrainedTask(MetricsByPart, frozen=True):
@@ -63,6 +71,7 @@ class TrainedTask(MetricsByPart, frozen=True):
     positives: int
     negative_rate: float
     days: list[str]
+    split: Split | None = None  # the first release split by user, and did not store it
     from_global: bool
     weights: int
     crosses: list[Cross]

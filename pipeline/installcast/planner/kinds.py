@@ -15,11 +15,12 @@ from installcast.quality import DAY_CHECKS, FEATURE_CHECKS, HISTORY_CHECKS
 from installcast.release.backtest import BACKTESTS
 from installcast.release.records import GATES, MONITORING
 from installcast.training.refit import REFITS
+from installcast.training.resplit import RESPLITS
 
 _IN_ORDER: tuple[Kind[Any, Any], ...] = (
     *(FILES, EVENTS, DAY_CHECKS, HISTORY_CHECKS, ADMITTED, ATTRIBUTED),
     *(TOPICS, AGGREGATES, SNAPSHOTS, FEATURE_CHECKS),
-    *(EXAMPLES, MONITORING, PROPOSALS, POOLS, CANDIDATES, REFITS, GATES, BACKTESTS, ANALYSES),
+    *(EXAMPLES, MONITORING, PROPOSALS, POOLS, CANDIDATES, REFITS, RESPLITS, GATES, BACKTESTS, ANALYSES),
 )
 KINDS = {kind.name: kind for kind in _IN_ORDER}
 

@@ -16,13 +16,15 @@ from installcast.model.candidate import CANDIDATES
 from installcast.planner.building import Batches, stored
 from installcast.planner.daily import recipes
 from installcast.release.backtest import backtest_step, labelled_on
-from installcast.release.gates_step import gates_step
+from installcast.release.gates_step import champion_splits, gates_step
 from installcast.release.monitoring import monitoring_step
+from installcast.release.records import GATES
 from installcast.schema.days import shift
 from installcast.schema.errors import NotReadyError
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training import candidate_step
 from installcast.training.refit import global_candidate_of, refit_step
+from installcast.training.resplit import resplit_step
 
 Examples = Mapping[Task, Manifest]
 
@@ -96,6 +98,10 @@ def gate_steps(project: Project, candidate: Manifest) -> Batches:
     step = gates_step(project, candidate)
     if not project.lake.fresh(step) and is_intact(project.lake, CANDIDATES.result(candidate).bundle):
         yield from refit_steps(project, candidate)
+        for task, split in champion_splits(candidate, GATES.params(step)).items():
+            if CANDIDATES.result(candidate).tasks[task].from_global:
+                yield [resplit_step(project, global_candidate_of(project.lake, candidate), task, split)]
+            yield [resplit_step(project, candidate, task, split)]
     yield [step]
 
 

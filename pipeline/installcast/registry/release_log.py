@@ -9,6 +9,7 @@ from installcast.lake import Journal, Lake
 from installcast.lake.manifest import FORMAT_VERSION
 from installcast.registry.fallback import with_global_fallback
 from installcast.schema.roles import DEFAULT_RECIPE, Task
+from installcast.schema.split import Split
 
 # Every entry of the log repeats the lists of earlier versions, so they are bounded.
 MAX_EARLIER_VERSIONS = 10
@@ -26,6 +27,11 @@ class Origin(BaseModel, frozen=True):
     auc_floor: float  # the lower bound of its AUC at the gates
     provisional: bool = False
     target: Target | None = None  # the first release did not store it
+    split: Split | None = None  # nor this
+
+    @property
+    def trained_split(self) -> Split:
+        return self.split or Split(by="user", seed=self.split_seed)
 
 
 class Release(BaseModel, frozen=True):
@@ -36,7 +42,7 @@ class Release(BaseModel, frozen=True):
     day: date
     recipe: str = DEFAULT_RECIPE
     bundle: str  # the folder of the models refitted on all rows
-    evaluated: str  # the folder of the models from before the refit, which never saw the test users
+    evaluated: str  # the folder of the models from before the refit, which never saw the gate rows
     provisional: bool = False
     n1_share: float = 1.0  # the share of the ads that step 2 must score
     origins: dict[Task, Origin] = {}

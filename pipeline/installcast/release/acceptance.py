@@ -4,15 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from installcast.config.modelling import Training
-from installcast.datasets import GATE, TRAIN, Examples
+from installcast.datasets import EXAMPLES, GATE, TRAIN, Examples
 from installcast.lake import Manifest, Runtime
 from installcast.model import Model
-from installcast.registry import Origin
 from installcast.release.gates import CANDIDATE_GATES, Evaluation, apply_gates
 from installcast.release.records import GateOutcome, GateResult, GatesParams, TaskResult
-from installcast.release.scoring import Scored, newest_days, production_scored, rows_for, unseen_by
+from installcast.release.scoring import Scored, newest_days, production_scored, rows_for
 from installcast.schema.days import day_key
 from installcast.schema.roles import Task
 
@@ -24,7 +24,10 @@ class ChampionModel:
     """The champion's model for a task, from before its refit."""
 
     model: Model
-    origin: Origin | None
+    expired: bool  # every day that it learnt from has left the training window
+    # Where it was split otherwise than the candidate: the examples on its split, and the candidate trained on those.
+    examples: Examples | None = None
+    candidate: Model | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class GatedModel:
 
     evaluation: Evaluation
     results: dict[str, GateResult]  # by gate
+    champion_expired: bool = False
 
     @property
     def outcome(self) -> GateOutcome:
@@ -44,13 +48,16 @@ class GatedModel:
 
     @property
     def accepted(self) -> bool:
-        """It passed, or beats a constant where there is no model to replace."""
-        first = self.evaluation.champion is None
-        return self.outcome == "passed" or (self.outcome == "insufficient" and first and self.beats_constant)
+        """It passed, or beats a constant where the champion has no model or an expired one that looks no better."""
+        free = self.evaluation.champion is None
+        if self.champion_expired:
+            free = (self.results["champion"].value or 0) <= self.evaluation.limits.max_loss_increase
+        return self.outcome == "passed" or (self.outcome == "insufficient" and free and self.beats_constant)
 
     def summary(self) -> TaskResult:
         evaluation, examples = self.evaluation, self.evaluation.held_out.examples
         baselines = {"champion": evaluation.champion, "production": evaluation.production}
+        baselines["candidate_on_champion_split"] = evaluation.resplit
         return TaskResult(
             outcome=self.outcome,
             days=[day_key(day) for day in np.unique(examples.days).tolist()],
@@ -70,14 +77,23 @@ def gate_model(
     model: Model,
     champion: ChampionModel | None,
 ) -> GatedModel:
-    recent = newest_days(examples, params.gates.days)
+    def judged(rows: Examples) -> NDArray[np.bool_]:
+        chosen = newest_days(rows, params.gates.days)
+        # Few of the later rows are mature, so those that are corrected for lag count too.
+        corrected = rows.split.by == "time" and EXAMPLES.params(stored).late_labels == "corrected"
+        return chosen | ~rows.mature if corrected else chosen
+
+    recent = judged(examples)
     held_out = examples.take(recent & (examples.part == GATE))
-    seen = examples.take(np.flatnonzero(recent & (examples.part == TRAIN))[:_TRAINING_ROWS_SCORED])
-    baseline = None
+    learnt = (examples.part == TRAIN) & (recent | (examples.split.by == "time"))
+    seen = examples.take(np.flatnonzero(learnt)[:_TRAINING_ROWS_SCORED])
+    baseline, resplit, compared = None, None, held_out
+    if champion and champion.examples is not None:
+        usable = judged(champion.examples) & (champion.examples.part == GATE) & (champion.candidate is not None)
+        compared = champion.examples.take(usable)
+        resplit = Scored(compared, (champion.candidate or model).predict(compared.rows))
     if champion:
-        scores = champion.model.predict(rows_for(runtime, champion.model, task, stored, held_out))
-        fair = unseen_by(champion.origin, held_out, training.split_seed)
-        baseline = Scored(held_out, np.where(fair, scores, np.nan))
+        baseline = Scored(compared, champion.model.predict(rows_for(runtime, champion.model, task, stored, compared)))
     evaluation = Evaluation(
         task,
         model,
@@ -85,10 +101,11 @@ def gate_model(
         params.gates,
         training=Scored(seen, model.predict(seen.rows)),
         champion=baseline,
+        resplit=resplit,
         production=production_scored(params.production.get(task), held_out),
         max_overfit=training.max_overfit,
     )
-    return GatedModel(evaluation, apply_gates(CANDIDATE_GATES, evaluation))
+    return GatedModel(evaluation, apply_gates(CANDIDATE_GATES, evaluation), bool(champion and champion.expired))
 
 
 def worst(results: Collection[GateResult]) -> GateOutcome:
@@ -124,4 +141,4 @@ def explain(results: Sequence[GateResult], gated: Mapping[Task, GatedModel], ser
             parts.append(f"{task.upper()} {effect} ({doubt.gate} gate, {doubt.reason})")
     warnings = (each for model in gated.values() for each in model.results.values() if not each.blocking)
     parts += [f"warning: {each.describe()}" for each in warnings if each.outcome == "failed"]
-    return "; ".join(parts) or "no task has examples with known outcomes"
+    return "; ".join(parts) or "no task has examples with known outcomes both to train on and to hold out"

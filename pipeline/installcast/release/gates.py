@@ -10,9 +10,10 @@ from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from installcast.config.release import Gates
-from installcast.metrics import Interval, auc_interval, ratio_interval, row_losses
+from installcast.metrics import Interval, auc_interval, log_loss, ratio_interval, row_losses, sigmoid
 from installcast.model import Model
 from installcast.release.bias import bias_interval, slice_biases
 from installcast.release.records import GateOutcome, GateResult
@@ -32,6 +33,7 @@ class Evaluation:
     # The baselines' scores of the held-out rows. NaN marks a row that cannot be compared.
     champion: Scored | None = None
     production: Scored | None = None
+    resplit: Scored | None = None  # stands in for `held_out` against a champion that was split otherwise
     max_overfit: float = math.inf
     auc_floor: float | None = None  # of a champion: the lower bound of its AUC when it was released
     max_auc_drop: float = 0
@@ -39,6 +41,11 @@ class Evaluation:
     def auc(self, scored: Scored) -> Interval:
         examples = scored.examples
         return auc_interval(examples.labels, scored.scores, examples.users, examples.weights, self.limits.confidence)
+
+    @property
+    def earlier(self) -> Scored | None:
+        """The training rows, where they are of other days than the held-out ones."""
+        return self.training if self.held_out.examples.split.by == "time" else None
 
     def too_few_positives(self, scored: Scored) -> str | None:
         count, least = scored.positives, self.limits.min_positives
@@ -88,6 +95,7 @@ def constant(evaluation: Evaluation) -> GateResult:
 
 
 def overfit(evaluation: Evaluation) -> GateResult | None:
+    """A model that learns each user has a wide gap and may be sound. Then it fails only if it is overconfident too."""
     if evaluation.training is None:
         return None
     seen, unseen = evaluation.auc(evaluation.training), evaluation.auc(evaluation.held_out)
@@ -97,18 +105,26 @@ def overfit(evaluation: Evaluation) -> GateResult | None:
         gap - math.hypot(seen.estimate - seen.low, unseen.high - unseen.estimate),
         gap + math.hypot(seen.high - seen.estimate, unseen.estimate - unseen.low),
     )
-    finding = f"AUC is {seen.estimate:.3f} on training users and {unseen.estimate:.3f} on held-out ones"
-    return evaluation.passed_unless(interval.low > limit, "overfit", interval, f"gap of at most {limit:g}", finding)
+    finding = f"AUC is {seen.estimate:.3f} on training rows and {unseen.estimate:.3f} on held-out ones"
+    failed, shown, limits = interval.low > limit, f"gap of at most {limit:g}", evaluation.limits
+    if failed and evaluation.held_out.examples.split.by != "user":
+        cost = _overconfidence(evaluation.held_out, limits.confidence)
+        failed = cost.low > limits.max_loss_increase
+        finding += f", where log loss is {_change(cost)} that of its scores shrunk towards their mean"
+        shown += f", or an increase of at most {limits.max_loss_increase:.1%}"
+    return evaluation.passed_unless(failed, "overfit", interval, shown, finding)
 
 
 def bias(evaluation: Evaluation) -> GateResult:
-    interval = bias_interval(evaluation.held_out, evaluation.limits.confidence)
+    interval = bias_interval(evaluation.held_out, evaluation.limits.confidence, evaluation.earlier)
     return _bias_within(evaluation, "bias", interval, evaluation.limits.max_bias)
 
 
 def slices(evaluation: Evaluation) -> GateResult:
     limits = evaluation.limits
-    biases = slice_biases(evaluation.held_out, evaluation.model, limits.min_slice_share, limits.confidence)
+    biases = slice_biases(
+        evaluation.held_out, evaluation.model, limits.min_slice_share, limits.confidence, evaluation.earlier
+    )
     if not biases:
         task = evaluation.task
         return GateResult(gate="slices", task=task, outcome="passed", limit="none", reason="no slice is large")
@@ -118,11 +134,11 @@ def slices(evaluation: Evaluation) -> GateResult:
 
 
 def champion(evaluation: Evaluation) -> GateResult | None:
-    return _no_worse_than(evaluation, "champion", evaluation.champion)
+    return _no_worse_than(evaluation, "champion", evaluation.resplit or evaluation.held_out, evaluation.champion)
 
 
 def production(evaluation: Evaluation) -> GateResult | None:
-    result = _no_worse_than(evaluation, "production", evaluation.production)
+    result = _no_worse_than(evaluation, "production", evaluation.held_out, evaluation.production)
     return result.model_copy(update={"blocking": evaluation.limits.production == "block"}) if result else None
 
 
@@ -142,12 +158,12 @@ def _bias_within(evaluation: Evaluation, gate: str, interval: Interval, limit: f
     return evaluation.passed_unless(_excess(interval) > limit, gate, interval, f"{1 / limit:.3g} to {limit:g}", finding)
 
 
-def _no_worse_than(evaluation: Evaluation, name: str, baseline: Scored | None) -> GateResult | None:
+def _no_worse_than(evaluation: Evaluation, name: str, ours: Scored, baseline: Scored | None) -> GateResult | None:
     """On the rows that the baseline has scored. A doubtful loss is no reason to replace it."""
     if baseline is None:
         return None
     known = ~np.isnan(baseline.scores)
-    scored, limit = evaluation.held_out.take(known), evaluation.limits.max_loss_increase
+    scored, limit = ours.take(known), evaluation.limits.max_loss_increase
     increase = _loss_increase(scored, baseline.scores[known], evaluation.limits.confidence)
     too_few = evaluation.too_few_positives(scored)
     outcome: GateOutcome = "insufficient"
@@ -156,6 +172,8 @@ def _no_worse_than(evaluation: Evaluation, name: str, baseline: Scored | None) -
     elif increase.estimate <= limit and not too_few:
         outcome = "passed"
     finding = too_few or f"log loss is {_change(increase)} the {name} model's"
+    if ours is evaluation.resplit:
+        finding += f", with both trained on the champion's split by {ours.examples.split.by}"
     return evaluation.result(name, outcome, increase, f"increase of at most {limit:.1%}", finding)
 
 
@@ -169,6 +187,14 @@ def _ranks_above_chance(scored: Scored, confidence: float) -> bool:
     by_user = np.unique(examples.users[positive], return_counts=True)[1]
     spread = math.sqrt(np.sum(shares * centred**2) * np.sum(by_user**2))
     return bool(centred[ranks[positive]].sum() > NormalDist().inv_cdf((1 + confidence) / 2) * spread)
+
+
+def _overconfidence(scored: Scored, confidence: float) -> Interval:
+    """The rise in log loss over that of the same log odds, shrunk by the factor that suits these rows best."""
+    labels, weights, scores = scored.examples.labels, scored.examples.weights, scored.scores
+    margins, centre = logit(np.clip(scores, 1e-9, 1 - 1e-9)), logit(np.average(scores, weights=weights))
+    shrunk = (sigmoid(centre + factor * (margins - centre)) for factor in np.linspace(0, 1, 21))
+    return _loss_increase(scored, min(shrunk, key=lambda each: log_loss(labels, each, weights)), confidence)
 
 
 def _loss_increase(scored: Scored, baseline: NDArray[np.float64], confidence: float) -> Interval:

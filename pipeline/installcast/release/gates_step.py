@@ -32,9 +32,11 @@ from installcast.release.sequential import check_sequential
 from installcast.release.targets import target_change, target_of
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import GLOBAL, Task
+from installcast.schema.split import Split
 from installcast.serving import n1_params
 from installcast.training import evaluate
 from installcast.training.refit import examples_of, recipe_of, refitted_model
+from installcast.training.resplit import resplit_model
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ _REPRODUCTION_TOLERANCE = 1e-9
 
 
 def gates_step(project: Project, candidate: Manifest) -> Step:
-    """Its build reads the candidate's refits. They follow from the candidate, and so are no further input."""
+    """Its build reads the candidate's refits and resplits. They follow from the candidate, and so are no input."""
     settings, trained = project.settings, CANDIDATES.result(candidate)
     params = GatesParams(
         gates=settings.release.gates,
@@ -82,6 +84,23 @@ def _comparison(project: Project, candidate: Manifest) -> _Comparison:
     return _Comparison(champion=champion, target_changes=changes, left_to_global=left)
 
 
+def champion_splits(candidate: Manifest, params: GatesParams) -> dict[Task, Split]:
+    """For each task whose gate rows would favour one model or the other, the split on which the two are compared."""
+    origins, splits = params.champion.origins if params.champion else {}, {}
+    for task in CANDIDATES.result(candidate).tasks:
+        if task in origins and task not in (*params.target_changes, *params.left_to_global):
+            ours, theirs = _split_of(candidate, task), origins[task].trained_split
+            later = theirs.held_out_from and ours.held_out_from and theirs.held_out_from > ours.held_out_from
+            if later or (ours.by, ours.seed) != (theirs.by, theirs.seed):
+                splits[task] = theirs
+    return splits
+
+
+def _split_of(candidate: Manifest, task: Task) -> Split:
+    seed = CANDIDATES.params(candidate).training.split_seed
+    return CANDIDATES.result(candidate).tasks[task].split or Split(by="user", seed=seed)
+
+
 def _load(runtime: Runtime, folder: str) -> Bundle | None:
     try:
         return load_bundle(runtime.lake, folder)
@@ -104,10 +123,11 @@ def _build(candidate: Manifest, runtime: Runtime, params: GatesParams, output: O
     models = bundle.models if bundle else {}
     for task, model in models.items():
         stored = examples_of(runtime.lake, candidate, task)
-        examples[task] = load_examples(runtime.lake, stored, vertical, training.split_seed)
+        examples[task] = load_examples(runtime.lake, stored, vertical, _split_of(candidate, task))
         results.append(_reproduces(task, model, examples[task], trained.tasks[task].test.log_loss))
-        compared = ChampionModel(baselines[task], origins.get(task)) if task in baselines else None
-        compared = None if task in params.target_changes else compared
+        compared = None
+        if task in baselines and task not in params.target_changes:
+            compared = _champion_model(runtime, candidate, params, task, baselines[task])
         gated[task] = gate_model(runtime, params, training, task, stored, examples[task], model, compared)
     results += combined_results(gated, baselines)
     sequential, n1 = check_sequential(models, examples, params.serving, params.gates.max_n1_share)
@@ -166,6 +186,19 @@ def _champion_models(runtime: Runtime, params: GatesParams) -> tuple[Mapping[Tas
     return {task: evaluated.models[task] for task in tasks}, {task: serving.models[task] for task in tasks}
 
 
+def _champion_model(
+    runtime: Runtime, candidate: Manifest, params: GatesParams, task: Task, model: Model
+) -> ChampionModel:
+    lake, trained = runtime.lake, CANDIDATES.params(candidate)
+    origin = params.champion.origins.get(task) if params.champion else None
+    expired = origin is not None and (candidate.day - origin.day).days >= trained.training.window_days
+    split = champion_splits(candidate, params).get(task)
+    if split is None:
+        return ChampionModel(model, expired)
+    examples = load_examples(lake, examples_of(lake, candidate, task), trained.vertical, split)
+    return ChampionModel(model, expired, examples, resplit_model(lake, candidate, task, split))
+
+
 def _explain_targets(
     runtime: Runtime, candidate: Manifest, params: GatesParams, gated: Mapping[Task, GatedModel], accepted: bool
 ) -> str:
@@ -216,6 +249,7 @@ def _origin(candidate: Manifest, params: GatesParams, gated: GatedModel) -> Orig
         version=version_of(candidate),
         day=candidate.day,
         split_seed=CANDIDATES.params(candidate).training.split_seed,
+        split=gated.evaluation.held_out.examples.split,
         auc_floor=gated.evaluation.auc(gated.evaluation.held_out).low,
         provisional=gated.outcome != "passed",
         target=params.targets[gated.evaluation.task],

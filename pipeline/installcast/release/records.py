@@ -47,7 +47,7 @@ class TaskResult(BaseModel, frozen=True, validate_by_name=True, serialize_by_ali
     outcome: GateOutcome
     days: list[str]
     corrected: bool  # whether any label was corrected for lag, for want of mature ones
-    metrics: dict[str, Metrics] = Field(alias="figures")  # of `candidate`, and of `champion` and `production` if any
+    metrics: dict[str, Metrics] = Field(alias="figures")  # of `candidate`, and of what it was compared with
 
 
 class TargetChange(BaseModel, frozen=True):

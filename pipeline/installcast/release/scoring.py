@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from installcast.attribution import ATTRIBUTED, event_view
 from installcast.config import Settings
-from installcast.datasets import EXAMPLES, GATE, TRAIN, Examples, define_model_rows
-from installcast.datasets.split import PART_OF_FOLD, assign_folds
+from installcast.datasets import EXAMPLES, GATE, Examples, define_model_rows
 from installcast.lake import ADMITTED, Manifest, Runtime
 from installcast.metrics import Metrics, best_constant
 from installcast.model import Model
 from installcast.model.encoding import as_numbers
-from installcast.registry import Origin
 from installcast.schema.columns import BUILT_IN_FIELDS
 from installcast.schema.roles import STREAMS, Task
 
@@ -48,7 +46,7 @@ class Scored:
 
 
 def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:
-    """The rows of the newest `days` with mature labels, and of more days while the gate users' positives are few.
+    """The rows of the newest `days` with mature labels, and of more days while the gate rows' positives are few.
 
     Rows whose labels are corrected for lag come in only after every mature one.
     """
@@ -56,17 +54,9 @@ def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:
     preference = number + examples.mature * (np.ptp(number) + 1)
     levels, level_of_row = np.unique(-preference, return_inverse=True)
     positives = np.bincount(level_of_row[(examples.part == GATE) & (examples.labels > 0)], minlength=len(levels))
-    mature_days = len(np.unique(number[examples.mature]))
+    mature_days = len(np.unique(number[examples.mature & (examples.part == GATE)]))
     enough = int(np.searchsorted(np.cumsum(positives), _WANTED_POSITIVES)) + 1
     return np.asarray(level_of_row < max(enough, min(days, mature_days or days)))
-
-
-def unseen_by(origin: Origin | None, examples: Examples, split_seed: int) -> NDArray[np.bool_]:
-    """Which of the gate users' rows an earlier model was not trained on. Under the same split seed, that is all."""
-    if origin is None or origin.split_seed == split_seed:
-        return np.ones(len(examples), np.bool_)
-    held_out = PART_OF_FOLD[assign_folds(examples.users, origin.split_seed)] != TRAIN
-    return np.asarray(held_out | (examples.days > np.datetime64(origin.day)))
 
 
 def production_columns(settings: Settings) -> dict[Task, str | None]:

@@ -63,6 +63,6 @@ def ensure_candidate(project: Project, vertical: str, day: date) -> Manifest:
 
 
 def train(project: Project, vertical: str, day: date) -> dict[str, Any]:
-    """Returns each task's metrics on the gate users."""
+    """Returns each task's metrics on the gate rows, and under `users` those of known and of new users."""
     tasks = CANDIDATES.result(ensure_candidate(project, vertical, day)).tasks
-    return {task: trained.test.model_dump() for task, trained in tasks.items()}
+    return {task: each.test.model_dump() | each.model_dump(include={"users"}) for task, each in tasks.items()}

@@ -64,9 +64,9 @@ def _build(
     lake, vertical, models, tasks = runtime.lake, params.vertical, {}, {}
     priors = load_bundle(lake, CANDIDATES.result(global_candidate).bundle).models if global_candidate else {}
     for task, manifest in stored.items():
-        examples = load_examples(lake, manifest, vertical, params.training.split_seed)
-        if not len(examples.tune):
-            continue  # every row fell on days whose outcomes are missing
+        examples = load_examples(lake, manifest, vertical, params.training.wanted_split)
+        if not examples.trainable:
+            continue
         logger.info("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
         inputs, summary = inputs_of(params, manifest), EXAMPLES.result(manifest)
         trained = train_model(examples, inputs, params.crosses[task], params.training, priors.get(task))
@@ -75,6 +75,7 @@ def _build(
             **dict(summary.verticals[vertical]),
             **dict(evaluate_parts(trained.model, examples)),
             days=summary.days,
+            split=examples.split,
             from_global=task in priors,
             weights=sum(term.size for term in trained.model.terms),
             crosses=[term.fields for term in trained.model.terms if term.cross],

@@ -72,7 +72,7 @@ def _build(candidate: Manifest, task: Task, runtime: Runtime, _: Params, output:
     lake, params, trained = runtime.lake, CANDIDATES.params(candidate), CANDIDATES.result(candidate)
     logger.info("refitting %s of %s on all rows", task.upper(), params.vertical)
     bundle, stored = load_bundle(lake, trained.bundle), examples_of(lake, candidate, task)
-    examples, model = load_examples(lake, stored, params.vertical, params.training.split_seed), bundle.models[task]
+    examples, model = load_examples(lake, stored, params.vertical, params.training.wanted_split), bundle.models[task]
     given = (examples, inputs_of(params, stored), params.crosses[task], params.training, trained.tasks[task].penalties)
     if trained.tasks[task].from_global:
         refitted = refit_model(*given, prior=refitted_model(lake, global_candidate_of(lake, candidate), task))

@@ -1,4 +1,4 @@
-"""Choosing one step's penalties on held-out users."""
+"""Choosing one step's penalties on held-out rows."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from installcast.model.candidate import Penalty, Trial
 from installcast.solver import Design, Fit, fit
 from installcast.solver.mackay import mackay_penalties
 
-# With fewer positives than this among the tuning users, training users take turns at being held out too.
+# With fewer positives than this among the tuning rows, the training folds take turns at being held out too.
 _ENOUGH_POSITIVES = 1000
 _L2_PATH = tuple(10 ** (exponent / 2) for exponent in range(6, -5, -1))
 _CORRECTION_L2_PATH = (10**4, 10**3.5, *_L2_PATH)
@@ -59,7 +59,7 @@ class Tuner:
         self._training = training
         positives = int(np.count_nonzero(examples.labels[examples.fold == TUNE_FOLD]))
         folds = min(math.ceil(_ENOUGH_POSITIVES / max(positives, 1)), TUNE_FOLD + 1)
-        folds = folds if prior_margins is None else 1  # a prior has seen the training users
+        folds = folds if prior_margins is None else 1  # a prior has seen the training rows
         self._path = _L2_PATH if prior_margins is None else _CORRECTION_L2_PATH
         self._held_out = [examples.fold == TUNE_FOLD - fold for fold in range(folds)]
         self._offsets = [np.zeros(len(examples)) if prior_margins is None else prior_margins] * folds
@@ -67,7 +67,7 @@ class Tuner:
         self.trials: list[Trial] = []
 
     def tune(self, design: Design) -> tuple[Penalty, Fit]:
-        """The best penalty within the overfit limit, and its fit on the training users."""
+        """The best penalty, and its fit on the training rows."""
         self._step += 1
         tried = [each for l1 in self._training.l1 for each in self._search(design, l1)]
         best = min(tried, key=self._rank)
@@ -131,6 +131,7 @@ class Tuner:
 
     def _rank(self, each: _FittedTrial) -> tuple[float, float]:
         trial = each.trial
-        excess = trial.overfit - self._training.max_overfit
+        # A model that learns each user fits its own rows far better than later ones, and may still be the best there.
+        excess = trial.overfit - self._training.max_overfit if self._examples.split.by == "user" else 0
         by_auc = self._training.tune_by == "auc" and not math.isnan(trial.auc)
         return excess if excess > 0 else 0, -trial.auc if by_auc else trial.log_loss
