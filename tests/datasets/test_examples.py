@@ -14,7 +14,8 @@ TWO_LOGS = {"clicks": with_roles(CLICKS, impression_id=None), "conversions": CON
 
 
 def examples_of(project, task, day, vertical="global"):
-    return load_examples(project.lake, project.lake.ensure(examples_step(project, task, march(day))), vertical)
+    stored = project.lake.ensure(examples_step(project, task, march(day)))
+    return load_examples(project.lake, stored, vertical, project.settings.training.wanted_split)
 
 
 def parts_by(examples, column):
@@ -36,7 +37,8 @@ def test_users_are_split_whole_and_rows_with_no_real_user_one_by_one(make_projec
     users = [f"user {number}" for number in range(2000)] * 2 + nobodies * 300
     rows = [event(str(row), at(1 + row % 3), user=user, ad=f"of_{user}", hit=row % 2) for row, user in enumerate(users)]
     logs = {"impressions": IN_ROW["impressions"] | {"placeholder_users": ["unknown"]}}
-    parts = parts_by(examples_of(load(make_project, logs, {"impressions": rows}), "ctr", 3), "c_ad")
+    project = load(make_project, logs, {"impressions": rows}, training={"split": "user"})
+    parts = parts_by(examples_of(project, "ctr", 3), "c_ad")
 
     for nobody in nobodies:
         own = parts.pop(f"of_{nobody}")

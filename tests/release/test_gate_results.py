@@ -49,14 +49,14 @@ def test_a_healthy_retrain_is_compared_before_the_refit_and_served_after_it(proj
     assert {each.outcome for each in second.gate_results if each.gate != "sequential"} == {"passed"}
     assert second.task_results["ctr"].days[-1] == str(DAYS[3])
 
-    gate_users = load_examples(project.lake, project.lake.manifest("examples/default/ctr", DAYS[3])).gate
-    recent = gate_users.take(np.isin(gate_users.days.astype(str), second.task_results["ctr"].days))
+    gate_rows = load_examples(project.lake, project.lake.manifest("examples/default/ctr", DAYS[3])).gate
+    recent = gate_rows.take(np.isin(gate_rows.days.astype(str), second.task_results["ctr"].days))
 
     def loss(folder):
         scores = load_bundle(project.lake, folder).models["ctr"].predict(recent.rows)
         return -np.mean(np.log(np.where(recent.labels, scores, 1 - scores)))
 
-    assert second.task_results["ctr"].metrics["champion"]["log_loss"] == pytest.approx(loss(first.release.evaluated))
+    assert second.task_results["ctr"].metrics["champion"].log_loss == pytest.approx(loss(first.release.evaluated))
     assert loss(second.release.bundle) < loss(second.release.evaluated)
 
 
@@ -121,11 +121,13 @@ def test_a_champion_is_scored_with_a_field_that_the_candidate_lacks(project, fol
     assert gate_result(record, "champion", "ctr").value == pytest.approx(0.027, abs=0.012)
 
 
-def test_under_another_split_seed_only_rows_that_neither_model_saw_are_compared(project, folder):
-    retrain(project, 3)
-    record, _ = retrain(configure(folder, training={"split_seed": 1}), 3)
+@pytest.mark.parametrize("change", [{"split_seed": 1}, {"split": "user"}])
+def test_a_candidate_that_differs_only_in_its_split_ties_with_the_champion(project, folder, change):
+    first, _ = retrain(project, 3)
+    record, _ = retrain(configure(folder, training=change), 3)
     metrics = record.task_results["ctr"].metrics
-    assert metrics["champion"]["rows"] / metrics["candidate"]["rows"] == pytest.approx(0.25, abs=0.04)
+    assert metrics["champion"] == first.task_results["ctr"].metrics["candidate"] != metrics["candidate"]
+    assert gate_result(record, "champion", "ctr").value == pytest.approx(0, abs=1e-9)
     assert record.outcome == "passed"
 
 

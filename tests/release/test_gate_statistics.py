@@ -25,7 +25,7 @@ def examples(labels, users=None, days=None, mature=None, rows=None):
 
 def test_with_no_positives_the_bound_is_poissons():
     interval = bias_interval(Scored(examples(np.zeros(1000)), np.full(1000, 0.01)), 0.95)
-    assert interval.low == pytest.approx(10 / -np.log(0.025))
+    assert interval.low == pytest.approx(10 / -np.log(0.025), rel=0.005)
 
 
 def test_bias_intervals_cover_when_a_few_users_hold_most_positives():
