@@ -1,16 +1,20 @@
 """List fields, from each form of file to the scores."""
 
 import json
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 import yaml
 
+from examples import scorer
+from installcast import Ranker
 from installcast.datasets import model_inputs
 from installcast.ingest.proposal import propose_settings
 from installcast.lake import Project
-from installcast.metrics import auc
+from installcast.metrics import auc, sigmoid
 from installcast.schema.errors import InputError
+from installcast.serving.export import export
 from installcast.tasks.predict import predict, score_file
 from installcast.tasks.run import run
 from tests.ingest.ingesting import parquet
@@ -50,7 +54,7 @@ def settings(name, training=None, **features):
 
 
 @pytest.mark.parametrize("training", [{}, {"method": "two_step"}], ids=["default", "two_step"])
-def test_every_form_of_a_list_gives_the_same_scores(make_project, tmp_path, training):
+def test_every_form_of_a_list_gives_the_same_scores_everywhere(make_project, tmp_path, training):
     scores = []
     for name in ("log.parquet", "log.csv"):
         project = make_project(settings(name, training, lists={"genres": "|"} if "csv" in name else {}), FILES)
@@ -60,6 +64,17 @@ def test_every_form_of_a_list_gives_the_same_scores(make_project, tmp_path, trai
     for each in scores[1:]:
         np.testing.assert_array_equal(each, scores[0])
     assert auc(np.array([row["clicked"] for row in ROWS]), scores[0]) > 0.8
+
+    ranker, index = Ranker(project), export(project, tmp_path / "export", 2)
+    for row, expected in zip(ROWS[:20], scores[0], strict=False):
+        text = row | {"genres": "|".join(row["genres"])}
+        ads = [{"ad": row["ad"], "genres": each["genres"], "bid": 1} for each in (row, text)]
+        request = {"features": {"os": row["os"]}, "ads": ads}
+        found = [ad.pctr for answer in (ranker.score(request), ranker.rank(request | {"k": 2})) for ad in answer.ads]
+        explained = ranker.explain(request).ads[0].tasks["ctr"]
+        found.append(sigmoid(np.array(explained.intercept + sum(term.weight for term in explained.terms))))
+        found.append(scorer.score(tmp_path / "export", index, text, datetime.now(UTC))["pctr"])
+        assert found == pytest.approx([expected] * 6, abs=1e-6)
 
 
 def test_a_list_alone_is_a_model_and_predict_tells_of_long_lists_and_unknown_values(make_project, tmp_path):

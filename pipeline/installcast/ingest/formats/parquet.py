@@ -19,6 +19,12 @@ _AS_TEXT = {
 _LISTS = ("list", "array")
 
 
+def _plain_item(kind: Any) -> Any:
+    """The type of a list's items, unless they are nested in turn."""
+    item = kind.children[0][1] if kind.id in _LISTS else None
+    return None if item is None or item.id in (*_LISTS, "struct", "map") else item
+
+
 def _as_text(value: str, kind: Any) -> str:
     return _AS_TEXT.get(kind.id, "CAST({0} AS VARCHAR)").format(value)
 
@@ -36,7 +42,7 @@ class ParquetReader(Reader):
             if members := self._members(name, value, kind):
                 self.columns.structs.append(name)
                 waiting += [(f"{name}.{member}", sql, inner) for member, sql, inner in members]
-            elif kind.id in _LISTS and (item := kind.children[0][1]).id not in (*_LISTS, "struct", "map"):
+            elif (item := _plain_item(kind)) is not None:
                 array = f"to_json(list_transform({value}, lambda item: {_as_text('item', item)}))::VARCHAR"
                 self.add_list(name, array, unless_present=not value.startswith("#"))
             elif kind.id in (*_LISTS, "map"):
