@@ -45,7 +45,7 @@ def _discover(stored: Path) -> dict[str, Any]:
     examples, settings = pickle.loads(stored.read_bytes()), Crosses()
 
     def search() -> Search:  # each task prepares its own
-        return Search.prepare("ctr", examples, INPUTS, ALL_VERTICALS, Training(), settings)
+        return Search.prepare("ctr", examples, INPUTS, ALL_VERTICALS, Training(method="two_step"), settings)
 
     stages = {method: timed(partial(lambda name: search().propose(name), method)) for method in settings.methods}
     proposals = {method: stage.result for method, stage in stages.items()}

@@ -127,7 +127,7 @@ def _propose(seed: int, scale: float, task: Task, with_crosses: bool) -> tuple[D
     per_day = round(IMPRESSIONS_PER_DAY[task] * scale)
     later = _NEXT_DAY_REQUESTS[task] if with_crosses else per_day
     drawn = Drawn.of(marketplace(seed, per_day, with_crosses), task, per_day, later)
-    search = Search.prepare(task, drawn.examples, INPUTS, ALL_VERTICALS, Training(), Crosses())
+    search = Search.prepare(task, drawn.examples, INPUTS, ALL_VERTICALS, Training(method="two_step"), Crosses())
     return drawn, search, {method: search.propose(method) for method in METHODS}
 
 
@@ -145,7 +145,7 @@ def _aucs(search: Search, drawn: Drawn, found: dict[str, set[Found]]) -> dict[st
         return (
             shared
             if vertical == GLOBAL
-            else train_model(parts[vertical].examples, INPUTS, pairs, Training(), shared).model
+            else train_model(parts[vertical].examples, INPUTS, pairs, Training(method="two_step"), shared).model
         )
 
     parts, aucs = {vertical: drawn.within(vertical) for vertical in ALL_VERTICALS}, {}

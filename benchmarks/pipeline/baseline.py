@@ -23,7 +23,7 @@ from installcast.simulator.population import NO_ADVERTISING_ID
 from installcast.training.two_step import TUNING_ROWS
 
 PENALTIES = [300.0, 100.0, 30.0, 10.0]
-DEFAULTS = Training()
+DEFAULTS = Training(method="two_step")
 
 
 def run_baseline(config: Path) -> dict[str, Any]:

@@ -75,7 +75,9 @@ def make_problem(rows: int, crosses: int, requests: int) -> Problem:
     for task, truth in zip(tasks, market.probabilities(served, shown), strict=True):
         progress(f"training {task.upper()} on {rows:,} simulated rows")
         examples = _examples(table, (random.random(rows) < truth).astype(np.float64), served.users)
-        models[task] = train_model(examples, ModelInputs(FIELDS, ()), _crosses(task, crosses, random), Training()).model
+        models[task] = train_model(
+            examples, ModelInputs(FIELDS, ()), _crosses(task, crosses, random), Training(method="two_step")
+        ).model
     later = _as_stored(market.describe(market.requests(_DAY, requests, first=rows)), names)
     return Problem(models, catalogue.take(random.permutation(len(catalogue))), later.rename_columns(names).to_pylist())
 

@@ -97,6 +97,6 @@ def test_paths_are_relative_to_the_settings_file(write, tmp_path):
 
 
 def test_a_recipe_changes_only_what_it_names(write):
-    settings = load_settings(write(SETTINGS + "training: {bins: 8}\nrecipes: {wide: {training: {min_count: 1}}}"))
+    settings = load_settings(write(SETTINGS + "training: {bins: 8}\nrecipes: {wide: {training: {min_count: 3}}}"))
     training = with_recipe(settings, "wide").training
-    assert (training.bins, training.min_count, settings.training.min_count) == (8, 1, 2)
+    assert (training.bins, training.min_count, settings.training.min_count) == (8, 3, 1)

@@ -29,7 +29,7 @@ def examples_of(columns, labels, users=ROW):
 def discover(examples):
     names = [name for name in examples.rows.column_names if name != "vertical"]
     inputs = ModelInputs(tuple(Field(name=name, column=name, side="other") for name in names), ())
-    search = Search.prepare("ctr", examples, inputs, ["global"], Training(), Crosses())
+    search = Search.prepare("ctr", examples, inputs, ["global"], Training(method="two_step"), Crosses())
     return search.entries({method: search.propose(method) for method in Crosses().methods})
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from installcast.config.modelling import Training
-from installcast.datasets import Examples, ensure_examples, load_examples
+from installcast.datasets import Examples, examples_step, load_examples
 from installcast.datasets.split import assign_folds
 from installcast.metrics import sigmoid
 from installcast.training import candidate_step, refit_model, train_model
@@ -28,7 +28,7 @@ def draw(count, seed):
     effects, random = np.random.default_rng(0), np.random.default_rng(seed)
     codes = {name: random.integers(size, size=count) for name, size in SIZES.items()}
     truth = sigmoid(-2.2 + sum(effects.normal(0, 0.5, size)[codes[name]] for name, size in SIZES.items()))
-    rows = pa.table({name: column.astype(str) for name, column in codes.items()})
+    rows = pa.table({name: column.astype(str) for name, column in codes.items()} | {"row_key": np.arange(count)})
     return examples_from(rows, random.binomial(1, truth).astype(float), np.ones(count))
 
 
@@ -42,9 +42,9 @@ def first_vertical(examples):
     return examples.take(examples.rows["vertical"].to_numpy() == "0")
 
 
-def mean_scores(examples, later):
+def mean_scores(examples, later, method):
     """Of the global model, its refit, and a vertical's correction to that."""
-    given = (INPUTS, CROSSES, Training())
+    given = (INPUTS, CROSSES, Training(method=method))
     trained = train_model(examples, *given)
     refitted = refit_model(examples, *given, trained.penalties, start=trained.model)
     own = first_vertical(examples)
@@ -53,9 +53,11 @@ def mean_scores(examples, later):
     return [model.predict(each.rows).mean() for model, each in scored]
 
 
-def test_mean_scores_with_a_twentieth_of_the_negatives_are_within_2_percent():
+@pytest.mark.parametrize("method", ["joint", "two_step"])
+def test_mean_scores_with_a_twentieth_of_the_negatives_are_within_2_percent(method):
     examples, later = draw(100_000, seed=1), draw(50_000, seed=2)
-    assert mean_scores(sample(examples, 0.05), later) == pytest.approx(mean_scores(examples, later), rel=0.02)
+    sampled, whole = (mean_scores(each, later, method) for each in (sample(examples, 0.05), examples))
+    assert sampled == pytest.approx(whole, rel=0.02)
 
 
 @pytest.mark.parametrize("rate", [1, 0.3, 0.02])
@@ -69,14 +71,14 @@ def test_the_mean_gradient_is_zero_at_the_true_rate_with_late_labels_too(rate, c
     assert chances @ gradients == pytest.approx(0, abs=1e-12)
 
 
-def test_only_verticals_that_were_sampled_have_rates_and_a_new_version(make_project):
+def test_only_verticals_that_were_sampled_have_rates_and_say_so(make_project):
     apps = ["large"] * 2000 + [""] * 1000 + ["small"] * 400
     rows = [event(str(n), at(1), user=f"u{n}", app=app, hit=int(n % 4 == 0)) for n, app in enumerate(apps)]
     logs = {"impressions": with_roles(IMPRESSIONS, clicked="hit", vertical="app")}
     project = load(make_project, logs, {"impressions": rows}, training={"max_negatives": 500, "min_examples": 100})
-    stored = ensure_examples(project, march(1))
+    stored = {"ctr": project.lake.ensure(examples_step(project, "ctr", march(1)))}
 
-    for vertical, count, version in (("global", 3400, 2), ("large", 2000, 2), ("small", 400, 1)):
+    for vertical, count, sampled in (("global", 3400, True), ("large", 2000, True), ("small", 400, False)):
         examples = load_examples(project.lake, stored["ctr"], vertical)
-        assert (examples.weights.sum(), examples.sampled) == (pytest.approx(count), version == 2)
-        assert candidate_step(project, vertical, march(1), stored, {}, None).version == version
+        assert (examples.weights.sum(), examples.sampled) == (pytest.approx(count), sampled)
+        assert ("sampling" in candidate_step(project, vertical, march(1), stored, {}, None).settings) == sampled

@@ -54,7 +54,7 @@ def chosen(trained):
 
 
 def test_step_2_learns_the_cross_and_leaves_step_1_as_it_was(examples):
-    alone, both = (train_model(examples, PLAIN, crosses, Training()).model for crosses in ([], CROSS))
+    alone, both = (train_model(examples, PLAIN, crosses, Training(method="two_step")).model for crosses in ([], CROSS))
     assert [(term.name, term.step) for term in both.terms] == [("ad", 1), ("site", 1), ("ad x site", 2)]
     assert both.margins(examples.rows, steps=1) == pytest.approx(alone.margins(examples.rows), abs=1e-9)
     truth = examples.rows["truth"].to_numpy()
@@ -84,7 +84,7 @@ def test_a_cross_of_three_fields_trains_refits_and_is_stored(examples, tmp_path)
     codes = np.random.default_rng(2).integers(4, size=(3, ROWS))
     truth, rows = np.where(codes.sum(axis=0) % 2, 0.7, 0.2), pa.table(list(codes.astype(str)), names=["a", "b", "c"])
     parity = replace(examples, rows=rows, labels=np.random.default_rng(3).binomial(1, truth).astype(float))
-    given = (parity, inputs("a", "b", "c"), [("c", "a", "b"), ("a", "b", "a")], Training())
+    given = (parity, inputs("a", "b", "c"), [("c", "a", "b"), ("a", "b", "a")], Training(method="two_step"))
     trained = train_model(*given)
     refitted = refit_model(*given, trained.penalties, start=trained.model)
     loaded = load_bundle(*store(refitted, tmp_path)).models["ctr"]
@@ -108,10 +108,10 @@ def test_vanilla_is_one_joint_fit_and_agrees_with_scikit_learn(examples):
 
 def test_the_gate_users_have_no_influence_until_the_refit(examples):
     flipped = replace(examples, labels=np.where(examples.part == GATE, 1 - examples.labels, examples.labels))
-    first, second = (train_model(each, PLAIN, CROSS, Training()) for each in (examples, flipped))
+    first, second = (train_model(each, PLAIN, CROSS, Training(method="two_step")) for each in (examples, flipped))
     assert first.trials == second.trials
     assert first.model.margins(examples.rows).tolist() == second.model.margins(examples.rows).tolist()
-    refitted = refit_model(flipped, PLAIN, CROSS, Training(), second.penalties, start=second.model)
+    refitted = refit_model(flipped, PLAIN, CROSS, Training(method="two_step"), second.penalties, start=second.model)
     assert evaluate(refitted, flipped).bias == pytest.approx(1, abs=1e-3)
     assert evaluate(second.model, flipped).bias < 0.98
 
@@ -119,7 +119,7 @@ def test_the_gate_users_have_no_influence_until_the_refit(examples):
 def test_a_warm_refit_ends_where_a_cold_one_does(examples):
     trained = train_model(examples, WITH_NOISE, CROSS, Training(l2=[10]))
     cold, warm = (
-        refit_model(examples, WITH_NOISE, CROSS, Training(), trained.penalties, start)
+        refit_model(examples, WITH_NOISE, CROSS, Training(method="two_step"), trained.penalties, start)
         for start in (None, trained.model)
     )
     assert warm.predict(examples.rows) == pytest.approx(cold.predict(examples.rows), abs=1e-3)
@@ -132,7 +132,7 @@ def test_values_that_are_rare_among_training_rows_are_pruned(examples):
 
 
 def test_tuning_quiets_a_field_of_noise(examples):
-    trained = train_model(examples, WITH_NOISE, [], Training())
+    trained = train_model(examples, WITH_NOISE, [], Training(method="two_step"))
     ad, _, noise = trained.penalties[0].l2
     assert chosen(trained).per_field and noise > 5 * ad
     assert np.abs(weights_of(trained.model)["noise"]).max() < 0.1
@@ -163,25 +163,27 @@ def test_tuning_by_auc_can_choose_another_penalty(examples):
 
 def test_shuffled_labels_give_an_auc_near_a_half(examples):
     shuffled = replace(examples, labels=np.random.default_rng(1).permutation(examples.labels))
-    model = train_model(shuffled, WITH_NOISE, [*CROSS, ("ad", "noise")], Training()).model
+    model = train_model(shuffled, WITH_NOISE, [*CROSS, ("ad", "noise")], Training(method="two_step")).model
     metrics = evaluate(model, shuffled.gate)
     assert metrics.auc == pytest.approx(0.5, abs=0.03)
     assert metrics.log_loss == pytest.approx(metrics.constant_log_loss, rel=0.002)
 
 
 def test_a_small_vertical_keeps_what_the_global_model_learnt(examples):
-    shared, small = train_model(examples, PLAIN, CROSS, Training()).model, examples.take(slice(400))
-    alone, corrected = (train_model(small, PLAIN, [], Training(), prior).model for prior in (None, shared))
+    shared, small = train_model(examples, PLAIN, CROSS, Training(method="two_step")).model, examples.take(slice(400))
+    alone, corrected = (
+        train_model(small, PLAIN, [], Training(method="two_step"), prior).model for prior in (None, shared)
+    )
     losses = [evaluate(model, examples.gate).log_loss for model in (shared, corrected, alone)]
     assert losses[1] == pytest.approx(losses[0], rel=0.01)
     assert losses[2] > 1.05 * losses[1]
 
 
 def test_a_vertical_corrects_the_global_model_where_it_differs(examples):
-    shared = train_model(examples, PLAIN, [], Training()).model
+    shared = train_model(examples, PLAIN, [], Training(method="two_step")).model
     flipped = replace(examples, labels=1 - examples.labels)
-    trained = train_model(flipped, PLAIN, CROSS, Training(), shared)
-    refitted = refit_model(flipped, PLAIN, CROSS, Training(), trained.penalties, prior=shared)
+    trained = train_model(flipped, PLAIN, CROSS, Training(method="two_step"), shared)
+    refitted = refit_model(flipped, PLAIN, CROSS, Training(method="two_step"), trained.penalties, prior=shared)
     for model in (trained.model, refitted):
         assert np.abs(model.predict(examples.rows) - (1 - examples.rows["truth"].to_numpy())).mean() < 0.03
         assert [term.name for term in model.terms] == ["ad", "site", "ad x site"]

@@ -162,3 +162,8 @@ def _print_record(record: "ModelRecord") -> None:
         for result in record.gate_results
     ]
     print_table("Gates", ("task", "gate", "outcome", "value", "limit", "finding"), rows)
+    for task, trained in record.candidate.tasks.items():
+        factors = f", factors of rank {trained.rank}" if trained.rank else ""
+        typer.echo(f"{task.upper()} has {trained.weights:,} weights, {len(trained.crosses)} crosses{factors}")
+        for choice in trained.choices:
+            typer.echo(f"  {choice.part} {choice.summary}")

@@ -1,7 +1,7 @@
 """Settings that choose a model's fields and how it is fitted."""
 
 from collections.abc import Collection
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -11,6 +11,8 @@ from installcast.schema.errors import suggest
 from installcast.schema.lists import MAX_VALUES
 from installcast.schema.roles import SIDES, Side
 from installcast.schema.split import Split, SplitBy
+
+Method = Literal["joint", "two_step", "vanilla"]
 
 
 class Features(Section):
@@ -60,7 +62,6 @@ class Features(Section):
 
 class Training(Section):
     window_days: PositiveInt = 28
-    min_count: PositiveInt = 2
     min_examples: PositiveInt = 1000
     min_positives: PositiveInt = 50
     bins: Annotated[int, Field(ge=2, le=255)] = 16
@@ -69,13 +70,29 @@ class Training(Section):
     negative_rate: Annotated[float, Field(gt=0, le=1)] = 1
     max_negatives: PositiveInt = 1_000_000
     late_labels: Literal["corrected", "matured", "naive"] = "corrected"
-    method: Literal["two_step", "vanilla"] = "two_step"
     verticals: Literal["from_global", "alone"] = "from_global"
     tune_by: Literal["log_loss", "auc"] = "log_loss"
     max_overfit: PositiveFloat = 0.15
     l2: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
     l1: Annotated[list[NonNegativeFloat], Field(min_length=1)] = [0]
+    method: Method = Field(default_factory=lambda given: "two_step" if _tuning_settings(given) else "joint")
+    min_count: PositiveInt = Field(default_factory=lambda given: 1 if given["method"] == "joint" else 2)
+    max_rank: Annotated[int, Field(ge=0, le=64)] = 12
+    history: bool = True
+    all_pairs_up_to: Annotated[int, Field(ge=0, le=30)] = 10
 
     @property
     def wanted_split(self) -> Split:
         return Split(by=self.split, seed=self.split_seed)
+
+    @model_validator(mode="after")
+    def _joint_tunes_no_penalties(self) -> Self:
+        if self.method == "joint" and (names := _tuning_settings(dict(self))):
+            raise SettingError(names[0], "`method: joint` learns its penalties; remove this, or set `method: two_step`")
+        return self
+
+
+def _tuning_settings(given: dict[str, Any]) -> list[str]:
+    """Those that ask for a search of penalties."""
+    names = ("l2", "l1", "tune_by", "max_overfit")
+    return [name for name in names if given[name] != Training.model_fields[name].default]

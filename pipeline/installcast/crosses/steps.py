@@ -53,6 +53,8 @@ def _params(project: Project) -> SearchParams:
     field_names(project)  # a misspelt pin or ban is refused before any work
     settings, inputs = project.settings, model_inputs(project)
     chosen = settings.crosses.model_dump(include=_CROSSES) | settings.training.model_dump(include=_TRAINING)
+    if settings.training.method == "joint":  # the search fits plain weights, which values seen once would overfit
+        chosen["min_count"] = max(chosen["min_count"], 2)
     return SearchParams(fields=inputs.fields, own_crosses=inputs.crosses, **chosen)
 
 

@@ -3,11 +3,13 @@
 from datetime import date
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from installcast.datasets.labels import Maturity
 from installcast.lake import Kind, Params
 from installcast.model import Lookup
+
+OUTCOME_TIME = "outcome_time"  # the column that says when a positive label became known
 
 
 class ExamplesParams(Params, frozen=True):
@@ -21,6 +23,8 @@ class ExamplesParams(Params, frozen=True):
     max_negatives: int
     late_labels: Literal["corrected", "matured", "naive"]
     matchable: str = "TRUE"  # SQL for the events that an outcome could be matched to; the others have no label
+    # Where examples have an `OUTCOME_TIME`: the days after which an outcome with no time of its own is known.
+    outcome_wait_days: int | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Counts(BaseModel, frozen=True):

@@ -17,9 +17,10 @@ from installcast.attribution import (
 )
 from installcast.attribution.lookups import lookups_bringing
 from installcast.config.modelling import Training
-from installcast.datasets.artifact import EXAMPLES, Counts, ExamplesParams, StoredExamples
+from installcast.datasets.artifact import EXAMPLES, OUTCOME_TIME, Counts, ExamplesParams, StoredExamples
 from installcast.datasets.inputs import carried_columns, define_model_rows, model_inputs
 from installcast.datasets.labels import LabelSources, Maturity, label_sources
+from installcast.features import days_until_known, known_at
 from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.schema.columns import BUILT_IN_FIELDS
@@ -42,8 +43,9 @@ def training_day(project: Project, day: date | None = None) -> date | None:
 def examples_step(project: Project, task: Task, day: date) -> Step:
     settings, model, sources = project.settings, model_inputs(project), label_sources(project, task, day)
     keys = (lookup.on for lookup in model.lookups if lookup.on not in _ROW_COLUMNS)
+    fields = (*model.fields, *filter(None, [model.user]))
     params = ExamplesParams(
-        columns=sorted({*(field.column for field in model.fields), *keys, *carried_columns(settings)}),
+        columns=sorted({*(field.column for field in fields), *keys, *carried_columns(settings)}),
         lookups=list(model.lookups),
         vertical=settings.role_column("vertical"),
         gaps=sources.gaps,
@@ -53,6 +55,7 @@ def examples_step(project: Project, task: Task, day: date) -> Step:
         max_negatives=settings.training.max_negatives,
         late_labels=settings.training.late_labels,
         matchable=ConversionRules.of(settings).matchable if STREAMS[task][1] == "conversions" else "TRUE",
+        outcome_wait_days=days_until_known(settings, STREAMS[task][1]) if model.lag_days else None,
     )
     # An ad can be served some hours before it is seen.
     first_served = shift(first_event_day(sources.examples, day), -1)
@@ -73,7 +76,7 @@ def trainable_verticals(examples: Manifest, limits: Training) -> list[str]:
 
 
 def _build(log: str, sources: LabelSources, runtime: Runtime, params: ExamplesParams, output: Output) -> StoredExamples:
-    derived = {*BUILT_IN_FIELDS, *(column for lookup in params.lookups for column in lookup.columns)}
+    derived = {*BUILT_IN_FIELDS, "user_id", *(column for lookup in params.lookups for column in lookup.columns)}
     own = [column for column in params.columns if column not in derived]
     with runtime.engine() as engine:
         event_view(runtime, engine, "arrived", sources.examples, own)
@@ -88,16 +91,17 @@ def _build(log: str, sources: LabelSources, runtime: Runtime, params: ExamplesPa
             raise runtime.error(f"logs.{log}.columns.vertical", cause)
 
         sampled = output.scratch / "sampled.parquet"
+        timed = [] if params.outcome_wait_days is None else [OUTCOME_TIME]
         engine.load("sampling", _sampling_table(verticals))
         engine.write(
-            f"""SELECT {", ".join([*_ROW_COLUMNS, *own])}, vertical, label, negative_rate
+            f"""SELECT {", ".join([*_ROW_COLUMNS, *own, *timed])}, vertical, label, negative_rate
                 FROM labelled JOIN sampling USING (vertical)
                 WHERE label OR row_key % {_SAMPLING_STEPS} < negative_rate * {_SAMPLING_STEPS}""",
             sampled,
         )
         engine.view("sampled", [sampled], {})
         kept = [column for column in _ROW_COLUMNS if column != "user_id"]
-        selected = ", ".join([*kept, *params.columns, "vertical", "label", "negative_rate"])
+        selected = ", ".join([*kept, *params.columns, *timed, "vertical", "label", "negative_rate"])
         for number, served in enumerate(_day_batches(engine)):
             engine.define("batch", f"SELECT * FROM sampled WHERE {served}")
             define_model_rows(runtime, engine, "batch", params.lookups, "featured")
@@ -150,9 +154,11 @@ def _define_labelled(runtime: Runtime, engine: Engine, params: ExamplesParams, m
     engine.define(
         "labelled",
         f"""SELECT placed.*, COALESCE({f"placed.{column}" if column else "NULL"}, '{GLOBAL}') AS vertical,
-                positives.example_id IS NOT NULL AS label
-            FROM placed LEFT JOIN (SELECT DISTINCT example_id FROM outcomes) AS positives
-                ON positives.example_id = placed.example_id
+                positives.example_id IS NOT NULL AS label, positives.{OUTCOME_TIME}
+            FROM placed LEFT JOIN (
+                SELECT example_id, MIN({known_at(params.outcome_wait_days or 0)}) AS {OUTCOME_TIME}
+                FROM outcomes GROUP BY example_id
+            ) AS positives ON positives.example_id = placed.example_id
             {f"WHERE EPOCH(placed.event_time) <= {maturity.mature_until}" if matured else ""}""",
     )
 

@@ -23,6 +23,11 @@ class ModelInputs:
     lookups: tuple[Lookup, ...]
     crosses: tuple[tuple[str, ...], ...] = ()  # hand-crafted, and those that synthesized features bring
     noisy: frozenset[str] = frozenset()
+    # Only the joint method has the rest.
+    banned: tuple[tuple[str, ...], ...] = ()
+    user: Field | None = None  # whose history is used: one of `fields`, or else one that reads the user's id
+    user_columns: int = 1  # from how many columns that field takes its value
+    lag_days: int | None = None  # how old the history is that a request can know; None in an undated log
 
 
 def model_inputs(project: Project) -> ModelInputs:
@@ -34,12 +39,27 @@ def model_inputs(project: Project) -> ModelInputs:
     _require_fields(settings, "features.crosses", [name for pair in settings.features.crosses for name in pair], names)
     _refuse_misused_lists(settings, fields, synthesized.lookups)
     needed = {*(field.column for field in fields), *(lookup.on for lookup in synthesized.lookups)}
-    return ModelInputs(
+    inputs = ModelInputs(
         fields=fields,
         lookups=(*table_lookups(project, needed | set(carried_columns(settings))), *synthesized.lookups),
         crosses=(*settings.features.crosses, *synthesized.crosses),
         noisy=frozenset(settings.features.noisy),
     )
+    return _for_joint_method(inputs, settings) if settings.training.method == "joint" else inputs
+
+
+def _for_joint_method(inputs: ModelInputs, settings: Settings) -> ModelInputs:
+    inputs = replace(inputs, banned=tuple(sorted({tuple(sorted(names)) for names in settings.crosses.banned})))
+    if not settings.training.history:
+        return inputs
+    inputs = replace(inputs, lag_days=settings.synthesized.lag_days if settings.main_log.dated else None)
+    headers = settings.main_log.headers("user")
+    listed = [field for field in inputs.fields if field.column in map(stored_name, headers) and not field.is_learnt]
+    if listed or not headers:
+        return replace(inputs, user=next(iter(listed), None))
+    if any(field.name == headers[0] for field in inputs.fields):
+        return inputs
+    return replace(inputs, user=Field(name=headers[0], column="user_id", side="user"), user_columns=len(headers))
 
 
 def carried_columns(settings: Settings) -> list[str]:

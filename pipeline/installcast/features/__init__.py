@@ -8,13 +8,15 @@ from installcast.features.availability import feature_names, skipped_features
 if TYPE_CHECKING:
     from installcast.features.clustering import cluster_vocabulary
     from installcast.features.feature import Synthesis
-    from installcast.features.steps import feature_steps, synthesis
+    from installcast.features.steps import days_until_known, feature_steps, known_at, synthesis
 
 __all__ = [
     "Synthesis",
     "cluster_vocabulary",
+    "days_until_known",
     "feature_names",
     "feature_steps",
+    "known_at",
     "skipped_features",
     "synthesis",
 ]

@@ -82,7 +82,7 @@ class _Stream:
 def _aggregate_step(project: Project, feature: Feature, day: date) -> Step:
     streams, joined = {}, ad_streams(project.settings)
     for name, columns in feature.reads.items():
-        wait = _days_until_known(project.settings, name)
+        wait = days_until_known(project.settings, name)
         lookups = table_lookups(project, columns) if name in joined else []
         streams[name] = _Stream(arrivals(project, name, shift(day, -wait), day), lookups, wait)
     tables = [lookup for stream in streams.values() for lookup in stream.lookups]
@@ -96,18 +96,20 @@ def _aggregate_step(project: Project, feature: Feature, day: date) -> Step:
     return AGGREGATES.step(project, feature.scope, day, params, inputs, build)
 
 
-def _days_until_known(settings: Settings, stream: str) -> int:
+def days_until_known(settings: Settings, stream: str) -> int:
     """An install that a click's row reports with no time of its own may have come at any time in the window."""
     in_row = stream == "conversions" and settings.logs.conversions is None
     return math.ceil(settings.attribution.conversion_window_days) if in_row else 0
 
 
-def _known_on(day: date, wait_days: int) -> str:
-    """SQL for the events that became known on `day`. An outcome with no time of its own has its parent's."""
-    if not wait_days:
-        return "TRUE"
+def known_at(wait_days: int) -> str:
+    """SQL for the time at which an outcome became known. One with no time of its own has its parent's."""
     surely_over = f"GREATEST(arrival_time, parent_time + INTERVAL {wait_days} DAY)"
-    return f"CAST(CASE WHEN event_time > parent_time THEN arrival_time ELSE {surely_over} END AS DATE) = DATE '{day}'"
+    return f"CASE WHEN event_time > parent_time THEN arrival_time ELSE {surely_over} END"
+
+
+def _known_on(day: date, wait_days: int) -> str:
+    return f"CAST({known_at(wait_days)} AS DATE) = DATE '{day}'" if wait_days else "TRUE"
 
 
 def _build_aggregate(

@@ -17,7 +17,7 @@ from installcast.lake.manifest import FORMAT_VERSION
 from installcast.model.encoding import Bins, Vocabulary
 from installcast.model.fields import Field, Lookup
 from installcast.model.list_encoding import Encoder, ListEncoder
-from installcast.model.scorer import Model
+from installcast.model.scorer import Model, TrainingMargins
 from installcast.model.terms import TERM_KINDS, TableTerm, Term
 from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.roles import Task
@@ -130,6 +130,8 @@ def _pack(model: Model, stem: str) -> dict[str, bytes]:
             values[field.name], arrays[f"codes_{position}"] = vocabulary.values, vocabulary.codes
     for position, term in enumerate(model.terms):
         arrays |= {f"{name}_{position}": array for name, array in term.arrays().items()}
+    if model.training_margins:
+        arrays |= {"row_keys": model.training_margins.keys, "row_margins": model.training_margins.margins}
     archive = io.BytesIO()
     np.savez(archive, **arrays)
     contents = {f"{stem}.values.json": json.dumps(values).encode(), f"{stem}.npz": archive.getvalue()}
@@ -154,4 +156,7 @@ def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> M
     encoders = {field.name: unpack_encoder(position, field) for position, field in enumerate(stored.fields)}
     terms = tuple(unpack_term(position, term) for position, term in enumerate(stored.terms))
     tables_only = _unpack(stored.tables_only, contents, f"{stem}.tables_only") if stored.tables_only else None
-    return Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate, tables_only)
+    margins = TrainingMargins(arrays["row_keys"], arrays["row_margins"]) if "row_keys" in arrays else None
+    return Model(
+        stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate, tables_only, margins
+    )

@@ -32,11 +32,45 @@ class CandidateParams(Params, frozen=True):
     pool_version: str | None
     # Format 1's first release weighted sampled negatives up, so its sampled candidates are stale and no others.
     sampling: Literal["offset"] | None = pydantic.Field(None, exclude_if=lambda value: value is None)
+    # The rest are as in `ModelInputs`, for the joint method alone.
+    banned: tuple[Cross, ...] = pydantic.Field((), exclude_if=lambda value: not value)
+    user: Field | None = pydantic.Field(None, exclude_if=lambda value: value is None)
+    user_columns: int = pydantic.Field(1, exclude_if=lambda value: value == 1)
+    lag_days: int | None = pydantic.Field(None, exclude_if=lambda value: value is None)
 
 
 class Penalty(BaseModel, frozen=True):
     l2: tuple[float, ...]  # one for each term of the step
     l1: float = 0
+
+
+class TablePenalties(BaseModel, frozen=True):
+    fields: tuple[str, ...]
+    l2: dict[Literal["weights", "history", "count"], float]  # for each part that the table has
+
+
+class JointPenalties(BaseModel, frozen=True):
+    """The terms that a joint fit kept, with the penalties that it learnt for them."""
+
+    tables: tuple[TablePenalties, ...]
+    vectors: dict[str, tuple[float, ...]] = {}  # by field, one for each factor
+    shift: float = 0  # of the intercept, for the longer history that served rows have
+
+    @property
+    def rank(self) -> int:
+        return max(map(len, self.vectors.values()), default=0)
+
+
+class Choice(BaseModel, frozen=True):
+    """Whether a joint fit has one of its optional parts, and why."""
+
+    part: str
+    kept: bool
+    reason: str
+
+    @property
+    def summary(self) -> str:
+        return f"{'kept' if self.kept else 'left out'}: {self.reason}"
 
 
 class Trial(BaseModel, frozen=True):
@@ -75,8 +109,11 @@ class TrainedTask(MetricsByPart, frozen=True):
     from_global: bool
     weights: int
     crosses: list[Cross]
-    penalties: list[Penalty]
+    penalties: list[Penalty]  # of each step; a joint fit has none, and no trials
     trials: list[Trial]
+    joint: JointPenalties | None = None
+    rank: int = 0
+    choices: list[Choice] = []
 
 
 class Candidate(BaseModel, frozen=True):
@@ -84,4 +121,5 @@ class Candidate(BaseModel, frozen=True):
     tasks: dict[Task, TrainedTask]
 
 
-CANDIDATES = Kind("candidate", CandidateParams, Candidate, ("bundle",))
+_ADDED = ("training.max_rank", "training.history", "training.all_pairs_up_to")
+CANDIDATES = Kind("candidate", CandidateParams, Candidate, ("bundle",), added=_ADDED)

@@ -1,7 +1,8 @@
 """A fitted model, from raw columns to probabilities."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,24 @@ from installcast.metrics import sigmoid
 from installcast.model.fields import Field, Lookup
 from installcast.model.list_encoding import Encoder, FieldCodes
 from installcast.model.terms import Term
+
+
+@dataclass(frozen=True)
+class TrainingMargins:
+    """The margin that each row of a fit would have had if left out of it, by the rows' keys in rising order."""
+
+    keys: NDArray[np.int64]
+    margins: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, keys: NDArray[np.int64], margins: NDArray[np.float64]) -> Self:
+        order = np.argsort(keys, kind="stable")
+        return cls(keys[order], margins[order].astype(np.float32))
+
+    def replacing(self, margins: NDArray[np.float64], keys: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The `margins` of the rows with these `keys`, with those of the fit's rows replaced."""
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, self.margins[places], margins)
 
 
 @dataclass(frozen=True)
@@ -26,6 +45,12 @@ class Model:
     negative_rate: float = 1.0
     # Of a model with terms that export's first format cannot hold: one that was fitted without them.
     tables_only: "Model | None" = None
+    # What the verticals' corrections of a jointly fitted model start from. No release holds them.
+    training_margins: TrainingMargins | None = None
+
+    def without_training_margins(self) -> Self:
+        tables_only = self.tables_only and self.tables_only.without_training_margins()
+        return replace(self, training_margins=None, tables_only=tables_only)
 
     def encode(self, rows: pa.Table) -> dict[str, FieldCodes]:
         """`rows` has every field's column, by stored name."""

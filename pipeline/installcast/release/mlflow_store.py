@@ -126,6 +126,11 @@ def _parameters(record: ModelRecord) -> dict[str, Any]:
         **{f"input.{name}": digest for name, digest in lineage.inputs.items()},
         **{f"training.{name}": value for name, value in lineage.settings["training"].items()},
         **{f"{task}.crosses": trained.crosses for task, trained in record.candidate.tasks.items()},
+        **{
+            f"{task}.{choice.part.replace(' ', '_')}": choice.summary
+            for task, trained in record.candidate.tasks.items()
+            for choice in trained.choices
+        },
     }
 
 
@@ -133,8 +138,10 @@ def _metrics(record: ModelRecord) -> Iterator[tuple[str, float | None]]:
     yield "n1_share", record.release.n1_share
     for task, trained in record.candidate.tasks.items():
         yield f"{task}.weights", trained.weights
+        yield f"{task}.rank", trained.rank
         for part, metrics in (("train", trained.train), ("step_1", trained.step_1), ("test", trained.test)):
-            yield from ((f"{task}.{part}.{name}", value) for name, value in metrics)
+            if not (trained.joint and part == "step_1"):
+                yield from ((f"{task}.{part}.{name}", value) for name, value in metrics)
     for result in record.gate_results:
         yield _gate_name(result.task, result.gate), result.value
 

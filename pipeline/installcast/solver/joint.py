@@ -17,6 +17,8 @@ from installcast.solver.posterior import Estimate, Posterior
 
 _SMALLEST_PENALTY, _LARGEST_PENALTY = 0.1, 1e5
 _FIRST_PENALTY = 10.0
+# A penalty is learnt as if its field had this many more weights, so that chance cannot shut a small field off.
+_PRIOR_WEIGHTS, _PRIOR_PENALTY = 1.0, 100.0
 _LARGEST_FIRST_VARIANCE = 8.0  # Of a margin, so that each of many terms starts under a larger penalty.
 _FIRST_SIDE_VARIANCE = 1 / 3  # Of a side's sum in one factor, by its penalties.
 _FIRST_SIDE_SPREAD = 0.1  # Of the same sum, in the random start.
@@ -57,7 +59,7 @@ def fit_joint(
         raise ValueError("the rank must not be negative, and a fit needs at least one sweep")
     level, positives, total = best_constant(state)
     if not (0 < positives < total and design.fields):
-        return Posterior(level, _first_weights(design, {}), {}, {})
+        return Posterior(level, _first_weights(design, {}), {}, {}, left_out=np.full(len(labels), level))
     _normalise_weights(state, positives / total)
 
     first = _first_posterior(design, level, (request, ad), rank if request and ad else 0, start)
@@ -86,7 +88,9 @@ def fit_joint(
 
     weights = {name: terms[name].estimate for name in design.fields}
     sides = (factors.request.estimates(), factors.ad.estimates()) if factors else ({}, {})
-    return Posterior(intercept, weights, *sides, *rows.calibration(variances, row_offsets, level))
+    scale, shift = rows.calibration(variances, row_offsets, level)
+    left_out = scale * (rows.left_out_margins(variances) - row_offsets).astype(np.float64) + shift
+    return Posterior(intercept, weights, *sides, scale, shift, left_out)
 
 
 class _Weights:
@@ -103,7 +107,7 @@ class _Weights:
         # A row's curvature is already lowered by this weight's own variance, which the second factor undoes.
         # Without it, the penalty of a field whose values occur once would fall without end.
         determined = ((1 - penalty * variances) * (1 + rows.typical_curvature * variances)).sum()
-        learnt = (determined + 1e-9) / (np.square(means).sum() + 1e-18)
+        learnt = (determined + _PRIOR_WEIGHTS) / (np.square(means).sum() + _PRIOR_WEIGHTS / _PRIOR_PENALTY)
         self.estimate = Estimate(means, variances, np.clip(learnt, _SMALLEST_PENALTY, _LARGEST_PENALTY))
 
 

@@ -1,7 +1,7 @@
 """What the joint fit gives: a mean and a variance for every weight and every entry of a vector."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ class Posterior:
     ad: Mapping[str, Estimate]
     scale: float = 1.0
     shift: float = 0.0
+    # For each row of the fit, about the log odds that it would have been given had it been left out.
+    left_out: Doubles = field(default_factory=lambda: np.zeros(0))
 
     @property
     def rank(self) -> int:

@@ -8,12 +8,12 @@ from functools import partial
 
 from installcast.datasets import EXAMPLES, ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Runtime, Step
-from installcast.model import Bundle, Cross, load_bundle, save_bundle
-from installcast.model.candidate import CANDIDATES, Candidate, CandidateParams, TrainedTask
+from installcast.model import Bundle, Cross, FactorTerm, Model, TableTerm, load_bundle, save_bundle
+from installcast.model.candidate import CANDIDATES, Candidate, CandidateParams, JointPenalties, TrainedTask
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training.evaluation import evaluate_parts
-from installcast.training.two_step import train_model
+from installcast.training.methods import train_model
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,10 @@ def candidate_step(
         crosses={task: list(crosses.get(task, ())) for task in examples},
         pool_version=pool_version,
         sampling="offset" if sampled else None,
+        banned=model.banned,
+        user=model.user,
+        user_columns=model.user_columns,
+        lag_days=model.lag_days,
     )
     scope, inputs = (project.recipe, safe_name(vertical)), [*examples.values(), global_candidate]
     build = partial(_build, examples, global_candidate)
@@ -51,7 +55,15 @@ def candidate_step(
 
 def inputs_of(params: CandidateParams, examples: Manifest) -> ModelInputs:
     lookups = tuple(EXAMPLES.params(examples).lookups)
-    return ModelInputs(params.fields, lookups, params.own_crosses, frozenset(params.noisy))
+    joint = params.banned, params.user, params.user_columns, params.lag_days
+    return ModelInputs(params.fields, lookups, params.own_crosses, frozenset(params.noisy), *joint)
+
+
+def as_stored(model: Model, params: CandidateParams, examples: Manifest) -> Model:
+    """Only a model that verticals will correct needs its training rows' margins."""
+    has_verticals = len(trainable_verticals(examples, params.training)) > 1
+    corrected = params.vertical == GLOBAL and params.training.verticals == "from_global" and has_verticals
+    return model if corrected else model.without_training_margins()
 
 
 def _build(
@@ -70,7 +82,8 @@ def _build(
         logger.info("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
         inputs, summary = inputs_of(params, manifest), EXAMPLES.result(manifest)
         trained = train_model(examples, inputs, params.crosses[task], params.training, priors.get(task))
-        models[task] = replace(trained.model, negative_rate=summary.verticals[vertical].negative_rate)
+        model = replace(trained.model, negative_rate=summary.verticals[vertical].negative_rate)
+        models[task], penalties = as_stored(model, params, manifest), trained.penalties
         tasks[task] = TrainedTask(
             **dict(summary.verticals[vertical]),
             **dict(evaluate_parts(trained.model, examples)),
@@ -78,8 +91,11 @@ def _build(
             split=examples.split,
             from_global=task in priors,
             weights=sum(term.size for term in trained.model.terms),
-            crosses=[term.fields for term in trained.model.terms if term.cross],
-            penalties=list(trained.penalties),
+            crosses=[term.fields for term in model.terms if isinstance(term, TableTerm) and term.cross],
+            penalties=[] if isinstance(penalties, JointPenalties) else list(penalties),
             trials=list(trained.trials),
+            joint=penalties if isinstance(penalties, JointPenalties) else None,
+            rank=sum(term.rank for term in model.terms if isinstance(term, FactorTerm)),
+            choices=list(trained.choices),
         )
     return Candidate(bundle=save_bundle(Bundle(vertical, params.pool_version, models), output), tasks=tasks)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from installcast.datasets import Examples
 from installcast.metrics import sigmoid
@@ -17,6 +18,16 @@ from installcast.model import Model
 # Folds take turns at being held out until they have held this many.
 _ENOUGH_NEGATIVES = 20_000
 _NEWTON_STEPS = 6
+
+
+def mean_shift(margins: NDArray[np.float64], examples: Examples) -> float:
+    """What to add to the examples' `margins` for their mean score to be that of the labels."""
+    weights, shift = examples.weights, 0.0
+    for _ in range(2 * _NEWTON_STEPS):
+        scores = sigmoid(margins + shift)
+        excess = (weights * (scores - examples.labels)).sum()
+        shift -= float(np.clip(excess / ((weights * scores * (1 - scores)).sum() + 1e-30), -1, 1))
+    return shift
 
 
 def recalibrate(model: Model, examples: Examples, refit: Callable[[Examples], Model], prior: Model | None) -> Model:

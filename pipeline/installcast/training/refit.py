@@ -12,8 +12,8 @@ from installcast.model import Model, load_bundle, save_bundle
 from installcast.model.candidate import CANDIDATES
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
-from installcast.training.candidate import inputs_of
-from installcast.training.two_step import refit_model
+from installcast.training.candidate import as_stored, inputs_of
+from installcast.training.methods import refit_model, with_tables_only
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,10 @@ def refit_step(runtime: Runtime, candidate: Manifest, task: Task) -> Step:
 
 
 def refitted_model(lake: Lake, candidate: Manifest, task: Task) -> Model:
+    return _stored_refit(lake, candidate, task).without_training_margins()
+
+
+def _stored_refit(lake: Lake, candidate: Manifest, task: Task) -> Model:
     stored = lake.manifest(REFITS.path(*_scope(candidate, task)), candidate.key)
     if stored is None or stored.inputs.get(candidate.name) != candidate.digest:
         raise _changed(candidate.name)
@@ -73,10 +77,9 @@ def _build(candidate: Manifest, task: Task, runtime: Runtime, _: Params, output:
     logger.info("refitting %s of %s on all rows", task.upper(), params.vertical)
     bundle, stored = load_bundle(lake, trained.bundle), examples_of(lake, candidate, task)
     examples, model = load_examples(lake, stored, params.vertical, params.training.wanted_split), bundle.models[task]
-    given = (examples, inputs_of(params, stored), params.crosses[task], params.training, trained.tasks[task].penalties)
-    if trained.tasks[task].from_global:
-        refitted = refit_model(*given, prior=refitted_model(lake, global_candidate_of(lake, candidate), task))
-    else:
-        refitted = refit_model(*given, start=model)
-    models = {task: replace(refitted, negative_rate=model.negative_rate)}
+    own = trained.tasks[task]
+    given = (examples, inputs_of(params, stored), params.crosses[task], params.training, own.joint or own.penalties)
+    prior = _stored_refit(lake, global_candidate_of(lake, candidate), task) if own.from_global else None
+    refitted = replace(refit_model(*given, None if prior else model, prior), negative_rate=model.negative_rate)
+    models = {task: as_stored(with_tables_only(refitted, *given, prior), params, stored)}
     return Refit(bundle=save_bundle(replace(bundle, models=models), output))

@@ -13,22 +13,16 @@ import numpy as np
 from installcast.config.modelling import Training
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, Targets, encode_design, learn_encoders
 from installcast.model import Cross, CrossEncoder, Encoder, Model, TableTerm
-from installcast.model.candidate import Penalty, Trial
+from installcast.model.candidate import Penalty
 from installcast.solver import Design, Fit
 from installcast.training.list_terms import with_list_terms, without_list_terms
 from installcast.training.recalibration import recalibrate
+from installcast.training.trained import Trained
 from installcast.training.tuning import Tuner, fit_targets
 from installcast.training.warm_start import warm_start
 
 # A penalty is a prior on the weights, so the best one changes little with more rows than this.
 TUNING_ROWS = 400_000
-
-
-@dataclass(frozen=True)
-class Trained:
-    model: Model
-    penalties: tuple[Penalty, ...]  # one for each step that has terms
-    trials: tuple[Trial, ...]
 
 
 @dataclass(frozen=True)

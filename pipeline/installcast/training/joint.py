@@ -1,0 +1,305 @@
+"""The joint method: fields, crosses, history and factors in one fit, which learns its own penalties.
+
+Optional terms are tried on a sample of the training rows. Those that add next to nothing are dropped, and history,
+counts and factors each stay only if the tuning rows are predicted better with them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from installcast.config.modelling import Training
+from installcast.datasets import Examples, ModelInputs
+from installcast.metrics import row_losses, sigmoid
+from installcast.model import Cross, FactorTerm, Model, TableTerm
+from installcast.model.candidate import Choice, JointPenalties, TablePenalties
+from installcast.model.scorer import TrainingMargins
+from installcast.solver import Design, Estimate, Posterior, fit_joint
+from installcast.training.joint_design import Column, JointDesign, Part
+from installcast.training.joint_terms import factor_sides, given_terms, optional_terms
+from installcast.training.recalibration import mean_shift
+from installcast.training.trained import Trained
+from installcast.training.warm_start import earlier_codes, earlier_weights
+
+SAMPLE_ROWS = 200_000
+_FIRST_SWEEPS, _WARM_SWEEPS, _FACTOR_SWEEPS = 12, 6, 12
+_NEGLIGIBLE = 0.01  # the standard deviation of a term's part in the log odds
+# An optional part must save this share of the tuning rows' log loss, and this many of the saving's standard errors.
+_LEAST_GAIN, _LEAST_ERRORS = 2e-4, 1.0
+_LEAST_NEW_VALUES = 1.02  # a pair with no more values than this times those of one of its fields repeats that field
+_LEAST_VALUES_FOR_HISTORY = 50  # fewer values have enough rows each for their weights to say it all
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    columns: Sequence[Column]
+    posterior: Posterior
+
+
+class _Rows:
+    """Examples with their columns, and the prior's margins that a fit adds to."""
+
+    def __init__(self, examples: Examples, design: Design, margins: NDArray[np.float64]) -> None:
+        self.examples, self.design, self.margins, self._targets = examples, design, margins, examples.targets()
+
+    def fit(self, columns: Sequence[Column], start: Posterior | None, sweeps: int) -> _Fitted:
+        """The fields that have vectors in `start` have factors."""
+        sides = (list(start.request), list(start.ad)) if start else ((), ())
+        return self._fit(columns, start, sweeps, *sides, rank=start.rank if start else 0)
+
+    def add_factors(self, fitted: _Fitted, request: Sequence[str], ad: Sequence[str], rank: int) -> _Fitted:
+        return self._fit(fitted.columns, fitted.posterior, _FACTOR_SWEEPS, request, ad, rank)
+
+    def without(self, fitted: _Fitted, *parts: Part) -> _Fitted:
+        """Fitted again with no factors, and without the columns of those parts."""
+        columns = [column for column in fitted.columns if column.part not in parts]
+        return self.fit(columns, replace(fitted.posterior, request={}, ad={}), _WARM_SWEEPS)
+
+    def _fit(
+        self,
+        columns: Sequence[Column],
+        start: Posterior | None,
+        sweeps: int,
+        request: Sequence[str],
+        ad: Sequence[str],
+        rank: int,
+    ) -> _Fitted:
+        posterior = fit_joint(
+            self.design.select(column.name for column in columns),
+            self._targets.labels,
+            request=request,
+            ad=ad,
+            rank=rank,
+            offsets=self.margins + self._targets.offsets,
+            row_weights=self._targets.weights,
+            start=start,
+            sweeps=sweeps,
+        )
+        if self.examples.sampled:  # the fit is calibrated on the sample, in which positives count for more
+            shift = mean_shift(self.margins + posterior.left_out, self.examples)
+            posterior = replace(posterior, shift=posterior.shift + shift, left_out=posterior.left_out + shift)
+        return _Fitted(columns, posterior)
+
+    def losses(self, fitted: _Fitted) -> NDArray[np.float64]:
+        """Each row's part in the mean log loss."""
+        scores, weights = sigmoid(self.margins + fitted.posterior.log_odds(self.design)), self.examples.weights
+        return row_losses(self.examples.labels, scores) * weights / weights.sum()
+
+    def pruned(self, fitted: _Fitted, given: Sequence[Cross]) -> _Fitted:
+        """Without the optional columns that add next to nothing. A term stays while anything else needs it."""
+        posterior = fitted.posterior
+        scores = sigmoid(self.margins + posterior.left_out)
+        weights = self.examples.weights * scores * (1 - scores) + 1e-30
+        weights /= weights.sum()
+
+        def matters(column: Column) -> bool:
+            part = self.design.lookup(column.name, posterior.weights[column.name].means)
+            return bool((weights * np.square(part - (weights * part).sum())).sum() > _NEGLIGIBLE**2)
+
+        kept = {each for each in fitted.columns if (each.part == "weights" and each.fields in given) or matters(each)}
+        kept |= {Column(each.fields) for each in kept} | {Column((name,)) for name in posterior.request}
+        columns = [column for column in fitted.columns if column in kept]
+        return _Fitted(
+            columns, replace(posterior, weights={each.name: posterior.weights[each.name] for each in columns})
+        )
+
+
+def train_model(
+    examples: Examples, inputs: ModelInputs, crosses: Sequence[Cross], training: Training, prior: Model | None = None
+) -> Trained:
+    """A correction to a `prior` has only tables. The user, history and factors are the prior's."""
+    train, tune, given = examples.train, examples.tune.take(slice(SAMPLE_ROWS)), given_terms(inputs, crosses)
+    inputs = replace(inputs, user=None) if prior else inputs
+    optional = optional_terms(inputs, given, training)
+    coded = JointDesign(train, inputs, [*given, *optional], training, prior)
+    optional = [names for names in optional if len(names) == 1 or _has_new_values(coded, names)]
+    columns = [Column(names) for names in (*given, *optional)]
+    choices: list[Choice] = []
+    if not prior:
+        columns += _history_columns(coded, [*given, *optional], inputs, training, choices)
+
+    rows = _Rows(train, coded.design(columns), _prior_margins(prior, train))
+    first = slice(SAMPLE_ROWS)
+    sample = _Rows(train.take(first), rows.design.take(first), rows.margins[first])
+    fitted = sample.pruned(sample.fit(columns, None, _FIRST_SWEEPS), given)
+    fitted = sample.fit(fitted.columns, fitted.posterior, _WARM_SWEEPS)
+    tuning = _Rows(tune, coded.served_design(() if prior else columns, tune.rows), np.zeros(len(tune)))
+    if not prior:
+        for part in ("count", "history"):
+            if any(column.part == part for column in columns):
+                fitted = _choose_part(part, fitted, sample, tuning, choices)
+        fitted = _choose_factors(fitted, coded, inputs, training, sample, tuning, choices)
+    fitted = sample.pruned(fitted, given)
+    fitted = rows.fit(fitted.columns, fitted.posterior, _last_sweeps(train))
+    if optional:
+        kept = sum(Column(names) in fitted.columns for names in optional)
+        reason = f"{kept} of the {len(optional)} that were tried add enough to the scores"
+        choices.append(Choice(part="automatic terms", kept=kept > 0, reason=reason))
+    shift = _history_shift(fitted, sample, tuning) if train.sampled or inputs.lag_days is None else 0.0
+    return Trained(_model(coded, rows, fitted, shift), _penalties(fitted, shift), choices=tuple(choices))
+
+
+def refit_model(
+    examples: Examples,
+    inputs: ModelInputs,
+    training: Training,
+    penalties: JointPenalties,
+    start: Model | None = None,
+    prior: Model | None = None,
+) -> Model:
+    """Fit the terms that have `penalties`, which go on being learnt, on all the rows."""
+    coded = JointDesign(examples, inputs, [table.fields for table in penalties.tables], training, prior)
+    penalty_of = {Column(table.fields, part): value for table in penalties.tables for part, value in table.l2.items()}
+    columns = list(penalty_of)
+    rows = _Rows(examples, coded.design(columns), _prior_margins(prior, examples))
+    fitted = rows.fit(columns, _first_posterior(coded, rows, penalty_of, penalties, start), _last_sweeps(examples))
+    if penalties.vectors and not start:
+        sides = factor_sides([field for field in coded.fields if field.name in penalties.vectors], frozenset())
+        fitted = rows.add_factors(fitted, *sides, penalties.rank)
+        fitted = rows.fit(columns, fitted.posterior, _FACTOR_SWEEPS)
+    return _model(coded, rows, fitted, penalties.shift)
+
+
+def _last_sweeps(examples: Examples) -> int:
+    """Penalties settle more slowly on few rows, where sweeps cost little."""
+    return int(np.clip(1_000_000 // max(len(examples), 1), _WARM_SWEEPS, 24))
+
+
+def _has_new_values(coded: JointDesign, names: Cross) -> bool:
+    return all(coded.size(names) > _LEAST_NEW_VALUES * coded.size((name,)) for name in names)
+
+
+def _history_columns(
+    coded: JointDesign, terms: Sequence[Cross], inputs: ModelInputs, training: Training, choices: list[Choice]
+) -> list[Column]:
+    terms = [
+        names
+        for names in terms
+        if coded.size(names) > _LEAST_VALUES_FOR_HISTORY and not coded.is_list(names) and inputs.noisy.isdisjoint(names)
+    ]
+    if not training.history:
+        reason = "`training.history` is off"
+    elif not terms:
+        reason = f"no field or cross has {_LEAST_VALUES_FOR_HISTORY} values"
+    elif not coded.history.has_earlier_rows:
+        choices.append(Choice(part="history", kept=False, reason="no training row has an earlier day"))
+        return [Column(names, "count") for names in terms if len(names) == 1]
+    else:
+        counted = [names for names in terms if len(names) == 1 or inputs.lag_days is None]
+        return [*(Column(names, "history") for names in terms), *(Column(names, "count") for names in counted)]
+    choices += [Choice(part=part, kept=False, reason=reason) for part in ("count", "history")]
+    return []
+
+
+def _choose_part(part: Part, fitted: _Fitted, sample: _Rows, tuning: _Rows, choices: list[Choice]) -> _Fitted:
+    if any(column.part == part for column in fitted.columns):
+        return _better(part, fitted, sample.without(fitted, part), tuning, choices)
+    choices.append(Choice(part=part, kept=False, reason="it adds next to nothing to the scores"))
+    return fitted
+
+
+def _choose_factors(
+    fitted: _Fitted,
+    coded: JointDesign,
+    inputs: ModelInputs,
+    training: Training,
+    sample: _Rows,
+    tuning: _Rows,
+    choices: list[Choice],
+) -> _Fitted:
+    request, ad = factor_sides(coded.fields, inputs.noisy)
+    if not training.max_rank:
+        reason = "`training.max_rank` is 0"
+    elif not (request and ad):
+        reason = "they need a field of the ad, under `features.demand`, and one of the request"
+    else:
+        columns = list(dict.fromkeys([*fitted.columns, *(Column((name,)) for name in request)]))
+        richer = sample.add_factors(replace(fitted, columns=columns), request, ad, training.max_rank)
+        if richer.posterior.rank:
+            richer = sample.fit(columns, richer.posterior, _FACTOR_SWEEPS)
+        if richer.posterior.rank:
+            return _better("factors", richer, fitted, tuning, choices)
+        reason = "their penalties shrank them all to nothing"
+    choices.append(Choice(part="factors", kept=False, reason=reason))
+    return fitted
+
+
+def _better(part: str, richer: _Fitted, simpler: _Fitted, tuning: _Rows, choices: list[Choice]) -> _Fitted:
+    with_it, without = tuning.losses(richer), tuning.losses(simpler)
+    gain, error = (without - with_it).sum(), np.sqrt(np.square(without - with_it).sum())
+    kept = bool(gain > max(_LEAST_GAIN * without.sum(), _LEAST_ERRORS * error))
+    reason = f"the tuning rows' log loss is {with_it.sum():.5f} with and {without.sum():.5f} without"
+    reason += ", which is too small a gain to trust" if gain > 0 and not kept else ""
+    choices.append(Choice(part=part, kept=kept, reason=reason))
+    return richer if kept else simpler
+
+
+def _prior_margins(prior: Model | None, examples: Examples) -> NDArray[np.float64]:
+    """A prior knows the labels of its own rows, so those get the margins that they would have had if left out."""
+    if prior is None:
+        return np.zeros(len(examples))
+    margins = prior.margins(examples.rows)
+    return prior.training_margins.replacing(margins, _row_keys(examples)) if prior.training_margins else margins
+
+
+def _row_keys(examples: Examples) -> NDArray[np.int64]:
+    return np.asarray(examples.rows["row_key"].to_numpy())
+
+
+def _history_shift(fitted: _Fitted, sample: _Rows, tuning: _Rows) -> float:
+    """What gives the tuning rows the mean score that they have without history and counts.
+
+    A served row has the history of all training rows, and those had less. Unless it grew day by day and no negatives
+    were left out, that moves the mean by several percent. The tuning rows' labels would measure this too roughly.
+    """
+    if all(column.part == "weights" for column in fitted.columns):
+        return 0.0
+    plain = sigmoid(sample.without(fitted, "history", "count").posterior.log_odds(tuning.design))
+    return mean_shift(fitted.posterior.log_odds(tuning.design), replace(tuning.examples, labels=plain))
+
+
+def _model(coded: JointDesign, rows: _Rows, fitted: _Fitted, shift: float) -> Model:
+    model = coded.model(fitted.columns, replace(fitted.posterior, shift=fitted.posterior.shift + shift))
+    if "row_key" not in rows.examples.rows.column_names:
+        return model
+    margins = TrainingMargins.of(_row_keys(rows.examples), rows.margins + fitted.posterior.left_out)
+    return replace(model, training_margins=margins)
+
+
+def _penalties(fitted: _Fitted, shift: float) -> JointPenalties:
+    posterior = fitted.posterior
+    tables: dict[Cross, dict[Part, float]] = {}
+    for column in fitted.columns:
+        tables.setdefault(column.fields, {})[column.part] = float(posterior.weights[column.name].penalty)
+    return JointPenalties(
+        tables=tuple(TablePenalties(fields=names, l2=l2) for names, l2 in tables.items()),
+        vectors={name: tuple(each.penalty) for name, each in {**posterior.request, **posterior.ad}.items()},
+        shift=shift,
+    )
+
+
+def _first_posterior(
+    coded: JointDesign, rows: _Rows, penalty_of: dict[Column, float], penalties: JointPenalties, start: Model | None
+) -> Posterior:
+    """The numbers of `start` in the new codes. A table into which history was folded begins again from 0."""
+
+    def estimate(means: NDArray[np.float64], penalty: object) -> Estimate:
+        return Estimate(means, np.zeros(means.shape), np.array(penalty))
+
+    means = {column: np.zeros(rows.design.size(column.name)) for column in penalty_of}
+    folded = {column.fields for column in penalty_of if column.part != "weights"}
+    sides: list[dict[str, Estimate]] = [{}, {}]
+    codes = earlier_codes(start, coded.encoders) if start else {}
+    for term in start.terms if start else ():
+        if isinstance(term, TableTerm) and Column(term.fields) in means and term.fields not in folded:
+            means[Column(term.fields)] = earlier_weights(term, codes, coded.crosses.get(term.fields))
+        elif isinstance(term, FactorTerm) and penalties.vectors:
+            sides = [
+                {name: estimate(vectors[codes[name]], penalties.vectors[name]) for name, vectors in side.items()}
+                for side in (term.request, term.ad)
+            ]
+    weights = {column.name: estimate(means[column], penalty) for column, penalty in penalty_of.items()}
+    first = Posterior(0.0, weights, *sides)
+    return replace(first, intercept=mean_shift(rows.margins + first.margins(rows.design), rows.examples))
