@@ -15,7 +15,7 @@ def vet_all_pairs(whole, verticals=("global",), top_k=60):
 
 
 def pool_of(whole):
-    return {each.pair for each in vet_all_pairs(whole)["global"]}
+    return {each.fields for each in vet_all_pairs(whole)["global"]}
 
 
 @pytest.mark.parametrize("field", ["advertiser", "campaign"])
@@ -80,7 +80,7 @@ def test_a_vertical_borrows_only_the_crosses_that_hold_for_its_users():
 
     vetted = vet_all_pairs(whole, ["global", "mail", "news", "sports"])
 
-    pools = {vertical: {each.pair for each in chosen} for vertical, chosen in vetted.items()}
+    pools = {vertical: {each.fields for each in chosen} for vertical, chosen in vetted.items()}
     assert pools == {"global": {PLAIN, XOR}, "mail": {PLAIN, XOR}, "news": {PLAIN}, "sports": {PLAIN}}
     assert [each.borrowed for each in vetted["sports"]] == [True]
 
@@ -90,7 +90,7 @@ def test_a_cross_whose_sign_differs_by_vertical_is_found_in_each():
 
     vetted = vet_all_pairs(whole, ["global", "mail", "news"])
 
-    assert [[(each.pair, each.borrowed) for each in chosen] for chosen in vetted.values()] == [
+    assert [[(each.fields, each.borrowed) for each in chosen] for chosen in vetted.values()] == [
         [],
         *[[(XOR, False)]] * 2,
     ]
@@ -100,7 +100,7 @@ def test_a_known_cross_keeps_its_twins_out_and_top_k_keeps_the_best():
     whole = problem(30_000, {("advertiser", "slot"): 0.8, XOR: 0.3})
 
     assert pool_of(replace(whole, known=(("advertiser", "slot"),))) == {XOR}
-    assert [each.pair for each in vet_all_pairs(whole, top_k=1)["global"]] == [("advertiser", "slot")]
+    assert [each.fields for each in vet_all_pairs(whole, top_k=1)["global"]] == [("advertiser", "slot")]
 
 
 def test_nested_constant_and_banned_pairs_are_never_tried():

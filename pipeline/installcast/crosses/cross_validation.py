@@ -1,9 +1,11 @@
-"""A growing model's frozen scores, and what one more cross would gain on users whom it has not seen."""
+"""A growing model's frozen scores, and what one more cross would gain on rows that it has not seen."""
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +16,13 @@ from installcast.crosses.search_data import TOLERANCE, SearchData, cross_codes, 
 from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import Interval, row_losses, sigmoid
 from installcast.metrics.scores import Floats
-from installcast.model import Cross, CrossEncoder
+from installcast.model import Cross
 from installcast.solver import Design, Fit, fit
 
-# With fewer of the rarer outcome than this among the tuning users, training users take turns at being held out too.
+# With fewer of the rarer outcome than this among the tuning rows, the last training folds are held out too.
 _ENOUGH_OUTCOMES = 10_000
 _MOST_ROWS_IN_ALL_FOLDS = 3_000_000
+_MOST_FOLDS = TUNE_FOLD - 1  # weights learnt from one fold alone add more noise than evidence
 _LARGEST_WEIGHT = 2.0  # one Newton step overshoots where an outcome is rare
 _Z_95, _Z_UNDERFITTED = 1.96, 2.0
 
@@ -28,25 +31,23 @@ _Z_95, _Z_UNDERFITTED = 1.96, 2.0
 class CrossFit:
     """A cross fitted on the frozen scores. Its arrays cover the held-out rows of all folds."""
 
-    pair: Cross
-    encoder: CrossEncoder
-    codes: NDArray[Any]  # of all rows
+    fields: Cross
+    column: Design  # the cross's codes, for all rows
     l2: float
     rows: NDArray[np.intp]
     users: NDArray[np.intp]
     losses: Floats  # without the cross
     gains: Floats
     slopes: Floats  # the gain to first order, whose mean is zero if the cross is only noise
-    overlap: float  # folds learn from each other's rows, which adds this share to a sum's variance
 
     @cached_property
     def total_gain(self) -> float:
         return float(self.gains.sum())
 
-    @property
+    @cached_property
     def z(self) -> float:
         """How many standard errors, counted by user, the cross is from being of no use."""
-        variance = np.square(np.bincount(self.users, self.slopes)).sum() * (1 + self.overlap)
+        variance = np.square(np.bincount(self.users, self.slopes)).sum()
         return float(self.slopes.sum() / math.sqrt(variance)) if variance else 0.0
 
     @property
@@ -54,44 +55,54 @@ class CrossFit:
         """As a share of the log loss."""
         total = float(self.losses.sum())
         share = self.total_gain / total
-        variance = np.square(np.bincount(self.users, self.gains - share * self.losses)).sum() * (1 + self.overlap)
+        variance = np.square(np.bincount(self.users, self.gains - share * self.losses)).sum()
         reach = _Z_95 * math.sqrt(variance) / total
         return Interval(share, share - reach, share + reach)
 
     def on_rows(self, chosen: NDArray[np.bool_]) -> "CrossFit":
         """The same fit, judged on some of the rows."""
         kept = chosen[self.rows]
-        arrays = {name: getattr(self, name)[kept] for name in ("rows", "users", "losses", "gains", "slopes")}
-        return replace(self, overlap=self.overlap * float(chosen.mean()), **arrays)
+        return replace(
+            self, **{name: getattr(self, name)[kept] for name in ("rows", "users", "losses", "gains", "slopes")}
+        )
 
 
 class CrossValidation:
-    """The model, once for each fold of the users that is held out, the tuning users first."""
+    """The model, once for each fold that is held out. Each learns from the folds before it, and the tuning rows are last.
+
+    The rows must be in the order of their folds.
+    """
 
     def __init__(self, data: SearchData) -> None:
         self._data, baseline = data, data.baseline
         tuning = data.labels[~data.is_training] > 0
         wanted = math.ceil(_ENOUGH_OUTCOMES / min(tuning.sum(), (~tuning).sum()))
-        folds = max(min(wanted, _MOST_ROWS_IN_ALL_FOLDS // len(data), TUNE_FOLD + 1), 1)
-        self._held_out = [np.flatnonzero(data.fold == TUNE_FOLD - fold) for fold in range(folds)]
-        self._rows = np.concatenate(self._held_out)
+        count = max(min(wanted, _MOST_ROWS_IN_ALL_FOLDS // len(data), _MOST_FOLDS), 1)
+        starts = np.searchsorted(data.fold, range(TUNE_FOLD + 1 - count, TUNE_FOLD + 2)).tolist()
+        self._folds = [slice(start, stop) for start, stop in pairwise(starts) if 0 < start < stop]
+        self._rows = np.arange(self._folds[0].start, len(data))
         self._users = np.unique(data.users[self._rows], return_inverse=True)[1]
-        self._design, self._l2, self._fits = baseline.design, tuple(baseline.l2), [baseline.fit] * folds
-        self._refit()
+        # The baseline has seen the other folds' held-out rows, so it is no start for them.
+        self._refit(baseline.design, tuple(baseline.l2), [*[None] * (len(self._folds) - 1), baseline.fit])
         self._weaken_penalties()
 
     @property
     def margins(self) -> Floats:
-        """Of the model that the training users taught."""
-        return self._margins[0]
+        """Of all rows, by the model that the training rows taught."""
+        return self._margins[-1]
 
-    def fit_cross(self, pair: Cross) -> CrossFit:
+    def fit_cross(self, fields: Cross) -> CrossFit:
         """One Newton step for each of the cross's weights, with the penalty that suits the held-out rows."""
-        data = self._data
-        encoder, codes = cross_codes(data.design, pair)
-        sums = np.array([self._cell_sums(fold, codes, encoder.size) for fold in range(len(self._fits))])
-        sums[:, :, 0] = 0  # pairs of values seen once
-        learnt_g, learnt_h, held_g, held_h = sums.transpose(1, 0, 2)
+        encoder, codes = cross_codes(self._data.design, fields)
+        sums = np.array(
+            [
+                [np.bincount(codes[rows], values[rows], encoder.size) for values in derivatives]
+                for fold, derivatives in zip(self._folds, self._derivatives, strict=True)
+                for rows in (slice(fold.start), fold)
+            ]
+        )
+        sums[:, :, 0] = 0  # combinations of values seen once
+        learnt_g, learnt_h, held_g, held_h = sums.reshape(len(self._folds), 4, -1).transpose(1, 0, 2)
 
         def weights_at(l2: float) -> Floats:
             return np.asarray(np.clip(learnt_g / (learnt_h + l2), -_LARGEST_WEIGHT, _LARGEST_WEIGHT))
@@ -102,26 +113,32 @@ class CrossValidation:
 
         l2 = max(L2_GRID.tolist(), key=rough_gain)
         steps = np.concatenate(
-            [weights[codes[rows]] for weights, rows in zip(weights_at(l2), self._held_out, strict=True)]
+            [weights[codes[fold]] for weights, fold in zip(weights_at(l2), self._folds, strict=True)]
         )
         gains, slopes = self._losses - self._held_out_losses(steps), steps * self._held_out_residuals
-        overlap = (len(self._fits) - 1) / TUNE_FOLD
-        return CrossFit(pair, encoder, codes, l2, self._rows, self._users, self._losses, gains, slopes, overlap)
+        column = Design((cross_name(fields),), (codes,), (encoder.size,))
+        return CrossFit(fields, column, l2, self._rows, self._users, self._losses, gains, slopes)
 
-    def plus(self, cross: CrossFit) -> Self:
+    def plus(self, *crosses: CrossFit) -> Self:
         """All weights are fitted again. Otherwise any later cross would gain by mending the fields' own effects."""
-        design = self._design + Design((cross_name(cross.pair),), (cross.codes,), (cross.encoder.size,))
-        starts = [replace(each, weights=(*each.weights, np.zeros(cross.encoder.size))) for each in self._fits]
-        return self._changed(design, (*self._l2, cross.l2), starts)
+        design = sum((cross.column for cross in crosses), self._design)
+        zeros = tuple(np.zeros(cross.column.sizes[0]) for cross in crosses)
+        starts = [replace(each, weights=each.weights + zeros) for each in self._fits]
+        return copy(self)._refit(design, (*self._l2, *(cross.l2 for cross in crosses)), starts)
 
-    def minus(self, pair: Cross) -> Self:
-        at = self._design.names.index(cross_name(pair))
-        design = self._design.select(name for name in self._design.names if name != cross_name(pair))
+    def minus(self, fields: Cross) -> Self:
+        at = self._design.names.index(cross_name(fields))
+        design = self._design.select(name for name in self._design.names if name != cross_name(fields))
         starts = [replace(each, weights=each.weights[:at] + each.weights[at + 1 :]) for each in self._fits]
-        return self._changed(design, self._l2[:at] + self._l2[at + 1 :], starts)
+        return copy(self)._refit(design, self._l2[:at] + self._l2[at + 1 :], starts)
 
-    def weights(self, pair: Cross) -> Floats:
-        return self._fits[0].weights[self._design.names.index(cross_name(pair))]
+    def weights(self, fields: Cross) -> Floats:
+        return self._fits[-1].weights[self._design.names.index(cross_name(fields))]
+
+    @property
+    def terms(self) -> tuple[Design, Sequence[float]]:
+        """The columns of the fields and crosses, and their penalties."""
+        return self._design, self._l2
 
     def _weaken_penalties(self) -> None:
         """Weaken the penalty of each field that would gain from being fitted again. Any cross with it would, too."""
@@ -131,37 +148,26 @@ class CrossValidation:
             if again.total_gain > 0 and again.z > _Z_UNDERFITTED:
                 l2[name] = 1 / (1 / l2[name] + 1 / again.l2)  # the variances of two priors add
         if tuple(l2.values()) != self._l2:
-            self._l2 = tuple(l2.values())
-            self._refit()
+            self._refit(self._design, tuple(l2.values()), self._fits)
 
-    def _changed(self, design: Design, l2: tuple[float, ...], starts: list[Fit]) -> Self:
-        changed = copy(self)
-        changed._design, changed._l2, changed._fits = design, l2, starts
-        changed._refit()
-        return changed
-
-    def _refit(self) -> None:
-        self._fits = [self._fit(rows, start) for rows, start in zip(self._held_out, self._fits, strict=True)]
-        self._margins = [fitted.margins(self._design) for fitted in self._fits]
+    def _refit(self, design: Design, l2: tuple[float, ...], starts: Sequence[Fit | None]) -> Self:
+        self._design, self._l2 = design, l2
+        self._fits = [self._fit(slice(fold.start), start) for fold, start in zip(self._folds, starts, strict=True)]
+        self._margins = [
+            fitted.margins(design.take(slice(fold.stop))) for fitted, fold in zip(self._fits, self._folds, strict=True)
+        ]
         self._derivatives = [self._data.derivatives(margins) for margins in self._margins]
         self._held_out_margins = self._gather(self._margins)
         self._held_out_residuals = self._gather([residuals for residuals, _ in self._derivatives])
         self._losses = self._held_out_losses(0.0)
+        return self
 
-    def _fit(self, held_out: NDArray[np.intp], start: Fit) -> Fit:
-        weights = self._data.weights.copy()
-        weights[held_out] = 0
-        return fit(self._design, self._data.labels, l2=self._l2, row_weights=weights, start=start, tolerance=TOLERANCE)
+    def _fit(self, rows: slice, start: Fit | None) -> Fit:
+        labels, weights = self._data.labels[rows], self._data.weights[rows]
+        return fit(self._design.take(rows), labels, l2=self._l2, row_weights=weights, start=start, tolerance=TOLERANCE)
 
-    def _cell_sums(self, fold: int, codes: NDArray[Any], size: int) -> list[NDArray[Any]]:
-        """Each cell's residual and curvature over the fold's learning rows, and then over its held-out rows."""
-        rows = self._held_out[fold]
-        held = [np.bincount(codes[rows], values[rows], size) for values in self._derivatives[fold]]
-        whole = [np.bincount(codes, values, size) for values in self._derivatives[fold]]
-        return [whole[0] - held[0], whole[1] - held[1], *held]
-
-    def _gather(self, by_fold: list[Floats]) -> Floats:
-        return np.concatenate([values[rows] for values, rows in zip(by_fold, self._held_out, strict=True)])
+    def _gather(self, by_fold: list[NDArray[Any]]) -> Floats:
+        return np.concatenate([values[fold] for values, fold in zip(by_fold, self._folds, strict=True)])
 
     def _held_out_losses(self, steps: Floats | float) -> Floats:
         labels, weights = self._data.labels[self._rows], self._data.weights[self._rows]

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from installcast.config.crosses import Crosses, Method
 from installcast.config.modelling import Training
-from installcast.crosses.pool import Entry, ValuePair, sorted_crosses
+from installcast.crosses.pool import GROWN, Entry, ValuePair, sorted_crosses
 from installcast.crosses.search_data import DataByVertical, Proposals, SearchData
 from installcast.crosses.vetting import Vetted, vet
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_design, learn_encoders
@@ -67,7 +67,7 @@ class Search:
     def with_vetted(self, proposals: Proposals) -> "Search":
         """The search with those proposals that pass vetting already among every model's inputs."""
         vetted = vet(self.by_vertical, proposals, self.top_k)
-        passed = [each.pair for chosen in vetted.values() for each in chosen]
+        passed = [each.fields for chosen in vetted.values() for each in chosen]
         by_vertical = {
             name: replace(each, known=sorted_crosses((*each.known, *passed))) for name, each in self.by_vertical.items()
         }
@@ -86,13 +86,13 @@ class Search:
         ]
 
     def _entry(self, vertical: str, vetted: Vetted, by_method: Mapping[Method, Proposals]) -> Entry:
-        methods = [name for name, lists in by_method.items() if any(vetted.pair in pairs for pairs in lists.values())]
-        encoders = [self.encoders[name] for name in vetted.pair]
+        methods = [name for name, lists in by_method.items() if any(vetted.fields in pairs for pairs in lists.values())]
+        encoders = [self.encoders[name] for name in vetted.fields]
         return Entry(
             vertical=vertical,
             task=self.task,
-            fields=vetted.pair,
-            source=methods[0],
+            fields=vetted.fields,
+            source=methods[0] if methods else GROWN,
             proposed_by=tuple(methods),
             gain=round(vetted.gain.estimate, 6),
             gain_low=round(vetted.gain.low, 6),

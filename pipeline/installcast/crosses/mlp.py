@@ -41,7 +41,7 @@ def propose(by_vertical: DataByVertical, top_k: int) -> Proposals:
         network = shared
         if vertical != GLOBAL:
             network, _ = shared.trained(data, data.baseline.margins, fine_tuning(SCHEDULE))
-        if network is not untrained:  # which it is where training never beat the start on the tuning users
+        if network is not untrained:  # which it is where training never beat the start on the tuning rows
             sample = data.take(np.flatnonzero(data.is_training)[:_ROWS_EXPLAINED])
             proposals[vertical] = rank_pairs(sample, network.hidden(sample.design), network.output_weights, top_k)
     return proposals

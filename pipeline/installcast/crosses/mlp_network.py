@@ -1,4 +1,4 @@
-"""A multilayer perceptron on one-hot fields, trained with early stopping on the tuning users."""
+"""A multilayer perceptron on one-hot fields, trained with early stopping on the tuning rows."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from torch.optim.adam import adam
 from installcast.crosses.search_data import SearchData, cross_codes
 from installcast.metrics import log_loss, sigmoid
 from installcast.metrics.scores import Floats
-from installcast.solver import Design
+from installcast.solver import Design, narrow
 from installcast.solver.design import Codes
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -72,6 +72,23 @@ class Features:
         return self  # it never changes, so copies of a network share it
 
 
+class _SumOfRows(torch.autograd.Function):
+    """`embedding_bag`, with a gradient that is another such sum. On a CPU, PyTorch's own takes eight times as long."""
+
+    @staticmethod
+    def forward(context: Any, active: Tensor, table: Tensor) -> Tensor:
+        context.active, context.features = active, len(table)
+        return nn.functional.embedding_bag(active, table.detach(), mode="sum")
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        features = narrow(context.active.cpu().numpy().ravel(), context.features)  # narrow codes sort quickest
+        counts = np.bincount(features, minlength=context.features)
+        by_feature = (np.argsort(features, kind="stable") // context.active.shape[1], np.cumsum(counts) - counts)
+        rows, starts = (torch.from_numpy(each).to(DEVICE) for each in by_feature)
+        return None, nn.functional.embedding_bag(rows, gradients[0].contiguous(), starts, mode="sum")
+
+
 class Network(nn.Module):
     """The first layer sums the active features' weights, which is the paper's equation 5.1 for a sparse input."""
 
@@ -93,7 +110,7 @@ class Network(nn.Module):
 
     def forward(self, active: Tensor) -> Tensor:
         """The top hidden layer's outputs."""
-        hidden: Tensor = self.upper(nn.functional.embedding_bag(active, self.first * self.scales, mode="sum"))
+        hidden: Tensor = self.upper(_SumOfRows.apply(active, self.first * self.scales))
         return hidden
 
     @torch.no_grad()
@@ -110,7 +127,7 @@ class Network(nn.Module):
         return np.asarray(self.hidden(design) @ self.output_weights + self.output.bias.item(), np.float64)
 
     def trained(self, data: SearchData, offsets: Floats, schedule: Schedule) -> tuple[Self, float]:
-        """A copy trained on from these weights, as it was when best for the tuning users, and its log loss there."""
+        """A copy trained on from these weights, as it was when best for the tuning rows, and its log loss there."""
         held_out = np.flatnonzero(~data.is_training)[:_MOST_TUNING_ROWS]
         tuning = data.take(held_out)
 
@@ -133,7 +150,7 @@ class Network(nn.Module):
         active, total = self._features.active(data.design), data.weights[training].sum()
         columns = (data.labels, data.weights * len(training) / total, offsets)
         targets = torch.from_numpy(np.column_stack(columns)).float().to(DEVICE)
-        optimizer, average = _Adam(list(self.parameters()), schedule.learning_rate, 1 / total), deepcopy(self)
+        optimizer, average = _Adam(list(self.parameters()), schedule, total), deepcopy(self)
         states = zip(average.state_dict().values(), self.state_dict().values(), strict=True)
         followed = [(mean, latest) for mean, latest in states if mean.is_floating_point()]
         batch = int(np.clip(len(training) // 64, 256, 2048))
@@ -142,8 +159,7 @@ class Network(nn.Module):
         for step, chosen in enumerate(islice(_batches(training, batch), schedule.most_steps), start=1):
             labels, weights, margins = targets[chosen].T
             margins = margins + self.output(self(active[chosen]))[:, 0]
-            loss = (weights * (nn.functional.softplus(margins) - labels * margins)).mean()
-            optimizer.step(loss + schedule.l2 / total / 2 * self.first.view(-1).dot(self.first.view(-1)))
+            optimizer.step((weights * (nn.functional.softplus(margins) - labels * margins)).mean())
             for mean, latest in followed:
                 mean.lerp_(latest, 1 / min(step, _STEPS_AVERAGED))
             if step % steps_between_checks == 0:
@@ -153,15 +169,17 @@ class Network(nn.Module):
 class _Adam:
     """PyTorch's Adam by its function. Its class imports the compiler, which takes longer than a small fit."""
 
-    def __init__(self, weights: list[Tensor], learning_rate: float, l2: float) -> None:
-        self._weights = weights
-        self._options: dict[str, Any] = _ADAM | {"lr": learning_rate, "weight_decay": l2}
+    def __init__(self, weights: list[Tensor], schedule: Schedule, total_weight: float) -> None:
+        """The first of `weights` is the first layer's, which has the schedule's penalty besides the slight one of all."""
+        self._weights, self._first_l2 = weights, schedule.l2 / total_weight
+        self._options: dict[str, Any] = _ADAM | {"lr": schedule.learning_rate, "weight_decay": 1 / total_weight}
         self._means, self._squares = ([torch.zeros_like(each) for each in weights] for _ in range(2))
         self._steps = [torch.zeros((), device=DEVICE) for _ in weights]
 
     def step(self, loss: Tensor) -> None:
         gradients = list(torch.autograd.grad(loss, self._weights))
         with torch.no_grad():
+            gradients[0].add_(self._weights[0], alpha=self._first_l2)
             adam(self._weights, gradients, self._means, self._squares, [], self._steps, **self._options)
 
 

@@ -56,7 +56,7 @@ def _screen(data: SearchData, design: Design, margins: Floats) -> list[Cross]:
     remainder = _without_own_effects(design, margins)
     if not remainder.any():
         return []
-    screen = Screen(design, data.users, dict.fromkeys(design.names, 1.0))
+    screen = Screen(design, data.groups, dict.fromkeys(design.names, 1.0))
     evidence = screen.evidence(data.pairs, remainder / remainder.std(), np.ones(len(data)))
     return sorted((pair for pair in evidence if evidence[pair][0] > 0), key=lambda pair: -evidence[pair][0])
 

@@ -13,7 +13,7 @@ from installcast.schema.errors import suggest
 from installcast.schema.roles import DEFAULT_RECIPE, GLOBAL, Task
 from installcast.schema.split import SplitBy
 
-PINNED = "pinned"
+PINNED, GROWN = "pinned", "grown"
 
 
 class ValuePair(BaseModel, frozen=True):
@@ -26,13 +26,13 @@ class Entry(BaseModel, frozen=True):
     vertical: str
     task: Task
     fields: Cross
-    source: str  # the first of `proposed_by`, or `pinned`
+    source: str  # the first of `proposed_by`, or `grown` for a triple, or `pinned`
     proposed_by: tuple[str, ...] = ()
     # The share by which held-out log loss fell when the cross entered, with its 95% interval. A pin has none.
     gain: float | None = None
     gain_low: float | None = None
     gain_high: float | None = None
-    borrowed: bool = False  # the gain is on this vertical's users, with weights learnt from all verticals
+    borrowed: bool = False  # the gain is on this vertical's rows, with weights learnt from all verticals
     strongest: tuple[ValuePair, ...] = ()
 
 
@@ -93,7 +93,8 @@ def pool_entries(project: Project, pool: Pool | None) -> list[Entry]:
         for cross in pinned
     ]
     stored = pool.entries if pool and settings.crosses.methods else ()
-    found = [entry for entry in stored if entry.task in settings.tasks and entry.fields not in (*pinned, *banned)]
+    found = [entry for entry in stored if entry.task in settings.tasks and entry.fields not in pinned]
+    found = [entry for entry in found if not is_banned(entry.fields, banned)]
     usable = (entry for entry in pins + found if all(name in names for name in entry.fields))
     return sorted(usable, key=lambda entry: (entry.task, entry.vertical != GLOBAL, entry.vertical, -(entry.gain or 1)))
 
@@ -107,6 +108,11 @@ def field_names(project: Project) -> list[str]:
                 if name not in names:
                     raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, names)}")
     return names
+
+
+def is_banned(cross: Cross, banned: Iterable[Cross]) -> bool:
+    """A ban of a pair also covers the triples that hold it."""
+    return any(set(each) <= set(cross) for each in banned)
 
 
 def sorted_crosses(crosses: Iterable[Iterable[str]]) -> tuple[Cross, ...]:

@@ -5,8 +5,8 @@ curvatures, the log Bayes factor against no cross is, to second order,
 
     sum over cells of  G^2 / (2 (H + l2)) - log(1 + H / l2) / 2.
 
-Chance alone makes G^2 about H. Here that part is replaced by the sum of each user's own squared residual, so only
-agreement between different users counts, and sampling weights and corrected labels need no special care.
+Chance alone makes G^2 about H. Here that part is replaced by the sum of each group's own squared residual, so only
+agreement between different groups of rows counts, and weights and corrected labels need no special care.
 """
 
 import math
@@ -30,9 +30,10 @@ _BINS, _BIN_OF_ONE = 96, 40
 class Screen:
     """Rows made ready for scoring pairs. `own_l2` has the penalty with which each field's own effect was fitted."""
 
-    def __init__(self, design: Design, users: NDArray[np.int64], own_l2: Mapping[str, float]) -> None:
-        self._design, self._users, self._own_l2 = design, users, own_l2
-        self._by_user = np.argsort(users, kind="stable").astype(np.int32)
+    def __init__(self, design: Design, groups: NDArray[np.int64], own_l2: Mapping[str, float]) -> None:
+        self._design, self._groups, self._own_l2 = design, groups, own_l2
+        self._by_group = np.argsort(groups, kind="stable").astype(np.int32)
+        self._orders: dict[str, NDArray[np.int32]] = {}
 
     def evidence(
         self, pairs: Sequence[Cross], residuals: Floats, curvatures: Floats
@@ -47,11 +48,13 @@ class Screen:
         def wider(pair: Cross) -> str:
             return max(pair, key=design.size)
 
-        for outer, group in groupby(sorted(pairs, key=wider), wider):
-            order = self._by_user[np.argsort(design.column(outer)[self._by_user], kind="stable")]
+        for outer, with_outer in groupby(sorted(pairs, key=wider), wider):
+            if outer not in self._orders:
+                self._orders[outer] = self._by_group[np.argsort(design.column(outer)[self._by_group], kind="stable")]
+            order = self._orders[outer]
             ends = np.cumsum(np.bincount(design.column(outer), minlength=design.size(outer)))
-            rows = (self._users[order], residuals[order], curvatures[order])
-            for pair in group:
+            rows = (self._groups.take(order), residuals.take(order), curvatures.take(order))
+            for pair in with_outer:
                 inner = pair[pair[0] == outer]
                 codes = design.column(inner).take(order).astype(np.int32)
                 found[pair] = _best_penalty(_bin_cells(ends, codes, *rows, precision[outer], precision[inner]))
@@ -69,7 +72,7 @@ def _best_penalty(bins: Floats) -> tuple[float, float]:
 def _bin_cells(
     ends: NDArray[Any],
     codes: NDArray[np.int32],
-    users: NDArray[np.int64],
+    groups: NDArray[np.int64],
     residuals: Floats,
     curvatures: Floats,
     outer_precision: Floats,
@@ -77,13 +80,13 @@ def _bin_cells(
 ) -> Floats:
     """For each bin: its cells, their H, and their G^2 beyond chance.
 
-    Rows are sorted by the outer field, whose runs end at `ends`, and then by user. So a run's cells are indexed by the
+    Rows are sorted by the outer field, whose runs end at `ends`, and then by group. So a run's cells are indexed by the
     inner field's code alone, and fields of any size need no hash table.
     """
     bins = np.zeros((_BINS, 3))
-    sums = np.zeros((len(inner_precision), 4))  # G, H, earlier users' squares, and the latest user's sum
+    sums = np.zeros((len(inner_precision), 4))  # G, H, earlier groups' squares, and the latest group's sum
     latest = np.zeros(len(inner_precision), np.int64)
-    seen = np.zeros(len(inner_precision), np.int32)  # users
+    seen = np.zeros(len(inner_precision), np.int32)  # groups
     touched = np.empty(len(inner_precision), np.int32)
     start = 0
     for outer, end in enumerate(ends):
@@ -93,10 +96,10 @@ def _bin_cells(
             if seen[code] == 0:
                 touched[count] = code
                 count += 1
-            if seen[code] == 0 or latest[code] != users[row]:
+            if seen[code] == 0 or latest[code] != groups[row]:
                 sums[code, 2] += sums[code, 3] ** 2
                 sums[code, 3] = 0
-                latest[code] = users[row]
+                latest[code] = groups[row]
                 seen[code] += 1
             sums[code, 0] += residuals[row]
             sums[code, 1] += curvatures[row]

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from installcast.crosses.pool import is_banned
+from installcast.crosses.screening import Screen
 from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import sigmoid
 from installcast.metrics.scores import Floats
@@ -26,7 +28,7 @@ _FIRST_ROWS, _MOST_UNNESTED_SHARE = 2000, 0.1
 
 @dataclass(frozen=True)
 class Baseline:
-    """The fields and the known crosses, fitted on the training users."""
+    """The fields and the known crosses, fitted on the training rows."""
 
     design: Design
     l2: Floats  # one for each column of the design
@@ -58,9 +60,9 @@ class SearchData:
 
     @cached_property
     def learnable(self) -> bool:
-        """Whether training and tuning users each have both outcomes, and there is a pair to try."""
+        """Whether training and tuning rows each have both outcomes, and there is something to cross."""
         parts = (self.labels[self.is_training], self.labels[~self.is_training])
-        return all(labels.any() and not labels.all() for labels in parts) and bool(self.pairs)
+        return all(labels.any() and not labels.all() for labels in parts) and bool(self._unnested)
 
     @cached_property
     def varying(self) -> tuple[str, ...]:
@@ -68,13 +70,30 @@ class SearchData:
 
     @cached_property
     def pairs(self) -> tuple[Cross, ...]:
-        """The crosses that could be added."""
-        pairs = (pair for pair in combinations(self.varying, 2) if pair not in (*self.known, *self.banned))
-        return tuple(pair for pair in pairs if not _is_nested(self.design, pair))
+        """The pairs that could be added."""
+        return tuple(filter(self.allows, combinations(self.varying, 2)))
+
+    def allows(self, cross: Cross) -> bool:
+        """Whether the cross is new, holds no banned one, and has no field that adds nothing to another."""
+        is_new = cross not in self.known and not is_banned(cross, self.banned)
+        return is_new and self._unnested.issuperset(combinations(cross, 2))
+
+    @cached_property
+    def _unnested(self) -> frozenset[Cross]:
+        return frozenset(pair for pair in combinations(self.varying, 2) if not _is_nested(self.design, pair))
+
+    @cached_property
+    def groups(self) -> NDArray[np.int64]:
+        """One number for a user's rows in one fold. Agreement among those says nothing of held-out rows."""
+        return self.users * (TUNE_FOLD + 1) + self.fold
+
+    @cached_property
+    def screen(self) -> Screen:
+        return Screen(self.design, self.groups, dict(zip(self.design.names, self.baseline.l2.tolist(), strict=False)))
 
     @cached_property
     def baseline(self) -> Baseline:
-        """Each column's penalty comes from MacKay's update, which leaves the tuning users unseen."""
+        """Each column's penalty comes from MacKay's update, which leaves the tuning rows unseen."""
         design = self.design + self.crossed(self.known)
         weights = self.weights * self.is_training
         l2, fitted = np.full(len(design.names), _FIRST_L2), None
@@ -88,9 +107,9 @@ class SearchData:
         return Baseline(design, l2, fitted, margins)
 
     def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
-        """Each row's weighted residual and curvature."""
-        probabilities = sigmoid(margins)
-        return self.weights * (self.labels - probabilities), self.weights * probabilities * (1 - probabilities)
+        """Each row's weighted residual and curvature, for as many of the first rows as there are margins."""
+        probabilities, labels, weights = sigmoid(margins), self.labels[: len(margins)], self.weights[: len(margins)]
+        return weights * (labels - probabilities), weights * probabilities * (1 - probabilities)
 
     def crossed(self, pairs: Iterable[Cross]) -> Design:
         crosses = {cross_name(pair): cross_codes(self.design, pair) for pair in pairs}
@@ -134,13 +153,13 @@ DataByVertical = Mapping[str, SearchData]  # by vertical, `global` first
 Proposals = Mapping[str, Sequence[Cross]]  # by vertical, the likeliest first
 
 
-def cross_name(pair: Cross) -> str:
-    return " x ".join(pair)
+def cross_name(cross: Cross) -> str:
+    return " x ".join(cross)
 
 
-def cross_codes(design: Design, pair: Cross, min_count: int = 2) -> tuple[CrossEncoder, NDArray[Any]]:
-    """The pair's encoder and each row's code, which is 0 where the row's pair of values is rare."""
-    columns = [design.column(name) for name in pair]
+def cross_codes(design: Design, cross: Cross, min_count: int = 2) -> tuple[CrossEncoder, NDArray[Any]]:
+    """The cross's encoder and each row's code, which is 0 where the row's combination of values is rare."""
+    columns = [design.column(name) for name in cross]
     encoder = CrossEncoder.learn(*columns, min_count=min_count)
     return encoder, encoder.encode(*columns)
 

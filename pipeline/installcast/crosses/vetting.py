@@ -1,15 +1,16 @@
-"""Which proposed crosses enter the pool: those that lower held-out log loss by more than chance, best first."""
+"""Which crosses enter the pool: those that lower held-out log loss by more than chance, the likeliest first."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from statistics import NormalDist
 
 import numpy as np
 
 from installcast.crosses.cross_validation import CrossFit, CrossValidation
-from installcast.crosses.residual import WORTH_VETTING, ResidualTest
-from installcast.crosses.search_data import DataByVertical, Proposals, SearchData, cross_codes
+from installcast.crosses.residual import WORTH_VETTING
+from installcast.crosses.screening import Screen
+from installcast.crosses.search_data import DataByVertical, Proposals, SearchData, cross_codes, cross_name
 from installcast.metrics import Interval
 from installcast.metrics.scores import Floats
 from installcast.model import Cross
@@ -18,10 +19,8 @@ from installcast.schema.roles import GLOBAL
 _SIGNIFICANCE = 0.05
 # A learnt field shifts when it is learnt again, so it must clearly beat a logged twin, as a topic must a category.
 _LEARNT_DISCOUNT = 0.8
-# Of nested twins that nearly tie, the coarser is the better bet: it also covers the finer field's new values.
-_DOUBLING_DISCOUNT = 0.95
-_MOST_REVISITED = 10
-_VALUE_PAIRS_KEPT = 5
+_MOST_REVISITED, _MOST_GROWN = 10, 10
+_CELLS_KEPT = 5
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Vetted:
-    pair: Cross
+    fields: Cross
     gain: Interval
     borrowed: bool
     strongest: tuple[Cell, ...]
@@ -42,105 +41,126 @@ class Vetted:
 @dataclass(frozen=True)
 class _Passed:
     gain: Interval
-    borrowable: Mapping[str, Interval]  # the verticals on whose own users it also passed
+    borrowable: Mapping[str, Interval]  # the verticals on whose own rows it also passed
 
 
 def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[str, list[Vetted]]:
-    """Vet the global model's crosses, and then each vertical's, which start from those that served its users."""
+    """Vet the global model's crosses, and then each vertical's, which start from those that served its rows."""
     proposed = list(dict.fromkeys(pair for pairs in proposals.values() for pair in pairs))
+    others = {name: data for name, data in by_vertical.items() if name != GLOBAL}
     shared: dict[Cross, _Passed] = {}
     vetted: dict[str, list[Vetted]] = {}
-    for vertical, data in by_vertical.items():
-        borrowed = {pair: each.borrowable[vertical] for pair, each in shared.items() if vertical in each.borrowable}
-        borrowed = {pair: gain for pair, gain in borrowed.items() if pair in data.pairs}
-        candidates = [pair for pair in proposed if pair in data.pairs and pair not in borrowed]
-        test, vetted[vertical] = ResidualTest(data), []
-        if not borrowed and not _promising(test, candidates, data.baseline.margins):
+    for vertical, unordered in by_vertical.items():
+        data = unordered.take(np.argsort(unordered.fold, kind="stable"))
+        borrowed = {cross: each.borrowable[vertical] for cross, each in shared.items() if vertical in each.borrowable}
+        borrowed = {cross: gain for cross, gain in borrowed.items() if data.allows(cross)}
+        pairs = [pair for pair in proposed if data.allows(pair) and pair not in borrowed]
+        scores = data.screen.evidence(pairs, *data.derivatives(data.baseline.margins))
+        pairs, vetted[vertical] = [pair for pair in pairs if scores[pair][0] > WORTH_VETTING], []
+        if not (borrowed or pairs or data.known):
             continue
-        selection = _Selection(data, test, candidates, [name for name in by_vertical if name != vertical == GLOBAL])
-        selection.run(list(borrowed), top_k)
+        selection = _Selection(data, list(borrowed), top_k, others if vertical == GLOBAL else {})
+        selection.choose_pairs(pairs)
+        selection.grow_triples()
         shared = selection.passed if vertical == GLOBAL else shared
-        for pair, gain in (borrowed | {pair: each.gain for pair, each in selection.passed.items()}).items():
-            strongest = _strongest(data, pair, selection.model.weights(pair))
-            vetted[vertical].append(Vetted(pair, gain, pair in borrowed, strongest))
+        for cross, gain in (borrowed | {cross: each.gain for cross, each in selection.passed.items()}).items():
+            strongest = _strongest(data, cross, selection.model.weights(cross))
+            vetted[vertical].append(Vetted(cross, gain, cross in borrowed, strongest))
     return vetted
 
 
 class _Selection:
     """Stepwise selection of one model's crosses."""
 
-    def __init__(
-        self, data: SearchData, test: ResidualTest, candidates: Sequence[Cross], borrowers: Sequence[str]
-    ) -> None:
-        self._data, self._test, self._candidates, self._borrowers = data, test, candidates, borrowers
-        self._ever_passed: dict[Cross, None] = {}  # whatever has passed at some point, chosen or not
-        self.model = CrossValidation(data)
+    def __init__(self, data: SearchData, borrowed: Sequence[Cross], top_k: int, borrowers: DataByVertical) -> None:
+        self._data, self._borrowed, self._room, self._borrowers = data, borrowed, top_k - len(borrowed), borrowers
+        self._screen = data.screen
+        self._screened_as: dict[Cross, Cross] = {}  # a triple as two columns: its pair's and its third field's
         self.passed: dict[Cross, _Passed] = {}
+        self.model = CrossValidation(data)
+        if borrowed:
+            self.model = self.model.plus(*map(self.model.fit_cross, borrowed))
 
-    def run(self, borrowed: Sequence[Cross], top_k: int) -> None:
-        for pair in borrowed:
-            self.model = self.model.plus(self.model.fit_cross(pair))
-        bounds = dict.fromkeys(self._candidates, np.inf)
-        while len(borrowed) + len(self.passed) < top_k and (best := self._best(self.model, bounds)):
-            del bounds[best.pair]
+    def choose_pairs(self, pairs: Sequence[Cross]) -> None:
+        # The methods chose among all pairs on these same rows, so all pairs count as tried (Benjamini and Hochberg).
+        def passes(cross: CrossFit) -> bool:
+            return _passes(cross, _SIGNIFICANCE * (len(self.passed) + 1) / len(self._data.pairs))
+
+        self._add_in_turn(pairs, passes)
+        # An early choice may have stood in for part of a later one. Given the rest, keep, swap or drop it.
+        for pair in list(self.passed)[:-1][:_MOST_REVISITED]:
+            del self.passed[pair]
+            without = self.model.minus(pair)
+            best = self._best(without, {other for other in pairs if other not in self.passed}, passes)
+            if best:
+                self._record(best)
+            if best is None or best.fields != pair:
+                self.model = without.plus(best) if best else without
+
+    def grow_triples(self) -> None:
+        """Try each of the model's best pairs with each other field."""
+        data, (design, l2) = self._data, self.model.terms
+        by_gain = sorted(self.passed, key=lambda pair: -self.passed[pair].gain.estimate)
+        parents = [cross for cross in (*self._borrowed, *by_gain, *data.known) if len(cross) == 2][:_MOST_GROWN]
+        # A triple with the vertical is a pair in each vertical's own model, where it is looked for.
+        usable = {name for each in self._borrowers.values() for name in each.varying} or set(data.varying)
+        for pair in filter(usable.issuperset, parents):
+            for name in sorted(usable.difference(pair)):
+                if data.allows(triple := tuple(sorted((*pair, name)))) and triple not in self._borrowed:
+                    self._screened_as.setdefault(triple, (cross_name(pair), name))
+        self._screen = Screen(design, data.groups, dict(zip(design.names, l2, strict=True)))
+
+        def passes(cross: CrossFit) -> bool:
+            """A triple can also mend a pair that is missing or under-fitted, but then that pair gains more."""
+            pairs = map(self.model.fit_cross, combinations(cross.fields, 2))
+            significant = _passes(cross, _SIGNIFICANCE / (len(data.pairs) + len(self._screened_as)))
+            return significant and all(pair.total_gain < cross.total_gain for pair in pairs)
+
+        self._add_in_turn(self._screened_as, passes)
+
+    def _add_in_turn(self, candidates: Iterable[Cross], passes: Callable[[CrossFit], bool]) -> None:
+        waiting = set(candidates)
+        while len(self.passed) < self._room and (best := self._best(self.model, waiting, passes)):
+            waiting.remove(best.fields)
             self._record(best)
             self.model = self.model.plus(best)
-        for pair in list(self.passed)[:-1][:_MOST_REVISITED]:
-            self._revisit(pair)
 
-    def _revisit(self, pair: Cross) -> None:
-        """An early choice may have stood in for part of a later one. Given the rest, keep, swap or drop it."""
-        del self.passed[pair]
-        without = self.model.minus(pair)
-        best = self._best(without, {other: np.inf for other in self._ever_passed if other not in self.passed})
-        if best:
-            self._record(best)
-        if best is None or best.pair != pair:
-            self.model = without.plus(best) if best else without
+    def _best(self, model: CrossValidation, waiting: set[Cross], passes: Callable[[CrossFit], bool]) -> CrossFit | None:
+        """The passing candidate with the most evidence. Those that show no promise leave `waiting`.
 
-    def _best(self, model: CrossValidation, bounds: dict[Cross, float]) -> CrossFit | None:
-        """The passing candidate that gains most, which among twins is the one that explains more.
-
-        `bounds` keeps each one's last gain. A gain seldom grows as other crosses enter, so few need trying again.
+        Evidence ranks twins better than the held-out gain does: it reads every row, and charges for needless weights.
         """
-        promising = _promising(self._test, list(bounds), model.margins)
-        for pair in bounds.keys() - promising:
-            del bounds[pair]
-        # The methods chose among all pairs on these same users, so all pairs count as tried (Benjamini and Hochberg).
-        significance, best = _SIGNIFICANCE * (len(self.passed) + 1) / len(self._data.pairs), None
-        for pair in sorted(bounds, key=lambda pair: (-bounds[pair], pair)):
-            if bounds[pair] <= (bounds[best.pair] if best else 0):
-                break
-            cross = model.fit_cross(pair)
-            bounds[pair] = cross.total_gain * self._discount(pair)
-            if _passes(cross, significance):
-                self._ever_passed[pair] = None
-                best = cross if best is None or bounds[pair] > bounds[best.pair] else best
-        return best
+        evidence = self._evidence(model, waiting)
+        waiting -= {cross for cross in evidence if evidence[cross] <= WORTH_VETTING}
+        for fields in sorted(waiting, key=lambda cross: (-evidence[cross] * self._discount(cross), cross)):
+            cross = model.fit_cross(fields)
+            if passes(cross):
+                return cross
+            if not _passes(cross, _SIGNIFICANCE):
+                waiting.remove(fields)
+        return None
 
-    def _discount(self, pair: Cross) -> float:
-        cells = math.prod(map(self._data.design.size, pair))
-        learnt = len(self._data.learnt_fields.intersection(pair))
-        return float(_LEARNT_DISCOUNT**learnt * _DOUBLING_DISCOUNT ** math.log2(cells))
+    def _evidence(self, model: CrossValidation, crosses: Collection[Cross]) -> dict[Cross, float]:
+        columns = {cross: self._screened_as.get(cross, cross) for cross in crosses}
+        found = self._screen.evidence(list(columns.values()), *self._data.derivatives(model.margins))
+        return {cross: found[columns[cross]][0] for cross in crosses}
+
+    def _discount(self, cross: Cross) -> float:
+        return _LEARNT_DISCOUNT ** len(self._data.learnt_fields.intersection(cross))
 
     def _record(self, cross: CrossFit) -> None:
         parts = {vertical: cross.on_rows(self._data.rows_of(vertical)) for vertical in self._borrowers}
         borrowable = {vertical: part.gain for vertical, part in parts.items() if _passes(part, _SIGNIFICANCE)}
-        self.passed[cross.pair] = _Passed(cross.gain, borrowable)
-
-
-def _promising(test: ResidualTest, pairs: Sequence[Cross], margins: Floats) -> list[Cross]:
-    """Spare the cost of a fit where the training users' residuals show nothing."""
-    return [pair for pair, (evidence, _) in test.evidence(pairs, margins).items() if evidence > WORTH_VETTING]
+        self.passed[cross.fields] = _Passed(cross.gain, borrowable)
 
 
 def _passes(cross: CrossFit, significance: float) -> bool:
     return cross.total_gain > 0 and cross.z > -NormalDist().inv_cdf(significance)
 
 
-def _strongest(data: SearchData, pair: Cross, weights: Floats) -> tuple[Cell, ...]:
-    """The pairs of values that move the most rows the furthest."""
-    encoder, codes = cross_codes(data.design, pair)
+def _strongest(data: SearchData, cross: Cross, weights: Floats) -> tuple[Cell, ...]:
+    """The combinations of values that move the most rows the furthest."""
+    encoder, codes = cross_codes(data.design, cross)
     rows, cells = np.bincount(codes)[1:], np.column_stack(encoder.field_codes())
-    order = np.argsort(-rows * np.square(weights[1:]), kind="stable")[:_VALUE_PAIRS_KEPT]
+    order = np.argsort(-rows * np.square(weights[1:]), kind="stable")[:_CELLS_KEPT]
     return tuple(Cell(tuple(cells[at].tolist()), float(weights[at + 1]), int(rows[at])) for at in order)
