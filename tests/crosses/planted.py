@@ -11,7 +11,7 @@ SIZES = {"age": 6, "category": 10, "colour": 2, "theme": 2, "advertiser": 20, "c
 
 
 def draw(rows, crosses, *, seed=0, rate=0.2, sizes=SIZES, users=None, user_spread=0.0, verticals=(1.0,)):
-    """Codes, labels, users and verticals. `crosses` maps a pair to its spread, or to a spread for each vertical."""
+    """Codes, labels, users and verticals. `crosses` maps a cross to its spread, or to a spread for each vertical."""
     random = np.random.default_rng(seed)
     codes = {name: random.choice(size, rows, p=_shares(size)) for name, size in sizes.items()}
     user = np.arange(rows) if users is None else random.integers(users, size=rows)
@@ -23,13 +23,12 @@ def draw(rows, crosses, *, seed=0, rate=0.2, sizes=SIZES, users=None, user_sprea
     margins = np.log(rate / (1 - rate)) + random.normal(0, user_spread, rows)[user]
     for name, size in sizes.items():
         margins += random.normal(0, 0.25 * (size > 2), size)[codes[name]]
-    for (first, second), spread in crosses.items():
-        table = random.normal(size=(sizes[first], sizes[second]))
-        table -= table.mean(axis=0)  # neither field has an effect through it
-        table -= table.mean(axis=1, keepdims=True)
-        margins += (
-            np.broadcast_to(spread, len(verticals))[vertical] * (table / table.std())[codes[first], codes[second]]
-        )
+    for cross, spread in crosses.items():
+        table = random.normal(size=[sizes[name] for name in cross])
+        for axis in range(len(cross)):  # no field or pair within it has an effect through it
+            table -= table.mean(axis=axis, keepdims=True)
+        effects = (table / table.std())[tuple(codes[name] for name in cross)]
+        margins += np.broadcast_to(spread, len(verticals))[vertical] * effects
     return codes, (random.random(rows) < expit(margins)).astype(float), user, vertical
 
 

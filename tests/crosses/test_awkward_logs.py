@@ -26,9 +26,11 @@ def examples_of(columns, labels, users=ROW):
     )
 
 
-def discover(examples):
+def discover(examples, lists=()):
     names = [name for name in examples.rows.column_names if name != "vertical"]
-    inputs = ModelInputs(tuple(Field(name=name, column=name, side="other") for name in names), ())
+    as_list = {"separator": "|", "max_values": 5}
+    fields = (Field(name=name, column=name, side="other", **(as_list if name in lists else {})) for name in names)
+    inputs = ModelInputs(tuple(fields), ())
     search = Search.prepare("ctr", examples, inputs, ["global"], Training(method="two_step"), Crosses())
     return search.entries({method: search.propose(method) for method in Crosses().methods})
 
@@ -54,6 +56,13 @@ def test_every_method_finds_the_only_pair_of_a_tiny_log():
     (entry,) = discover(examples_of({"a": COIN, "b": OTHER}, XOR))
 
     assert (entry.fields, entry.proposed_by) == (("a", "b"), ("gbdt", "mlp", "residual"))
+
+
+def test_a_list_is_crossed_with_a_plain_field_but_never_with_another_list():
+    tags = [f"tag{coin}|other{row % 3}" if row % 10 else "" for row, coin in enumerate(COIN)]
+    examples = examples_of({"tags": tags, "plain": OTHER, "twin": OTHER}, XOR)
+
+    assert [entry.fields for entry in discover(examples, ["tags", "twin"])] == [("plain", "tags")]
 
 
 def test_the_gate_users_outcomes_are_never_read():

@@ -14,6 +14,7 @@ from installcast.cli import app
 from installcast.config.loading import overridden
 from installcast.crosses import Pool, pool_as_of, pool_crosses
 from installcast.lake import Project
+from installcast.reports.pages import render_page
 from installcast.schema.errors import InputError
 from installcast.tasks.discover import propose, vet
 from installcast.tasks.ingest import ingest
@@ -97,7 +98,9 @@ def test_pins_bans_and_recipes_apply_without_a_new_discovery(project):
     ("crosses", "message"),
     [
         ({"pinned": [["age", "color"]]}, "crosses.pinned: 'color' is not a field.*colour"),
-        ({"banned": [["age", "age"]]}, "two different fields"),
+        ({"banned": [["age", "age"]]}, "different fields, not 'age' twice"),
+        ({"pinned": [["age"]]}, "crosses.pinned.*two or three fields, not 1"),
+        ({"banned": [["age", "slot", "theme", "colour"]]}, "two or three fields, not 4"),
         ({"pinned": [["age", "slot"]], "banned": [["slot", "age"]]}, "also pinned"),
         ({"methods": ["gbdt", "gbdt"]}, "listed twice"),
         ({"methods": ["residual"]}, "'gbdt' is not listed"),
@@ -120,6 +123,23 @@ def test_another_workspace_gets_the_same_pool_and_a_rerun_does_no_work(project, 
     vet(with_crosses(other, methods=["gbdt", "mlp"], mlp_reads_gbdt=True))
     assert "proposals/gbdt/2026-03-02" in other.lake.manifest("proposals/mlp", DAY).inputs
     assert pool_as_of(other).entries[0].proposed_by == ("gbdt",)  # the network was given that cross
+
+
+def test_a_triple_is_listed_shown_trained_with_and_banned_through_its_pair(tmp_path):
+    triple = ("age", "colour", "theme")
+    project = prepared(tmp_path, {XOR: 0.5, triple: 0.5})
+    vet(project)
+
+    listed = json.loads(CliRunner().invoke(app, ["crosses", str(project.settings.file), "--json"]).stdout)
+    grown = next(each for each in listed if each["fields"] == list(triple))
+    assert (grown["vertical"], grown["source"], grown["proposed_by"]) == ("global", "grown", [])
+    values = grown["strongest"][0]["values"]
+    assert [value[:-1] for value in values] == [f"[{name}]" for name in triple]
+    assert "".join(f"<td>{value}</td>" for value in values) in render_page(project, "crosses").html
+    assert list(triple) in ensure_candidate(project, "global", DAY).facts["tasks"]["ctr"]["crosses"]
+    pool = pool_as_of(project)
+    assert pool_crosses(with_crosses(project, banned=[["theme", "age"]]), pool, "global", "ctr") == [XOR]
+    assert pool_crosses(with_crosses(project, pinned=[triple[::-1]]), None, "global", "ctr") == [triple]
 
 
 def test_an_empty_pool_is_still_a_pool(tmp_path):

@@ -8,6 +8,7 @@ from installcast.solver import Design
 from tests.crosses.planted import SIZES, problem
 
 PLAIN, XOR = ("age", "category"), ("colour", "theme")
+TRIPLE = ("colour", "slot", "theme")
 
 
 def vet_all_pairs(whole, verticals=("global",), top_k=60):
@@ -25,6 +26,54 @@ def test_of_two_nested_twins_only_the_true_one_enters(field):
 
 def test_with_nothing_planted_almost_nothing_enters():
     assert sum(len(pool_of(problem(15_000, {}, seed=seed))) for seed in range(10)) <= 1
+
+
+def test_a_planted_triple_is_grown_from_its_pair_and_borrowed():
+    whole = problem(30_000, {XOR: 0.5, TRIPLE: 0.4}, verticals=(0.8, 0.2))
+
+    vetted = vet_all_pairs(whole, ["global", "news"])
+
+    assert [each.fields for each in vetted["global"]] == [XOR, TRIPLE]
+    assert [(each.fields, each.borrowed) for each in vetted["news"]] == [(XOR, True), (TRIPLE, True)]
+    assert {len(cell.codes) for cell in vetted["global"][1].strongest} == {3}
+
+
+@pytest.mark.parametrize(
+    ("change", "pool"),
+    [
+        ({"known": (XOR,)}, {TRIPLE}),
+        ({"known": (TRIPLE,)}, set()),
+        ({"banned": (TRIPLE,)}, {XOR}),
+        ({"banned": (("slot", "theme"),)}, {XOR}),
+    ],
+)
+def test_triples_grow_from_pins_and_obey_bans(change, pool):
+    assert pool_of(replace(problem(15_000, {XOR: 0.5, TRIPLE: 0.5}), **change)) == pool
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pairs_that_share_fields_make_no_triple(seed):
+    pairs = {PLAIN: 0.8, ("age", "slot"): 0.5, ("category", "slot"): 0.5}
+
+    pool = pool_of(problem(30_000, pairs, seed=seed))
+
+    assert pool >= pairs.keys()
+    assert {len(cross) for cross in pool} == {2}
+
+
+def test_a_triple_does_not_stand_in_for_a_pair_that_no_method_proposed():
+    whole = problem(30_000, {XOR: 0.5, ("slot", "theme"): 0.5})
+
+    assert [each.fields for each in vet({"global": whole}, {"global": [XOR]}, 60)["global"]] == [XOR]
+
+
+def test_a_pair_that_holds_in_one_vertical_is_no_triple_with_its_sites():
+    whole = problem(20_000, {XOR: (0.8, 0)}, verticals=(0.5, 0.5))
+    sites = whole.verticals * 2 + np.arange(len(whole)) % 2
+    whole = replace(whole, design=whole.design + Design(("site",), (sites,), (4,)))
+
+    assert [each.fields for each in vet_all_pairs(whole, ["global", "mail", "news"])["global"]] == [XOR]
+    assert pool_of(whole) == {XOR, ("colour", "site", "theme")}
 
 
 def test_a_cross_that_only_recognises_users_stays_out():

@@ -35,7 +35,7 @@ def crosses(config: Config, day: Day = None, discover: Discover = False, as_json
     elif not entries:
         typer.echo(f"Pool {pool.version} has no cross to use.")
     if any(entry.borrowed for entry in entries):
-        typer.echo("* on this vertical's users, with weights learnt from all verticals")
+        typer.echo("* on this vertical's rows, with weights learnt from all verticals")
 
 
 def _row(entry: "Entry") -> tuple[str | None, ...]:

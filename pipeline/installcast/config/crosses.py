@@ -2,11 +2,20 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from installcast.config.section import Section, SettingError
 
 Method = Literal["gbdt", "mlp", "residual"]
+
+
+def _two_or_three(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(names) not in (2, 3):
+        raise ValueError(f"a cross has two or three fields, not {len(names)}")
+    return names
+
+
+CrossedFields = Annotated[tuple[str, ...], AfterValidator(_two_or_three)]
 
 
 class Crosses(Section):
@@ -14,18 +23,20 @@ class Crosses(Section):
     top_k: Annotated[int, Field(ge=1, le=500)] = 60
     max_rows: Annotated[int, Field(ge=1000)] = 1_000_000
     mlp_reads_gbdt: bool = False
-    pinned: list[tuple[str, str]] = []
-    banned: list[tuple[str, str]] = []
+    pinned: list[CrossedFields] = []
+    banned: list[CrossedFields] = []
 
     @model_validator(mode="after")
     def _choices_agree(self) -> Self:
         if len(set(self.methods)) < len(self.methods):
             raise SettingError("methods", "a method is listed twice")
         for key in ("pinned", "banned"):
-            for first, second in getattr(self, key):
-                if first == second:
-                    raise SettingError(key, f"a cross needs two different fields, not {first!r} twice")
-        for pair in self.pinned:
-            if pair in self.banned or pair[::-1] in self.banned:
-                raise SettingError("banned", f"{pair[0]!r} x {pair[1]!r} is also pinned")
+            for cross in getattr(self, key):
+                if len(set(cross)) < len(cross):
+                    raise SettingError(
+                        key, f"a cross needs different fields, not {max(cross, key=cross.count)!r} twice"
+                    )
+        for cross in self.pinned:
+            if set(cross) in map(set, self.banned):
+                raise SettingError("banned", f"{' x '.join(map(repr, cross))} is also pinned")
         return self

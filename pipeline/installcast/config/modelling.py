@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from installcast.config.crosses import CrossedFields
 from installcast.config.section import Section, SettingError
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import suggest
@@ -24,7 +25,7 @@ class Features(Section):
     other: list[str] = []
     numeric: list[str] = []
     noisy: list[str] = []
-    crosses: list[tuple[str, str]] = []
+    crosses: list[CrossedFields] = []
     clustered: dict[str, Annotated[int, Field(ge=2, le=1000)]] = {}
     lists: dict[str, Annotated[str, Field(min_length=1)]] = {}  # the separator of each
     max_list_values: Annotated[int, Field(ge=1, le=1000)] = MAX_VALUES

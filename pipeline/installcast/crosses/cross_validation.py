@@ -68,9 +68,9 @@ class CrossFit:
 
 
 class CrossValidation:
-    """The model, once for each fold that is held out. Each learns from the folds before it, and the tuning rows are last.
+    """The model, once for each fold that is held out. Each learns only from the folds before it.
 
-    The rows must be in the order of their folds.
+    The rows must be in the order of their folds, which puts the tuning rows last.
     """
 
     def __init__(self, data: SearchData) -> None:

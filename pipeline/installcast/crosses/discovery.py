@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
+import numpy as np
+
 from installcast.config.crosses import Crosses, Method
 from installcast.config.modelling import Training
 from installcast.crosses.pool import GROWN, Entry, ValuePair, sorted_crosses
@@ -13,6 +15,7 @@ from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_desi
 from installcast.model import Encoder
 from installcast.model.encoding import split_dictionary
 from installcast.schema.roles import GLOBAL, Task
+from installcast.solver import Design, narrow
 
 
 @dataclass(frozen=True)
@@ -36,22 +39,21 @@ class Search:
         learnt_fields: Iterable[str] = (),
     ) -> "Search":
         examples = examples.take(examples.part != GATE)
-        # The methods take one code a row, so they propose no cross with a list.
-        lists = {field.name for field in inputs.fields if field.is_list}
-        fields = [field for field in inputs.fields if field.name not in lists]
-        encoders = learn_encoders(fields, examples.rows.filter(examples.part == TRAIN), training)
+        encoders = learn_encoders(inputs.fields, examples.rows.filter(examples.part == TRAIN), training)
         vertical_codes, vertical_names = split_dictionary(examples.rows["vertical"])
+        design = encode_design(inputs.fields, encoders, examples.rows)
         whole = SearchData(
-            design=encode_design(fields, encoders, examples.rows),
+            design=_one_value_a_row(design),
             labels=examples.labels,
             weights=examples.weights,
             users=examples.users,
             fold=examples.fold,
             verticals=vertical_codes,
             vertical_names=tuple(vertical_names.drop_null().to_pylist()),
-            known=sorted_crosses(filter(lists.isdisjoint, (*inputs.crosses, *crosses.pinned))),
+            known=sorted_crosses((*inputs.crosses, *crosses.pinned)),
             banned=sorted_crosses(crosses.banned),
             learnt_fields=frozenset(learnt_fields),
+            list_fields=frozenset(design.lists),
         )
         by_vertical = whole.split_by_vertical(verticals, crosses.max_rows)
         learnable = {vertical: data for vertical, data in by_vertical.items() if data.learnable}
@@ -107,3 +109,15 @@ class Search:
                 for cell in vetted.strongest
             ),
         )
+
+
+def _one_value_a_row(design: Design) -> Design:
+    """Each list as a column that holds one of the row's values, drawn at random. An empty list holds the empty value.
+
+    A value's rows then still show its interactions, and every method can read the field like any other.
+    """
+    columns, random = design.select(design.names), np.random.default_rng(0)
+    for name, matrix in design.lists.items():
+        codes = matrix.indices[random.integers(matrix.indptr[:-1], matrix.indptr[1:])]
+        columns += Design((name,), (narrow(codes, design.size(name)),), (design.size(name),))
+    return columns

@@ -170,7 +170,7 @@ class _Adam:
     """PyTorch's Adam by its function. Its class imports the compiler, which takes longer than a small fit."""
 
     def __init__(self, weights: list[Tensor], schedule: Schedule, total_weight: float) -> None:
-        """The first of `weights` is the first layer's, which has the schedule's penalty besides the slight one of all."""
+        """All weights have a slight penalty. The first layer's, which come first, also have the schedule's."""
         self._weights, self._first_l2 = weights, schedule.l2 / total_weight
         self._options: dict[str, Any] = _ADAM | {"lr": schedule.learning_rate, "weight_decay": 1 / total_weight}
         self._means, self._squares = ([torch.zeros_like(each) for each in weights] for _ in range(2))

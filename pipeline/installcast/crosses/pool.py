@@ -1,6 +1,6 @@
 """The stored pool of crosses, and what the user's pins and bans make of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 
 from pydantic import BaseModel, RootModel
@@ -66,8 +66,8 @@ class StoredProposals(RootModel[dict[Task, dict[str, list[Cross]]]], frozen=True
     """By task and vertical, best first."""
 
 
-PROPOSALS = Kind("proposals", SearchParams, StoredProposals, (), retention="forever")
-POOLS = Kind("pool", PoolParams, Pool, (), retention="forever")
+PROPOSALS = Kind("proposals", SearchParams, StoredProposals, (), retention="forever", version=2)
+POOLS = Kind("pool", PoolParams, Pool, (), retention="forever", version=2)
 
 
 def pool_as_of(project: Project, day: date = date.max) -> Pool | None:
@@ -84,7 +84,7 @@ def pool_crosses(project: Project, pool: Pool | None, vertical: str, task: Task)
 
 def pool_entries(project: Project, pool: Pool | None) -> list[Entry]:
     """The pool as training sees it: with the pins, and without the bans or fields that the settings no longer have."""
-    settings, names = project.settings, field_names(project)
+    settings, fields = project.settings, crossable_fields(project)
     pinned, banned = sorted_crosses(settings.crosses.pinned), sorted_crosses(settings.crosses.banned)
     pins = [
         Entry(vertical=vertical, task=task, fields=cross, source=PINNED)
@@ -95,19 +95,26 @@ def pool_entries(project: Project, pool: Pool | None) -> list[Entry]:
     stored = pool.entries if pool and settings.crosses.methods else ()
     found = [entry for entry in stored if entry.task in settings.tasks and entry.fields not in pinned]
     found = [entry for entry in found if not is_banned(entry.fields, banned)]
-    usable = (entry for entry in pins + found if all(name in names for name in entry.fields))
+    usable = (entry for entry in pins + found if _can_cross(entry.fields, fields))
     return sorted(usable, key=lambda entry: (entry.task, entry.vertical != GLOBAL, entry.vertical, -(entry.gain or 1)))
 
 
-def field_names(project: Project) -> list[str]:
+def crossable_fields(project: Project) -> dict[str, Field]:
     """The model's fields, among which pins and bans must be, although a recipe may drop some."""
-    settings, names = project.settings, [field.name for field in model_inputs(project).fields]
+    settings, fields = project.settings, {field.name: field for field in model_inputs(project).fields}
     if project.recipe == DEFAULT_RECIPE:
         for key in ("pinned", "banned"):
             for name in (name for cross in getattr(settings.crosses, key) for name in cross):
-                if name not in names:
-                    raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, names)}")
-    return names
+                if name not in fields:
+                    raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, list(fields))}")
+        for cross in settings.crosses.pinned:
+            if not _can_cross(cross, fields):
+                raise settings.error("crosses.pinned", f"{' x '.join(map(repr, cross))} has more than one list field")
+    return fields
+
+
+def _can_cross(cross: Cross, fields: Mapping[str, Field]) -> bool:
+    return fields.keys() >= set(cross) and sum(fields[name].is_list for name in cross) < 2
 
 
 def is_banned(cross: Cross, banned: Iterable[Cross]) -> bool:

@@ -50,6 +50,7 @@ class SearchData:
     known: tuple[Cross, ...] = ()  # crosses that the model has already
     banned: tuple[Cross, ...] = ()
     learnt_fields: frozenset[str] = frozenset()  # fields that are learnt, such as topics and clusters, and not logged
+    list_fields: frozenset[str] = frozenset()  # whose columns hold one of each row's values
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,7 +63,7 @@ class SearchData:
     def learnable(self) -> bool:
         """Whether training and tuning rows each have both outcomes, and there is something to cross."""
         parts = (self.labels[self.is_training], self.labels[~self.is_training])
-        return all(labels.any() and not labels.all() for labels in parts) and bool(self._unnested)
+        return all(labels.any() and not labels.all() for labels in parts) and bool(self._crossable)
 
     @cached_property
     def varying(self) -> tuple[str, ...]:
@@ -74,13 +75,19 @@ class SearchData:
         return tuple(filter(self.allows, combinations(self.varying, 2)))
 
     def allows(self, cross: Cross) -> bool:
-        """Whether the cross is new, holds no banned one, and has no field that adds nothing to another."""
+        """Whether the cross is new, holds no banned one, and no two of its fields are nested or lists."""
         is_new = cross not in self.known and not is_banned(cross, self.banned)
-        return is_new and self._unnested.issuperset(combinations(cross, 2))
+        return is_new and self._crossable.issuperset(combinations(cross, 2))
 
     @cached_property
-    def _unnested(self) -> frozenset[Cross]:
-        return frozenset(pair for pair in combinations(self.varying, 2) if not _is_nested(self.design, pair))
+    def _crossable(self) -> frozenset[Cross]:
+        pairs = (pair for pair in combinations(self.varying, 2) if not self.list_fields.issuperset(pair))
+        return frozenset(pair for pair in pairs if not _is_nested(self.design, pair))
+
+    def vertical_fields(self) -> set[str]:
+        """The fields that are nested with the vertical, such as the site."""
+        design = self.design + Design(("",), (self.verticals + 1,), (int(self.verticals.max()) + 2,))
+        return {name for name in self.varying if _is_nested(design, ("", name))}
 
     @cached_property
     def groups(self) -> NDArray[np.int64]:

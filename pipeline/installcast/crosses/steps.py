@@ -15,7 +15,7 @@ from installcast.crosses.pool import (
     PoolParams,
     SearchParams,
     StoredProposals,
-    field_names,
+    crossable_fields,
     sorted_crosses,
 )
 from installcast.crosses.search_data import Proposals
@@ -50,7 +50,7 @@ def pool_step(
 
 
 def _params(project: Project) -> SearchParams:
-    field_names(project)  # a misspelt pin or ban is refused before any work
+    crossable_fields(project)  # a misspelt pin or ban is refused before any work
     settings, inputs = project.settings, model_inputs(project)
     chosen = settings.crosses.model_dump(include=_CROSSES) | settings.training.model_dump(include=_TRAINING)
     if settings.training.method == "joint":  # the search fits plain weights, which values seen once would overfit

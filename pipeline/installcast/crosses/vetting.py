@@ -47,7 +47,7 @@ class _Passed:
 def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[str, list[Vetted]]:
     """Vet the global model's crosses, and then each vertical's, which start from those that served its rows."""
     proposed = list(dict.fromkeys(pair for pairs in proposals.values() for pair in pairs))
-    others = {name: data for name, data in by_vertical.items() if name != GLOBAL}
+    others = [name for name in by_vertical if name != GLOBAL]
     shared: dict[Cross, _Passed] = {}
     vetted: dict[str, list[Vetted]] = {}
     for vertical, unordered in by_vertical.items():
@@ -59,7 +59,7 @@ def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[s
         pairs, vetted[vertical] = [pair for pair in pairs if scores[pair][0] > WORTH_VETTING], []
         if not (borrowed or pairs or data.known):
             continue
-        selection = _Selection(data, list(borrowed), top_k, others if vertical == GLOBAL else {})
+        selection = _Selection(data, list(borrowed), top_k, others if vertical == GLOBAL else [])
         selection.choose_pairs(pairs)
         selection.grow_triples()
         shared = selection.passed if vertical == GLOBAL else shared
@@ -72,7 +72,7 @@ def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[s
 class _Selection:
     """Stepwise selection of one model's crosses."""
 
-    def __init__(self, data: SearchData, borrowed: Sequence[Cross], top_k: int, borrowers: DataByVertical) -> None:
+    def __init__(self, data: SearchData, borrowed: Sequence[Cross], top_k: int, borrowers: Sequence[str]) -> None:
         self._data, self._borrowed, self._room, self._borrowers = data, borrowed, top_k - len(borrowed), borrowers
         self._screen = data.screen
         self._screened_as: dict[Cross, Cross] = {}  # a triple as two columns: its pair's and its third field's
@@ -82,9 +82,9 @@ class _Selection:
             self.model = self.model.plus(*map(self.model.fit_cross, borrowed))
 
     def choose_pairs(self, pairs: Sequence[Cross]) -> None:
-        # The methods chose among all pairs on these same rows, so all pairs count as tried (Benjamini and Hochberg).
+        # The methods chose among all pairs on these same rows, so all pairs count as tried (Bonferroni).
         def passes(cross: CrossFit) -> bool:
-            return _passes(cross, _SIGNIFICANCE * (len(self.passed) + 1) / len(self._data.pairs))
+            return _passes(cross, _SIGNIFICANCE / len(self._data.pairs))
 
         self._add_in_turn(pairs, passes)
         # An early choice may have stood in for part of a later one. Given the rest, keep, swap or drop it.
@@ -102,8 +102,8 @@ class _Selection:
         data, (design, l2) = self._data, self.model.terms
         by_gain = sorted(self.passed, key=lambda pair: -self.passed[pair].gain.estimate)
         parents = [cross for cross in (*self._borrowed, *by_gain, *data.known) if len(cross) == 2][:_MOST_GROWN]
-        # A triple with the vertical is a pair in each vertical's own model, where it is looked for.
-        usable = {name for each in self._borrowers.values() for name in each.varying} or set(data.varying)
+        # With a field that tells the vertical, a triple would stand in for a pair of that vertical's own model.
+        usable = set(data.varying) - data.list_fields - (data.vertical_fields() if self._borrowers else set())
         for pair in filter(usable.issuperset, parents):
             for name in sorted(usable.difference(pair)):
                 if data.allows(triple := tuple(sorted((*pair, name)))) and triple not in self._borrowed:

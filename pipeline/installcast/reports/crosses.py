@@ -1,4 +1,4 @@
-"""The pool of crosses: what each gained on held-out users, and the pairs of values behind it."""
+"""The pool of crosses: what each gained on held-out rows, and the values behind it."""
 
 from itertools import groupby
 
@@ -22,7 +22,7 @@ def crosses(project: Project) -> View:
     groups.sort(key=lambda group: -len(group))
     content = {
         "pool": pool,
-        "pairs": len({entry.fields for entry in entries}),
+        "distinct": len({entry.fields for entry in entries}),
         "groups": [(group, _gains(group) if place < _MODELS_CHARTED else None) for place, group in enumerate(groups)],
         "methods": project.settings.crosses.methods,
         "prefix": project.settings.airflow.prefix,
