@@ -14,9 +14,10 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="the sections to run")
     parser.add_argument("--seeds", type=int, default=3, help="how many marketplaces to simulate")
+    parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of the data")
     arguments = parser.parse_args()
-    seeds = list(range(1, arguments.seeds + 1))
+    seeds = list(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
     metrics: dict[str, Any] = {"seeds": seeds, "scale": arguments.scale}
     with tempfile.TemporaryDirectory() as folder:
         for section in arguments.only:
