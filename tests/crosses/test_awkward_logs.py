@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -6,8 +8,9 @@ from installcast.config.crosses import Crosses
 from installcast.config.modelling import Training
 from installcast.crosses.discovery import Search
 from installcast.datasets import Examples, ModelInputs
-from installcast.datasets.split import GATE, assign_folds
+from installcast.datasets.split import GATE, assign_folds, split_rows
 from installcast.model import Field
+from installcast.schema.split import Split
 
 ROWS = 1200
 _random = np.random.default_rng(0)
@@ -27,7 +30,7 @@ def examples_of(columns, labels, users=ROW):
 
 
 def discover(examples, lists=()):
-    names = [name for name in examples.rows.column_names if name != "vertical"]
+    names = [name for name in examples.rows.column_names if name not in ("vertical", "serve_time")]
     as_list = {"separator": "|", "max_values": 5}
     fields = (Field(name=name, column=name, side="other", **(as_list if name in lists else {})) for name in names)
     inputs = ModelInputs(tuple(fields), ())
@@ -63,6 +66,27 @@ def test_a_list_is_crossed_with_a_plain_field_but_never_with_another_list():
     examples = examples_of({"tags": tags, "plain": OTHER, "twin": OTHER}, XOR)
 
     assert [entry.fields for entry in discover(examples, ["tags", "twin"])] == [("plain", "tags")]
+
+
+def in_time_order(examples):
+    times = np.datetime64("2026-03-01", "us") + ROW * np.timedelta64(1, "h")
+    split, fold = split_rows(Split(by="time"), ROW, examples.users, times, examples.weights)
+    return replace(examples, rows=examples.rows.append_column("serve_time", pa.array(times)), fold=fold, split=split)
+
+
+def test_a_split_by_time_finds_a_users_own_tastes():
+    users = ROW % 40
+    examples = examples_of({"user": users, "b": OTHER}, (users % 2) ^ OTHER, users)
+
+    assert [entry.fields for entry in discover(in_time_order(examples))] == [("b", "user")]
+    assert discover(examples) == []
+
+
+def test_a_cross_that_holds_only_for_the_moment_fails_on_later_rows():
+    examples = examples_of({"week": ROW // 75, "b": OTHER}, (ROW // 75 % 2) ^ OTHER)
+
+    assert [entry.fields for entry in discover(examples)] == [("b", "week")]
+    assert discover(in_time_order(examples)) == []
 
 
 def test_the_gate_users_outcomes_are_never_read():

@@ -39,8 +39,9 @@ class Features(Section):
         for key in ("numeric", "clustered"):
             if name := next((name for name in getattr(self, key) if name in lists), None):
                 raise SettingError(key, f"{name!r} is a list, and only a field with one value a row can be {key}")
-        for first, second in self.crosses:
-            if first != second and first in lists and second in lists:
+        for cross in self.crosses:
+            if len(listed := [name for name in dict.fromkeys(cross) if name in lists]) > 1:
+                first, second = listed[:2]
                 raise SettingError("crosses", f"{first!r} and {second!r} are both lists, and a cross can have only one")
 
     @model_validator(mode="after")

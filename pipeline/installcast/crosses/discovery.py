@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 
 import numpy as np
+from numpy.typing import NDArray
 
 from installcast.config.crosses import Crosses, Method
 from installcast.config.modelling import Training
@@ -12,6 +13,7 @@ from installcast.crosses.pool import GROWN, Entry, ValuePair, sorted_crosses
 from installcast.crosses.search_data import DataByVertical, Proposals, SearchData
 from installcast.crosses.vetting import Vetted, vet
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, encode_design, learn_encoders
+from installcast.datasets.split import TUNE_FOLD
 from installcast.model import Encoder
 from installcast.model.encoding import split_dictionary
 from installcast.schema.roles import GLOBAL, Task
@@ -47,7 +49,7 @@ class Search:
             labels=examples.labels,
             weights=examples.weights,
             users=examples.users,
-            fold=examples.fold,
+            fold=_periods(examples) if examples.split.by == "time" else examples.fold,
             verticals=vertical_codes,
             vertical_names=tuple(vertical_names.drop_null().to_pylist()),
             known=sorted_crosses((*inputs.crosses, *crosses.pinned)),
@@ -109,6 +111,15 @@ class Search:
                 for cell in vetted.strongest
             ),
         )
+
+
+def _periods(examples: Examples) -> NDArray[np.uint8]:
+    """Folds in the order of time, so that vetting judges each on what earlier rows taught. A moment stays whole."""
+    times, training = examples.rows["serve_time"].to_numpy().astype(np.int64), examples.part == TRAIN
+    earlier = np.searchsorted(np.sort(times[training]), times[training])
+    fold = examples.fold.copy()
+    fold[training] = earlier * TUNE_FOLD // max(len(earlier), 1)
+    return fold
 
 
 def _one_value_a_row(design: Design) -> Design:
