@@ -87,6 +87,17 @@ def test_a_model_shows_each_gate_and_both_steps(project):
     assert len(page.all("svg")) == 7  # calibration, steps and tuning for each task, and the N1 curve
 
 
+def test_a_jointly_fitted_model_shows_its_terms_and_what_was_left_out(copy):
+    settings = yaml.safe_load(copy.settings.file.read_text())
+    copy.settings.file.write_text(yaml.safe_dump(settings | {"training": {"min_examples": 300, "max_rank": 0}}))
+    project = Project.open(copy.settings.file)
+    (version,) = (model["version"] for model in run(project)["models"] if model["vertical"] == "global")
+    text = read(project, f"model/{version}").text
+    assert "Factors left out training.max_rank is 0" in text.replace("`", "")
+    assert "ad \N{MULTIPLICATION SIGN} site" in text
+    assert "step 1 alone 0" not in text
+
+
 def test_an_alert_on_a_champion_is_on_the_overview_and_on_its_page(copy):
     record = global_model(copy)
     gate = GateResult(gate="bias", task="ctr", outcome="failed", limit="1.2", reason="it expects twice the positives")

@@ -23,6 +23,12 @@ class Estimate:
     variances: Doubles
     penalty: Doubles
 
+    @property
+    def evidence(self) -> float:
+        """The log of how much likelier the rows are with these numbers than with zeros, all others held still."""
+        terms = np.square(self.means) / self.variances + np.log(self.penalty * self.variances)
+        return float(terms[self.means != 0].sum() / 2)
+
     def take(self, codes: NDArray[Any]) -> "Estimate":
         """The same numbers under new codes, given the earlier code of each."""
         return Estimate(self.means[codes], self.variances[codes], self.penalty)

@@ -37,15 +37,16 @@ class _Block:
 class History:
     """In a dated log a block is a day, and a row knows what had arrived `lag_days` before the day it was served.
 
-    In an undated log the examples' order, which is random, deals the rows into blocks.
+    Where the rows have no times, or all the same one, the examples' order, which is random, deals the rows into blocks.
     """
 
     def __init__(self, examples: Examples, lag_days: int | None) -> None:
-        self._dated = lag_days is not None
-        if lag_days is None:
+        served = examples.rows["serve_time"].to_numpy() if lag_days else np.zeros(0)
+        self.dated = bool((served != served[:1]).any())
+        if lag_days is None or not self.dated:
             asking = arrived = known = np.arange(len(examples)) % _UNDATED_BLOCKS
         else:
-            asking = _days(examples.rows["serve_time"].to_numpy()) - (lag_days - 1)
+            asking = _days(served) - (lag_days - 1)
             arrived = np.maximum(_days(examples.days), asking + (lag_days - 1))
             known = np.maximum(_days(examples.rows[OUTCOME_TIME].to_numpy()), arrived)
         positive, blocks = np.flatnonzero(examples.labels > 0), np.unique(arrived)
@@ -68,7 +69,7 @@ class History:
     def counts(self, codes: Codes, size: int) -> Binned:
         """The other rows of each row's value: of earlier days where there are any, since later days would leak."""
         rows = np.zeros(size, np.int32)
-        if not (self._dated and self.has_earlier_rows):
+        if not (self.dated and self.has_earlier_rows):
             _count(rows, codes)
             return Binned(_bins(np.maximum(rows - 1, 0))[codes], _bins(rows))
         of_rows = np.zeros(len(codes), np.uint8)

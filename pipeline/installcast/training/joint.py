@@ -4,7 +4,8 @@ Optional terms are tried on a sample of the training rows. Those that add next t
 counts and factors each stay only if the tuning rows are predicted better with them.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, ModelInputs
-from installcast.metrics import row_losses, sigmoid
+from installcast.metrics import log_loss, sigmoid
 from installcast.model import Cross, FactorTerm, Model, TableTerm
 from installcast.model.candidate import Choice, JointPenalties, TablePenalties
 from installcast.model.scorer import TrainingMargins
@@ -26,8 +27,11 @@ from installcast.training.warm_start import earlier_codes, earlier_weights
 SAMPLE_ROWS = 200_000
 _FIRST_SWEEPS, _WARM_SWEEPS, _FACTOR_SWEEPS = 12, 6, 12
 _NEGLIGIBLE = 0.01  # the standard deviation of a term's part in the log odds
-# An optional part must save this share of the tuning rows' log loss, and this many of the saving's standard errors.
-_LEAST_GAIN, _LEAST_ERRORS = 2e-4, 1.0
+# An optional part must save this share of the tuning rows' log loss.
+_LEAST_GAIN = 2e-4
+_MOST_HISTORIES = 12  # where fields are many; those of the terms with most values
+_MOST_FIELDS_A_SIDE = 8  # that have factors
+_LEAST_EVIDENCE = 4.0  # for a history or a count, of which a wide log has many that chance alone would fill
 _LEAST_NEW_VALUES = 1.02  # a pair with no more values than this times those of one of its fields repeats that field
 _LEAST_VALUES_FOR_HISTORY = 50  # fewer values have enough rows each for their weights to say it all
 
@@ -52,9 +56,8 @@ class _Rows:
     def add_factors(self, fitted: _Fitted, request: Sequence[str], ad: Sequence[str], rank: int) -> _Fitted:
         return self._fit(fitted.columns, fitted.posterior, _FACTOR_SWEEPS, request, ad, rank)
 
-    def without(self, fitted: _Fitted, *parts: Part) -> _Fitted:
-        """Fitted again with no factors, and without the columns of those parts."""
-        columns = [column for column in fitted.columns if column.part not in parts]
+    def only(self, columns: Sequence[Column], fitted: _Fitted) -> _Fitted:
+        """Fitted again with those columns alone, and no factors."""
         return self.fit(columns, replace(fitted.posterior, request={}, ad={}), _WARM_SWEEPS)
 
     def _fit(
@@ -82,23 +85,28 @@ class _Rows:
             posterior = replace(posterior, shift=posterior.shift + shift, left_out=posterior.left_out + shift)
         return _Fitted(columns, posterior)
 
-    def losses(self, fitted: _Fitted) -> NDArray[np.float64]:
-        """Each row's part in the mean log loss."""
-        scores, weights = sigmoid(self.margins + fitted.posterior.log_odds(self.design)), self.examples.weights
-        return row_losses(self.examples.labels, scores) * weights / weights.sum()
+    def loss(self, fitted: _Fitted) -> float:
+        scores = sigmoid(self.margins + fitted.posterior.log_odds(self.design))
+        return log_loss(self.examples.labels, scores, self.examples.weights)
+
+    def spreads(self, fitted: _Fitted, columns: Iterable[Column]) -> dict[Column, float]:
+        """The standard deviation of each column's part in the log odds, with rows weighted by their curvature."""
+        scores, spreads = sigmoid(self.margins + fitted.posterior.left_out), {}
+        weights = self.examples.weights * scores * (1 - scores) + 1e-30
+        weights /= weights.sum()
+        for column in columns:
+            part = self.design.lookup(column.name, fitted.posterior.weights[column.name].means)
+            spreads[column] = math.sqrt((weights * np.square(part - (weights * part).sum())).sum())
+        return spreads
 
     def pruned(self, fitted: _Fitted, given: Sequence[Cross]) -> _Fitted:
         """Without the optional columns that add next to nothing. A term stays while anything else needs it."""
-        posterior = fitted.posterior
-        scores = sigmoid(self.margins + posterior.left_out)
-        weights = self.examples.weights * scores * (1 - scores) + 1e-30
-        weights /= weights.sum()
-
-        def matters(column: Column) -> bool:
-            part = self.design.lookup(column.name, posterior.weights[column.name].means)
-            return bool((weights * np.square(part - (weights * part).sum())).sum() > _NEGLIGIBLE**2)
-
-        kept = {each for each in fitted.columns if (each.part == "weights" and each.fields in given) or matters(each)}
+        posterior, kept = fitted.posterior, set(map(Column, given))
+        spreads = self.spreads(fitted, (column for column in fitted.columns if column not in kept))
+        kept |= {column for column, spread in spreads.items() if spread > _NEGLIGIBLE}
+        kept -= {
+            each for each in kept if each.part != "weights" and posterior.weights[each.name].evidence < _LEAST_EVIDENCE
+        }
         kept |= {Column(each.fields) for each in kept} | {Column((name,)) for name in posterior.request}
         columns = [column for column in fitted.columns if column in kept]
         return _Fitted(
@@ -127,17 +135,17 @@ def train_model(
     fitted = sample.fit(fitted.columns, fitted.posterior, _WARM_SWEEPS)
     tuning = _Rows(tune, coded.served_design(() if prior else columns, tune.rows), np.zeros(len(tune)))
     if not prior:
-        for part in ("count", "history"):
-            if any(column.part == part for column in columns):
-                fitted = _choose_part(part, fitted, sample, tuning, choices)
+        parts = {
+            "counts": [column for column in columns if column.part == "count"],
+            "history": [column for column in columns if column.part == "history"],
+            "automatic crosses": [each for each in columns if len(each.fields) > 1 and each.fields in optional],
+        }
+        for part, own in parts.items():
+            fitted = _choose(part, own, fitted, sample, tuning, choices)
         fitted = _choose_factors(fitted, coded, inputs, training, sample, tuning, choices)
     fitted = sample.pruned(fitted, given)
     fitted = rows.fit(fitted.columns, fitted.posterior, _last_sweeps(train))
-    if optional:
-        kept = sum(Column(names) in fitted.columns for names in optional)
-        reason = f"{kept} of the {len(optional)} that were tried add enough to the scores"
-        choices.append(Choice(part="automatic terms", kept=kept > 0, reason=reason))
-    shift = _history_shift(fitted, sample, tuning) if train.sampled or inputs.lag_days is None else 0.0
+    shift = _history_shift(fitted, coded, sample, tuning)
     return Trained(_model(coded, rows, fitted, shift), _penalties(fitted, shift), choices=tuple(choices))
 
 
@@ -179,6 +187,8 @@ def _history_columns(
         for names in terms
         if coded.size(names) > _LEAST_VALUES_FOR_HISTORY and not coded.is_list(names) and inputs.noisy.isdisjoint(names)
     ]
+    if len(inputs.fields) > training.all_pairs_up_to:
+        terms = sorted(terms, key=coded.size, reverse=True)[:_MOST_HISTORIES]
     if not training.history:
         reason = "`training.history` is off"
     elif not terms:
@@ -187,16 +197,21 @@ def _history_columns(
         choices.append(Choice(part="history", kept=False, reason="no training row has an earlier day"))
         return [Column(names, "count") for names in terms if len(names) == 1]
     else:
-        counted = [names for names in terms if len(names) == 1 or inputs.lag_days is None]
+        counted = [names for names in terms if len(names) == 1 or not coded.history.dated]
         return [*(Column(names, "history") for names in terms), *(Column(names, "count") for names in counted)]
-    choices += [Choice(part=part, kept=False, reason=reason) for part in ("count", "history")]
+    choices += [Choice(part=part, kept=False, reason=reason) for part in ("counts", "history")]
     return []
 
 
-def _choose_part(part: Part, fitted: _Fitted, sample: _Rows, tuning: _Rows, choices: list[Choice]) -> _Fitted:
-    if any(column.part == part for column in fitted.columns):
-        return _better(part, fitted, sample.without(fitted, part), tuning, choices)
-    choices.append(Choice(part=part, kept=False, reason="it adds next to nothing to the scores"))
+def _choose(
+    part: str, columns: Sequence[Column], fitted: _Fitted, sample: _Rows, tuning: _Rows, choices: list[Choice]
+) -> _Fitted:
+    """With or without an optional part's `columns`."""
+    others = [column for column in fitted.columns if column not in columns]
+    if len(others) < len(fitted.columns):
+        return _better(part, fitted, sample.only(others, fitted), tuning, choices)
+    if columns:
+        choices.append(Choice(part=part, kept=False, reason="the training rows show next to no effect"))
     return fitted
 
 
@@ -215,9 +230,11 @@ def _choose_factors(
     elif not (request and ad):
         reason = "they need a field of the ad, under `features.demand`, and one of the request"
     else:
+        spreads = sample.spreads(fitted, (column for column in fitted.columns if column.part == "weights"))
+        request, ad = (_strongest(side, spreads) for side in (request, ad))
         columns = list(dict.fromkeys([*fitted.columns, *(Column((name,)) for name in request)]))
         richer = sample.add_factors(replace(fitted, columns=columns), request, ad, training.max_rank)
-        if richer.posterior.rank:
+        if richer.posterior.rank and tuning.loss(richer) < tuning.loss(fitted) * (1 - _LEAST_GAIN):
             richer = sample.fit(columns, richer.posterior, _FACTOR_SWEEPS)
         if richer.posterior.rank:
             return _better("factors", richer, fitted, tuning, choices)
@@ -226,12 +243,19 @@ def _choose_factors(
     return fitted
 
 
+def _strongest(names: Sequence[str], spreads: dict[Column, float]) -> list[str]:
+    """The fields whose tables, alone or crossed, do most."""
+
+    def strength(name: str) -> float:
+        return sum(spread**2 for column, spread in spreads.items() if name in column.fields)
+
+    return sorted(names, key=strength, reverse=True)[:_MOST_FIELDS_A_SIDE]
+
+
 def _better(part: str, richer: _Fitted, simpler: _Fitted, tuning: _Rows, choices: list[Choice]) -> _Fitted:
-    with_it, without = tuning.losses(richer), tuning.losses(simpler)
-    gain, error = (without - with_it).sum(), np.sqrt(np.square(without - with_it).sum())
-    kept = bool(gain > max(_LEAST_GAIN * without.sum(), _LEAST_ERRORS * error))
-    reason = f"the tuning rows' log loss is {with_it.sum():.5f} with and {without.sum():.5f} without"
-    reason += ", which is too small a gain to trust" if gain > 0 and not kept else ""
+    with_it, without = tuning.loss(richer), tuning.loss(simpler)
+    kept = with_it < without * (1 - _LEAST_GAIN)
+    reason = f"the tuning rows' log loss is {with_it:.5f} with and {without:.5f} without"
     choices.append(Choice(part=part, kept=kept, reason=reason))
     return richer if kept else simpler
 
@@ -248,15 +272,16 @@ def _row_keys(examples: Examples) -> NDArray[np.int64]:
     return np.asarray(examples.rows["row_key"].to_numpy())
 
 
-def _history_shift(fitted: _Fitted, sample: _Rows, tuning: _Rows) -> float:
+def _history_shift(fitted: _Fitted, coded: JointDesign, sample: _Rows, tuning: _Rows) -> float:
     """What gives the tuning rows the mean score that they have without history and counts.
 
     A served row has the history of all training rows, and those had less. Unless it grew day by day and no negatives
     were left out, that moves the mean by several percent. The tuning rows' labels would measure this too roughly.
     """
-    if all(column.part == "weights" for column in fitted.columns):
+    columns = [column for column in fitted.columns if column.part == "weights"]
+    if len(columns) == len(fitted.columns) or (coded.history.dated and not sample.examples.sampled):
         return 0.0
-    plain = sigmoid(sample.without(fitted, "history", "count").posterior.log_odds(tuning.design))
+    plain = sigmoid(sample.only(columns, fitted).posterior.log_odds(tuning.design))
     return mean_shift(fitted.posterior.log_odds(tuning.design), replace(tuning.examples, labels=plain))
 
 
