@@ -4,6 +4,7 @@ import shutil
 from datetime import date
 
 import pytest
+import yaml
 
 from installcast.crosses import Entry, Pool, ValuePair
 from installcast.crosses.pool import POOL_KIND
@@ -15,6 +16,7 @@ from installcast.release.records import MONITORING_KIND, GateResult, MonitoringR
 from installcast.reports import charts
 from installcast.reports.formats import percent
 from installcast.tasks.arrival import take_in
+from installcast.tasks.run import run
 from tests.reports.reading import BROKEN_DAY, DAYS, MARKUP, Read, read
 
 BARE = {"logs": {"clicks": {"path": "clicks.csv", "columns": {"converted": "hit"}}}, "features": {"demand": ["ad"]}}

@@ -22,9 +22,10 @@ def examples_and_inputs(project, task, day):
 def test_a_row_knows_the_outcomes_that_had_arrived_before_its_day(make_project, lag_days, expected):
     """Two clicks on the first day, and one on each of the next four. The first one's install arrives on the third."""
     clicks = [event(f"c{n}", at(day, seconds=n)) for n, day in enumerate((1, 1, 2, 3, 4, 5))]
-    logs = {"clicks": with_roles(CLICKS, impression_id=None, user="user") | {"labels_final": True}}
+    logs = {"clicks": with_roles(CLICKS, impression_id=None, user="user")}
+    final = CONVERSIONS | {"labels_final": True}
     rows = {"clicks": clicks, "conversions": [event("i", at(2), "c0", arrived=at(3))]}
-    project = load(make_project, logs | {"conversions": CONVERSIONS}, rows, synthesized={"lag_days": lag_days})
+    project = load(make_project, logs | {"conversions": final}, rows, synthesized={"lag_days": lag_days})
     examples, inputs = examples_and_inputs(project, "cvr", march(5))
     history, order = History(examples, inputs.lag_days), np.argsort(examples.rows["serve_time"].to_numpy())
 
