@@ -14,6 +14,7 @@ from installcast.datasets import Examples, examples_step, load_examples, model_i
 from installcast.lake import Project
 from installcast.metrics import auc, log_loss, ratio_interval, row_losses
 from installcast.metrics.scores import Floats
+from installcast.schema.split import Split
 from installcast.tasks.ingest import ingest
 from installcast.tasks.run import prepare
 from installcast.training import refit_model, train_model
@@ -31,7 +32,9 @@ def score_test_day(by: list[str], folder: Path) -> tuple[Examples, Floats]:
     project = Project.open(folder / "settings.yaml")
     ingest(project, "clicks")
     prepare(project)
-    examples = load_examples(project.lake, project.lake.ensure(examples_step(project, "cvr", TEST_DAY)))
+    examples = load_examples(
+        project.lake, project.lake.ensure(examples_step(project, "cvr", TEST_DAY)), split=Split(by="user")
+    )
     is_test = examples.days == np.datetime64(TEST_DAY)
     arguments = (examples.take(~is_test), model_inputs(project), (), project.settings.training)
     test = examples.take(is_test)

@@ -18,6 +18,7 @@ from installcast.lake import Project
 from installcast.metrics import auc, bias, log_loss
 from installcast.metrics.scores import Floats
 from installcast.schema.roles import Task
+from installcast.schema.split import Split
 from installcast.simulator import Scenario, read_truth, write_logs
 from installcast.tasks.ingest import ingest
 from installcast.tasks.run import prepare
@@ -78,7 +79,9 @@ class Simulation:
         settings = self.project.settings
         changed = settings.model_copy(update={"training": settings.training.model_copy(update=training)})
         project = replace(self.project, settings=changed)
-        return load_examples(project.lake, project.lake.ensure(examples_step(project, task, day)))
+        return load_examples(
+            project.lake, project.lake.ensure(examples_step(project, task, day)), split=Split(by="user")
+        )
 
 
 @cache

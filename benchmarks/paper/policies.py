@@ -18,6 +18,7 @@ from installcast.planner.models import pool_steps
 from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, Task
+from installcast.schema.split import Split
 from installcast.simulator import VERTICALS
 from installcast.tasks.train import ensure_examples
 from installcast.training import refit_model, train_model
@@ -96,7 +97,7 @@ class Workshop:
         crosses = sorted(pool_crosses(project, pool, vertical, task))
         key = (task, vertical, inputs.fields, tuple(crosses), training.method, id(prior))
         if key not in self._models:
-            given = (load_examples(project.lake, stored, vertical), inputs, crosses, training)
+            given = (load_examples(project.lake, stored, vertical, Split(by="user")), inputs, crosses, training)
             trained = train_model(*given, prior and prior.evaluated)
             start = None if prior else trained.model  # a corrected model's weights already hold the prior's
             refitted = refit_model(*given, trained.penalties, start, prior and prior.served)

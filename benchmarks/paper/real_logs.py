@@ -20,6 +20,7 @@ from installcast.lake import Project
 from installcast.metrics import auc, log_loss
 from installcast.planner.models import ready_day
 from installcast.schema.roles import GLOBAL
+from installcast.schema.split import Split
 from installcast.tasks.ingest import ingest
 from installcast.tasks.run import prepare
 from installcast.training import train_model
@@ -68,7 +69,8 @@ def _measure_log(project: Project, seeds: Sequence[int]) -> dict[str, Any]:
 def _compare(project: Project) -> tuple[list[tuple[str, str]], dict[str, dict[str, float]]]:
     settings, inputs = project.settings, model_inputs(project)
     (task,) = settings.tasks
-    examples = load_examples(project.lake, project.lake.ensure(examples_step(project, task, ready_day(project))))
+    stored = project.lake.ensure(examples_step(project, task, ready_day(project)))
+    examples = load_examples(project.lake, stored, split=Split(by="user", seed=settings.training.split_seed))
     search = Search.prepare(task, examples, inputs, [GLOBAL], settings.training, settings.crosses)
     entries = search.entries({method: search.propose(method) for method in settings.crosses.methods})
     pool, gate = [entry.fields for entry in entries], examples.gate

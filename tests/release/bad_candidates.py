@@ -79,7 +79,7 @@ def spoiled(project: Project, candidate: Manifest, spoil: Spoil, tasks: Sequence
         bundle, facts = load_bundle(project.lake, candidate.facts["bundle"]), dict(candidate.facts["tasks"])
         models = dict(bundle.models)
         for task in tasks:
-            examples = load_examples(project.lake, stored[task], vertical)
+            examples = load_examples(project.lake, stored[task], vertical, project.settings.training.wanted_split)
             models[task] = spoil(project, models[task], examples)
             facts[task] = facts[task] | {"test": evaluate(models[task], examples.gate).model_dump()}
         output.facts = {"bundle": save_bundle(replace(bundle, models=models), output), "tasks": facts}
@@ -96,7 +96,7 @@ def spoiled(project: Project, candidate: Manifest, spoil: Spoil, tasks: Sequence
 
 
 def _with_bias(model: Model, examples: Examples, wanted: float) -> Model:
-    """Move the intercept until the model expects `wanted` times the training users' positives."""
+    """Move the intercept until the model expects `wanted` times the training rows' positives."""
     train = examples.train
     for _ in range(8):
         shift = math.log(wanted / bias(train.labels, model.predict(train.rows), train.weights))

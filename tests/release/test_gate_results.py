@@ -1,18 +1,20 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from installcast.datasets import load_examples, model_inputs
 from installcast.model import load_bundle
 from installcast.model.candidate import Penalty
+from installcast.release import model_record
 from installcast.release.promotion import promote_candidate
 from installcast.tasks.gate import run_gates
-from installcast.tasks.run import prepare, read_files
+from installcast.tasks.run import prepare, read_files, run
 from installcast.tasks.train import ensure_candidate
 from installcast.training import refit_model, train_model
 from installcast.training.refit import examples_of
 from tests.commands.network import command
 from tests.release.bad_candidates import GATE_MEANT_FOR, shuffled_labels, spoiled
-from tests.release.shop import DAYS, SETTINGS, configure, gate_result, retrain, state, stored_files
+from tests.release.shop import DAYS, SETTINGS, configure, gate_result, retrain, state, stored_files, write_day
 
 
 @pytest.mark.parametrize("spoil", GATE_MEANT_FOR, ids=lambda spoil: spoil.__name__)
@@ -114,6 +116,27 @@ def test_thin_evidence_gives_a_provisional_champion_and_never_replaces_one(proje
     )
     second, decision = retrain(project, 3)
     assert (second.outcome, decision["action"]) == ("insufficient", "kept")
+
+
+def test_thin_evidence_replaces_a_champion_once_its_days_have_left_the_window(project, folder):
+    project = configure(folder, release={"gates": {"min_positives": 100_000}}, training={"window_days": 2})
+    assert [retrain(project, number)[1]["action"] for number in (1, 2, 3)] == ["promoted", "kept", "promoted"]
+    assert state(project).champion.provisional
+
+
+def test_an_undated_file_in_another_order_cannot_keep_its_champion_for_ever(folder):
+    write_day(folder, DAYS[0])
+    rows = pd.read_csv(folder / "logs" / f"{DAYS[0]}.csv")
+    logs = {"impressions": {"path": "all.csv", "columns": {"user": "who", "clicked": "hit"}}}
+    blocking = []
+    for written in (rows[:9000], rows, rows[::-1]):
+        written.to_csv(folder / "all.csv", index=False)
+        project = configure(folder, logs=logs)
+        (model,) = run(project)["models"]
+        assert model["release"]["action"] == "promoted"
+        results = model_record(project, model["version"]).gate_results
+        blocking += [each.blocking for each in results if each.gate == "champion"]
+    assert blocking == [True, False]
 
 
 def test_a_champion_is_scored_with_a_field_that_the_candidate_lacks(project, folder):

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from installcast.datasets import Examples
+from installcast.metrics import sigmoid
 from installcast.model import Field, Model, Vocabulary
 from installcast.release.bias import bias_interval, slice_biases
-from installcast.release.gates import Evaluation, champion, constant
+from installcast.release.gates import Evaluation, champion, constant, overfit
 from installcast.release.scoring import Scored, newest_days
+from installcast.schema.split import Split
 from tests.release.shop import configure
 
 
@@ -49,6 +53,60 @@ def test_two_hundred_sound_slices_hold_together():
         alarms += not all(interval.low <= 1 <= interval.high for interval in biases.values())
     assert len(biases) == 200
     assert alarms <= 3
+
+
+def one_field(name):
+    field = Field(name=name, column=name, side="other")
+    return Model((field,), (), {name: Vocabulary((), np.zeros(0, np.int32))}, (0, 0), ())
+
+
+def test_a_slice_of_one_user_is_not_judged_and_one_of_a_few_is_not_sure():
+    users = np.concatenate([np.zeros(300, int), 1 + np.arange(300) % 3, 4 + np.arange(1400)])
+    rows = {"kind": np.repeat(["one", "three", "many"], [300, 300, 1400])}
+    scored = Scored(examples(np.arange(2000) % 10 == 0, users, rows=rows), np.full(2000, 0.5))
+    biases = slice_biases(scored, one_field("kind"), 0.05, 0.99)
+    assert biases.keys() == {"kind is three", "kind is many"}
+    assert biases["kind is three"].low < 1 < 3 < biases["kind is many"].low
+
+
+def test_a_value_that_training_hardly_saw_is_not_judged():
+    def scored(new):
+        rows = {"ad": np.repeat(["new", "old"], [new, 1000 - new])}
+        return Scored(examples(np.arange(1000) % 10 == 0, rows=rows), np.full(1000, 0.1))
+
+    judged = [list(slice_biases(scored(400), one_field("ad"), 0.05, 0.99, scored(new))) for new in (20, 300)]
+    assert judged == [["ad is old"], ["ad is new", "ad is old"]]
+
+
+def test_bias_intervals_cover_when_rates_move_from_day_to_day():
+    random, covered, alone, doubled = np.random.default_rng(0), 0, 0, 0
+
+    def scored(count, score):
+        days = np.repeat(np.arange(count), 2000)
+        rates = 0.2 * random.lognormal(-0.02, 0.2, count)[days]
+        return Scored(examples(random.random(len(days)) < rates, days=days), np.full(len(days), score))
+
+    for _ in range(60):
+        earlier, later = scored(21, 0.2), scored(3, 0.2)
+        allowing, plain = bias_interval(later, 0.95, earlier), bias_interval(later, 0.95)
+        covered += allowing.low <= 1 <= allowing.high
+        alone += plain.low <= 1 <= plain.high
+        doubled += bias_interval(replace(later, scores=2 * later.scores), 0.95, earlier).low > 1.2
+    assert alone < 35 < 53 < covered
+    assert doubled > 53
+
+
+@pytest.mark.parametrize(
+    ("by", "stretch", "outcome"),
+    [("time", 1, "passed"), ("row", 1, "passed"), ("time", 3, "failed"), ("user", 1, "failed")],
+)
+def test_a_wide_gap_in_auc_fails_only_with_overconfidence(tmp_path, by, stretch, outcome):
+    random = np.random.default_rng(0)
+    margins = random.normal(0, 0.6, 5000)
+    later = replace(examples(random.random(5000) < sigmoid(margins - 1)), split=Split(by=by))
+    scores, limits = sigmoid(stretch * margins - 1), configure(tmp_path).settings.release.gates
+    learnt = Scored(examples(random.random(5000) < sigmoid(6 * margins)), scores)
+    assert overfit(Evaluation("ctr", None, Scored(later, scores), limits, learnt, max_overfit=0.15)).outcome == outcome
 
 
 def test_a_dozen_positives_vouch_for_a_good_ranking_and_not_for_a_random_one(tmp_path):

@@ -85,7 +85,9 @@ def test_a_model_shows_each_gate_and_both_steps(project):
     assert all(f"{gate.outcome} {gate.reason} {gate.limit}" in page.text for gate in record.gate_results)
     for facts in record.candidate.model_dump()["tasks"].values():
         assert f"step 1 alone {facts['step_1']['log_loss']:.4f} {facts['step_1']['auc']:.4f}" in page.text
-        assert f"Gate users {facts['test']['log_loss']:.4f} {facts['test']['auc']:.4f}" in page.text
+        assert f"Gate rows {facts['test']['log_loss']:.4f} {facts['test']['auc']:.4f}" in page.text
+        known = facts["users"]["known"]
+        assert f"Known {known['share']:.1%} {known['log_loss']:.4f}" in page.text
     assert len(page.all("svg")) == 7  # calibration, steps and tuning for each task, and the N1 curve
 
 

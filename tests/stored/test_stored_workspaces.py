@@ -1,21 +1,27 @@
 """Workspaces that earlier releases wrote. If one of these tests fails, mend the code and not the archive."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
 from installcast import Ranker
 from installcast.crosses import pool_as_of, pool_crosses
+from installcast.datasets import load_examples
 from installcast.lake import Project
 from installcast.lake.manifest import FORMAT_VERSION
 from installcast.quality import overrides
 from installcast.registry import ReleaseLog
+from installcast.release import model_record
 from installcast.release.gates_step import gates_step
 from installcast.release.targets import target_change
+from installcast.schema.split import Split
 from tests.commands.network import champion, command, day
+from tests.release.shop import gate_result
 from tests.stored.make import write_crossed_day
 
 
@@ -57,6 +63,26 @@ def test_a_new_day_is_trained_together_with_the_stored_events(project, tmp_path)
         examples.facts["verticals"]["global"]["rows"]
         == 3 * 1200 - project.lake.manifest("admitted/impressions", day(2)).facts["excluded"]
     )
+
+
+@pytest.mark.parametrize(("features", "action"), [({}, "promoted"), ({"demand": ["advertiser"]}, "kept")])
+def test_the_stored_champion_is_compared_on_its_own_gate_users(project, tmp_path, features, action):
+    settings = yaml.safe_load(project.settings.file.read_text())
+    if features:
+        settings |= {"features": features, "synthesized": settings["synthesized"] | {"click_feedback": {"by": ["ad"]}}}
+    project.settings.file.write_text(yaml.safe_dump(settings))
+    write_crossed_day(tmp_path, 3)
+    (model,) = json.loads(command("run", project.settings.file, "--json")[1])["models"]
+    record = model_record(project, model["version"])
+    assert model["release"]["action"] == action, record.reason
+    assert gate_result(record, "champion", "ctr").outcome == ("failed" if features else "passed")
+
+    stored, metrics = project.lake.manifest("examples/default/ctr", day(3)), record.task_results["ctr"].metrics
+    gate_users = load_examples(project.lake, stored, split=Split(by="user")).gate
+    assert metrics["champion"].rows == metrics["candidate_on_champion_split"].rows == len(gate_users)
+    users = model["figures"]["ctr"]["users"]
+    assert users["known"]["share"] + users["new"]["share"] == pytest.approx(1)
+    assert users["known"]["share"] == pytest.approx(1 - math.exp(-2700 / 1500), abs=0.06)
 
 
 def test_the_target_of_a_stored_champion_is_recovered(project, tmp_path):

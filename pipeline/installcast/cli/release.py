@@ -162,6 +162,14 @@ def _print_record(record: "ModelRecord") -> None:
         for result in record.gate_results
     ]
     print_table("Gates", ("task", "gate", "outcome", "value", "limit", "finding"), rows)
+    users = [
+        (task.upper(), kind, f"{of.share:.1%}", of.rows, of.auc, of.log_loss, of.constant_log_loss, of.bias)
+        for task, trained in record.candidate.tasks.items()
+        for kind, of in trained.users.items()
+        if of.rows
+    ]
+    if users:
+        print_table("Gate rows", ("task", "users", "share", "rows", "AUC", "log loss", "constant", "bias"), users)
     for task, trained in record.candidate.tasks.items():
         factors = f", factors of rank {trained.rank}" if trained.rank else ""
         typer.echo(f"{task.upper()} has {trained.weights:,} weights, {len(trained.crosses)} crosses{factors}")

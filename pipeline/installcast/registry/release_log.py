@@ -28,6 +28,8 @@ class Origin(BaseModel, frozen=True):
     provisional: bool = False
     target: Target | None = None  # the first release did not store it
     split: Split | None = None  # nor this
+    # Under a split by row, some rows' labels by their keys. They show whether a later file numbers its rows alike.
+    label_sample: dict[int, bool] | None = None
 
     @property
     def trained_split(self) -> Split:

@@ -12,7 +12,7 @@ from installcast.lake import Manifest, Runtime
 from installcast.model import Model
 from installcast.release.gates import CANDIDATE_GATES, Evaluation, apply_gates
 from installcast.release.records import GateOutcome, GateResult, GatesParams, TaskResult
-from installcast.release.scoring import Scored, newest_days, production_scored, rows_for
+from installcast.release.scoring import Scored, newest_days, production_scored, renumbered, rows_for
 from installcast.schema.days import day_key
 from installcast.schema.roles import Task
 
@@ -25,6 +25,7 @@ class ChampionModel:
 
     model: Model
     expired: bool  # every day that it learnt from has left the training window
+    label_sample: Mapping[int, bool] | None
     # Where it was split otherwise than the candidate: the examples on its split, and the candidate trained on those.
     examples: Examples | None = None
     candidate: Model | None = None
@@ -102,6 +103,7 @@ def gate_model(
         training=Scored(seen, model.predict(seen.rows)),
         champion=baseline,
         resplit=resplit,
+        renumbered=bool(champion and champion.label_sample and renumbered(examples, champion.label_sample)),
         production=production_scored(params.production.get(task), held_out),
         max_overfit=training.max_overfit,
     )

@@ -34,6 +34,7 @@ class Evaluation:
     champion: Scored | None = None
     production: Scored | None = None
     resplit: Scored | None = None  # stands in for `held_out` against a champion that was split otherwise
+    renumbered: bool = False  # the rows that the champion learnt from can no longer be told
     max_overfit: float = math.inf
     auc_floor: float | None = None  # of a champion: the lower bound of its AUC when it was released
     max_auc_drop: float = 0
@@ -134,7 +135,11 @@ def slices(evaluation: Evaluation) -> GateResult:
 
 
 def champion(evaluation: Evaluation) -> GateResult | None:
-    return _no_worse_than(evaluation, "champion", evaluation.resplit or evaluation.held_out, evaluation.champion)
+    result = _no_worse_than(evaluation, "champion", evaluation.resplit or evaluation.held_out, evaluation.champion)
+    if result and evaluation.renumbered:
+        reason = f"{result.reason}; the champion may have learnt from these rows, which have no ids and were rewritten"
+        return result.model_copy(update={"blocking": False, "reason": reason})
+    return result
 
 
 def production(evaluation: Evaluation) -> GateResult | None:

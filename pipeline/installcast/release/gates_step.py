@@ -27,7 +27,7 @@ from installcast.release.records import (
     version_of,
 )
 from installcast.release.retirement import global_tasks
-from installcast.release.scoring import production_columns, rows_for
+from installcast.release.scoring import label_sample, production_columns, rows_for
 from installcast.release.sequential import check_sequential
 from installcast.release.targets import target_change, target_of
 from installcast.schema.errors import DamagedError
@@ -192,11 +192,12 @@ def _champion_model(
     lake, trained = runtime.lake, CANDIDATES.params(candidate)
     origin = params.champion.origins.get(task) if params.champion else None
     expired = origin is not None and (candidate.day - origin.day).days >= trained.training.window_days
+    known = ChampionModel(model, expired, origin.label_sample if origin else None)
     split = champion_splits(candidate, params).get(task)
     if split is None:
-        return ChampionModel(model, expired)
+        return known
     examples = load_examples(lake, examples_of(lake, candidate, task), trained.vertical, split)
-    return ChampionModel(model, expired, examples, resplit_model(lake, candidate, task, split))
+    return replace(known, examples=examples, candidate=resplit_model(lake, candidate, task, split))
 
 
 def _explain_targets(
@@ -250,6 +251,7 @@ def _origin(candidate: Manifest, params: GatesParams, gated: GatedModel) -> Orig
         day=candidate.day,
         split_seed=CANDIDATES.params(candidate).training.split_seed,
         split=gated.evaluation.held_out.examples.split,
+        label_sample=label_sample(gated.evaluation.held_out.examples),
         auc_floor=gated.evaluation.auc(gated.evaluation.held_out).low,
         provisional=gated.outcome != "passed",
         target=params.targets[gated.evaluation.task],

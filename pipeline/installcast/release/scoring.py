@@ -1,5 +1,6 @@
 """Choosing the held-out rows for the gates, and scoring them with a candidate and its baselines."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from installcast.schema.roles import STREAMS, Task
 
 # With this many, bias is known to about 10% at the gates' confidence.
 _WANTED_POSITIVES = 600
+_SAMPLED_LABELS = 16
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,21 @@ def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:
     mature_days = len(np.unique(number[examples.mature & (examples.part == GATE)]))
     enough = int(np.searchsorted(np.cumsum(positives), _WANTED_POSITIVES)) + 1
     return np.asarray(level_of_row < max(enough, min(days, mature_days or days)))
+
+
+def label_sample(examples: Examples) -> dict[int, bool] | None:
+    """A few rows of each label, where the rows' keys decide the split."""
+    if examples.split.by != "row":
+        return None
+    keys, positive = examples.rows["row_key"].to_numpy(), examples.labels > 0
+    return {key: label for label in (False, True) for key in keys[positive == label][:_SAMPLED_LABELS].tolist()}
+
+
+def renumbered(examples: Examples, sample: Mapping[int, bool]) -> bool:
+    """A row with no id is known by its position, so in a file that was written anew an old key names another row."""
+    keys = examples.rows["row_key"].to_numpy()
+    found = np.flatnonzero(np.isin(keys, list(sample)))
+    return bool(sum(sample[keys[row]] != (examples.labels[row] > 0) for row in found) > len(found) / 5)
 
 
 def production_columns(settings: Settings) -> dict[Task, str | None]:
