@@ -1,7 +1,7 @@
 """Discovers which pairs of fields are worth crossing, and stores them as a dated pool.
 
 It runs each Sunday, and when training finds that there is no pool yet. Each method proposes pairs, vetting keeps
-those that help on held-out users, and the new pool wakes training.
+those that help on held-out rows, and the new pool wakes training.
 
 | When | It means | Do |
 |---|---|---|

@@ -38,7 +38,7 @@ class _StepDesign:
 def train_model(
     examples: Examples, inputs: ModelInputs, crosses: Sequence[Cross], training: Training, prior: Model | None = None
 ) -> Trained:
-    """Fit on the training users with penalties tuned on the tuning users. `crosses` add to the inputs' own."""
+    """Fit on the training rows with penalties tuned on the tuning rows. `crosses` add to the inputs' own."""
     is_training, sample = examples.part == TRAIN, np.flatnonzero(examples.part != GATE)[:TUNING_ROWS]
     encoders, steps = _encode(examples, is_training, inputs, crosses, training, prior)
     offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
