@@ -21,6 +21,8 @@ _ENOUGH_POSITIVES = 1000
 _L2_PATH = tuple(10 ** (exponent / 2) for exponent in range(6, -5, -1))
 _CORRECTION_L2_PATH = (10**4, 10**3.5, *_L2_PATH)
 _MACKAY_ROUNDS, _PRIOR_WEIGHTS = 3, 4
+# While a penalty is too strong for a sparse cross to learn anything, the loss is flat and may rise a little by chance.
+_CLEAR_RISE = 0.001
 _OVERFIT_ROWS = 50_000
 # Close enough to rank penalties. The chosen fit is then taken to convergence.
 _TOLERANCE = 1e-5
@@ -80,7 +82,8 @@ class Tuner:
         tried: list[_FittedTrial] = []
         for l2 in sorted(self._training.l2 or self._path, reverse=True):
             tried.append(self._try(design, Penalty(l2=(l2,) * len(design.names), l1=l1), tried[-1:]))
-            if not self._training.l2 and len(tried) > 1 and tried[-1].trial.log_loss > tried[-2].trial.log_loss:
+            least = min(each.trial.log_loss for each in tried)
+            if not self._training.l2 and tried[-1].trial.log_loss > least * (1 + _CLEAR_RISE):
                 break
         if self._training.l2 or l1:
             return tried
