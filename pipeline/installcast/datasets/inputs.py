@@ -29,6 +29,10 @@ class ModelInputs:
     user_columns: int = 1  # from how many columns that field takes its value
     lag_days: int | None = None  # how old the history is that a request can know; None in an undated log
 
+    @property
+    def has_lists(self) -> bool:
+        return any(field.is_list for field in self.fields)
+
 
 def model_inputs(project: Project) -> ModelInputs:
     project = replace(project, lake=CachingLake(project.lake))

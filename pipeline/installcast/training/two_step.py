@@ -15,7 +15,7 @@ from installcast.datasets import GATE, TRAIN, Examples, ModelInputs, Targets, en
 from installcast.model import Cross, CrossEncoder, Encoder, Model, TableTerm
 from installcast.model.candidate import Penalty
 from installcast.solver import Design, Fit
-from installcast.training.list_terms import with_list_terms, without_list_terms
+from installcast.training.list_terms import lists_alone, with_list_terms, without_list_terms
 from installcast.training.recalibration import recalibrate
 from installcast.training.trained import Trained
 from installcast.training.tuning import Tuner, fit_targets
@@ -41,14 +41,15 @@ def train_model(
     """Fit on the training rows with penalties tuned on the tuning rows. `crosses` add to the inputs' own."""
     is_training, sample = examples.part == TRAIN, np.flatnonzero(examples.part != GATE)[:TUNING_ROWS]
     encoders, steps = _encode(examples, is_training, inputs, crosses, training, prior)
-    offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
-    tuner = Tuner(examples.take(sample), training, offsets[sample] if prior else None)
+    frozen = prior or (lists_alone(inputs, encoders, examples.train) if inputs.has_lists else None)
+    offsets = frozen.margins(examples.rows) if frozen else np.zeros(len(examples))
+    tuner = Tuner(examples.take(sample), training, offsets[sample] if frozen else None)
     tuned = [tuner.tune(terms.design.take(sample)) for terms in steps]
     penalties, starts = [penalty for penalty, _ in tuned], [fitted for _, fitted in tuned]
     steps = [replace(terms, design=terms.design.take(is_training)) for terms in steps]
     fits = _fit_steps(steps, examples.targets().take(is_training), offsets[is_training], penalties, starts)
-    model = _assemble(inputs, encoders, steps, fits, prior)
-    if any(field.is_list for field in inputs.fields):
+    model = _assemble(inputs, encoders, steps, fits, frozen)
+    if inputs.has_lists:
         model = with_list_terms(model, _all_crosses(inputs, crosses), examples.train, training.min_count)
     if examples.sampled:
         refit = partial(_refit, inputs, crosses, training, penalties, prior, None if prior else model)
@@ -81,12 +82,15 @@ def _refit(
     examples: Examples,
 ) -> Model:
     encoders, steps = _encode(examples, None, inputs, crosses, training, prior)
-    offsets = prior.margins(examples.rows) if prior else np.zeros(len(examples))
+    frozen = prior or (lists_alone(inputs, encoders, examples) if inputs.has_lists else None)
+    offsets = frozen.margins(examples.rows) if frozen else np.zeros(len(examples))
     start = start and without_list_terms(start)
     starts = [warm_start(start, encoders, terms.step, terms.crosses) if start else None for terms in steps]
     fits = _fit_steps(steps, examples.targets(), offsets, penalties, starts)
-    model = _assemble(inputs, encoders, steps, fits, prior)
-    return with_list_terms(model, _all_crosses(inputs, crosses), examples, training.min_count)
+    model = _assemble(inputs, encoders, steps, fits, frozen)
+    if inputs.has_lists:
+        model = with_list_terms(model, _all_crosses(inputs, crosses), examples, training.min_count)
+    return model
 
 
 def _encode(
@@ -124,7 +128,7 @@ def _encode(
 
 
 def _partition(inputs: ModelInputs, crosses: Sequence[Cross], training: Training) -> list[list[tuple[str, ...]]]:
-    """P1, and P2: the noisy fields and the crosses. Vanilla LR has everything in one step. Lists come later."""
+    """P1, and P2: the noisy fields and the crosses. Vanilla LR has everything in one step. Lists are fitted apart."""
     first: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name not in inputs.noisy]
     second: list[tuple[str, ...]] = [(field.name,) for field in inputs.fields if field.name in inputs.noisy]
     second += _all_crosses(inputs, crosses)
