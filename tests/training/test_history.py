@@ -32,7 +32,8 @@ def test_a_row_knows_the_outcomes_that_had_arrived_before_its_day(make_project, 
     binned = history.outcomes(np.ones(6, np.uint8), 2)
     assert [divmod(code, COUNT_BINS) for code in binned.of_rows[order]] == expected
     assert [divmod(code, COUNT_BINS) for code in binned.of_codes] == [(0, 0), (1, 3)]
-    assert history.counts(np.ones(6, np.uint8), 2).of_rows[order].tolist()[:3] == [0, 0, 2 if lag_days == 1 else 0]
+    counts = history.counts(np.array([1, 1, 1, 1, 2, 2])[np.argsort(order)], 3).of_rows[order]
+    assert counts[0] == counts[1] != 0 and counts[4] == 0  # no earlier day; a value that only comes again later
 
 
 def test_in_an_undated_log_a_value_seen_once_has_no_history_and_no_count(make_project):

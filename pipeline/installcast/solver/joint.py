@@ -15,7 +15,8 @@ from installcast.solver.moderation import Rows
 from installcast.solver.newton import best_constant, row_state
 from installcast.solver.posterior import Estimate, Posterior
 
-_SMALLEST_PENALTY, _LARGEST_PENALTY = 0.1, 1e5
+# Below the smallest, a rare value has so large a variance that its mean says little of its rate.
+_SMALLEST_PENALTY, _LARGEST_PENALTY = 0.5, 1e5
 _FIRST_PENALTY = 10.0
 # A penalty is learnt as if its field had this many more weights, so that chance cannot shut a small field off.
 _PRIOR_WEIGHTS, _PRIOR_PENALTY = 1.0, 100.0

@@ -15,6 +15,7 @@ from installcast.model import Codes
 
 COUNT_BINS = 16  # 0, 1, 2 to 3, 4 to 7 and so on
 HISTORY_BINS = COUNT_BINS**2  # of the positives and of the negatives
+_TOO_EARLY = COUNT_BINS - 1  # the count of rows that have no earlier day
 _UNDATED_BLOCKS = 60
 
 Bins = NDArray[np.uint8]
@@ -72,10 +73,12 @@ class History:
         if not (self.dated and self.has_earlier_rows):
             _count(rows, codes)
             return Binned(_bins(np.maximum(rows - 1, 0))[codes], _bins(rows))
-        of_rows = np.zeros(len(codes), np.uint8)
+        of_rows, arrived = np.full(len(codes), _TOO_EARLY, np.uint8), 0
         for block in self._blocks:
-            of_rows[block.asking] = _bins(rows[codes[block.asking]])
+            if arrived:  # scaled to the whole log, so that a bin means the same on every day
+                of_rows[block.asking] = _bins(rows[codes[block.asking]] * (len(codes) / arrived))
             _count(rows, codes[block.arrived])
+            arrived += len(block.arrived)
         return Binned(of_rows, _bins(rows))
 
 
@@ -95,8 +98,8 @@ def _by_block(blocks: NDArray[np.int64], days: NDArray[np.int64]) -> list[Rows]:
     return np.split(order, np.searchsorted(numbers[order], np.arange(1, len(blocks) + 1)))[:-1]
 
 
-def _bins(counts: NDArray[np.int32]) -> Bins:
-    return np.asarray(np.minimum(np.frexp(counts.astype(np.float32))[1], COUNT_BINS - 1), np.uint8)
+def _bins(counts: NDArray[Any]) -> Bins:
+    return np.asarray(np.minimum(np.frexp(counts.astype(np.float32))[1], _TOO_EARLY - 1), np.uint8)
 
 
 def _history_bins(rows: NDArray[np.int32], positives: NDArray[np.int32]) -> Bins:

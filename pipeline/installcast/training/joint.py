@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, ModelInputs
-from installcast.metrics import log_loss, sigmoid
+from installcast.metrics import row_losses, sigmoid
 from installcast.model import Cross, FactorTerm, Model, TableTerm
 from installcast.model.candidate import Choice, JointPenalties, TablePenalties
 from installcast.model.scorer import TrainingMargins
@@ -86,8 +86,15 @@ class _Rows:
         return _Fitted(columns, posterior)
 
     def loss(self, fitted: _Fitted) -> float:
-        scores = sigmoid(self.margins + fitted.posterior.log_odds(self.design))
-        return log_loss(self.examples.labels, scores, self.examples.weights)
+        return float(self._losses(fitted).sum())
+
+    def error(self, first: _Fitted, second: _Fitted) -> float:
+        """The standard error of the difference between two fits' losses."""
+        return math.sqrt(np.square(self._losses(first) - self._losses(second)).sum())
+
+    def _losses(self, fitted: _Fitted) -> NDArray[np.float64]:
+        scores, weights = sigmoid(self.margins + fitted.posterior.log_odds(self.design)), self.examples.weights
+        return np.asarray(row_losses(self.examples.labels, scores) * weights / weights.sum())
 
     def spreads(self, fitted: _Fitted, columns: Iterable[Column]) -> dict[Column, float]:
         """The standard deviation of each column's part in the log odds, with rows weighted by their curvature."""
@@ -145,7 +152,7 @@ def train_model(
         fitted = _choose_factors(fitted, coded, inputs, training, sample, tuning, choices)
     fitted = sample.pruned(fitted, given)
     fitted = rows.fit(fitted.columns, fitted.posterior, _last_sweeps(train))
-    shift = _history_shift(fitted, coded, sample, tuning)
+    shift = _history_shift(fitted, sample, tuning)
     return Trained(_model(coded, rows, fitted, shift), _penalties(fitted, shift), choices=tuple(choices))
 
 
@@ -237,7 +244,7 @@ def _choose_factors(
         if richer.posterior.rank and tuning.loss(richer) < tuning.loss(fitted) * (1 - _LEAST_GAIN):
             richer = sample.fit(columns, richer.posterior, _FACTOR_SWEEPS)
         if richer.posterior.rank:
-            return _better("factors", richer, fitted, tuning, choices)
+            return _better("factors", richer, fitted, tuning, choices, tuning.error(richer, fitted))
         reason = "their penalties shrank them all to nothing"
     choices.append(Choice(part="factors", kept=False, reason=reason))
     return fitted
@@ -252,10 +259,13 @@ def _strongest(names: Sequence[str], spreads: dict[Column, float]) -> list[str]:
     return sorted(names, key=strength, reverse=True)[:_MOST_FIELDS_A_SIDE]
 
 
-def _better(part: str, richer: _Fitted, simpler: _Fitted, tuning: _Rows, choices: list[Choice]) -> _Fitted:
+def _better(
+    part: str, richer: _Fitted, simpler: _Fitted, tuning: _Rows, choices: list[Choice], least_gain: float = 0
+) -> _Fitted:
     with_it, without = tuning.loss(richer), tuning.loss(simpler)
-    kept = with_it < without * (1 - _LEAST_GAIN)
+    kept = without - with_it > max(_LEAST_GAIN * without, least_gain)
     reason = f"the tuning rows' log loss is {with_it:.5f} with and {without:.5f} without"
+    reason += ", which is too small a gain" if with_it < without and not kept else ""
     choices.append(Choice(part=part, kept=kept, reason=reason))
     return richer if kept else simpler
 
@@ -272,14 +282,14 @@ def _row_keys(examples: Examples) -> NDArray[np.int64]:
     return np.asarray(examples.rows["row_key"].to_numpy())
 
 
-def _history_shift(fitted: _Fitted, coded: JointDesign, sample: _Rows, tuning: _Rows) -> float:
+def _history_shift(fitted: _Fitted, sample: _Rows, tuning: _Rows) -> float:
     """What gives the tuning rows the mean score that they have without history and counts.
 
-    A served row has the history of all training rows, and those had less. Unless it grew day by day and no negatives
-    were left out, that moves the mean by several percent. The tuning rows' labels would measure this too roughly.
+    A served row has the history of all training rows, and those had less. That can move the mean by several percent,
+    which the tuning rows' labels would measure too roughly.
     """
     columns = [column for column in fitted.columns if column.part == "weights"]
-    if len(columns) == len(fitted.columns) or (coded.history.dated and not sample.examples.sampled):
+    if len(columns) == len(fitted.columns):
         return 0.0
     plain = sigmoid(sample.only(columns, fitted).posterior.log_odds(tuning.design))
     return mean_shift(fitted.posterior.log_odds(tuning.design), replace(tuning.examples, labels=plain))
