@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 
 from benchmarks.harness import argument_parser, report
+from benchmarks.paper import PAPERS_TRAINING
 from installcast.datasets import Examples, examples_step, load_examples, model_inputs
 from installcast.lake import Project
 from installcast.metrics import auc, log_loss, ratio_interval, row_losses
@@ -27,7 +28,7 @@ CHOICES = {"none": [], "user": ["user"], "app_and_channel": ["app", "channel"], 
 def score_test_day(by: list[str], folder: Path) -> tuple[Examples, Floats]:
     settings = yaml.safe_load(EXAMPLE.read_text())
     settings["logs"]["clicks"]["path"] = str((EXAMPLE.parent / settings["logs"]["clicks"]["path"]).resolve())
-    settings |= {"workspace": "workspace", "synthesized": {"click_feedback": {"by": by}}}
+    settings |= {"workspace": "workspace", "training": PAPERS_TRAINING, "synthesized": {"click_feedback": {"by": by}}}
     (folder / "settings.yaml").write_text(yaml.safe_dump(settings))
     project = Project.open(folder / "settings.yaml")
     ingest(project, "clicks")

@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.harness import progress
+from benchmarks.paper import PAPERS_TRAINING
 from installcast.attribution import arrivals
+from installcast.config.loading import overridden
 from installcast.datasets import Examples, examples_step, load_examples
 from installcast.lake import Project
 from installcast.metrics import auc, bias, log_loss
@@ -91,6 +93,7 @@ def simulate(seed: int, scale: float, folder: Path) -> Simulation:
     logs = folder / f"next_day_{seed}"
     progress("seed %d: simulating, ingesting and synthesizing", seed)
     project = Project.open(write_logs(scenario, logs))
+    project = replace(project, settings=overridden(project.settings, {"training": PAPERS_TRAINING}))
     for source in project.settings.sources:
         ingest(project, source)
     prepare(project)

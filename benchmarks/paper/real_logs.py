@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from benchmarks.harness import mean_interval, progress
+from benchmarks.paper import PAPERS_TRAINING
 from benchmarks.paper.baselines import baseline_scores
 from installcast.config.loading import overridden
 from installcast.crosses.discovery import Search
@@ -32,7 +33,8 @@ LOGS = ("talkingdata", "avazu", "criteo")
 def measure(seeds: Sequence[int], _scale: float, folder: Path) -> dict[str, Any]:
     table = {}
     for name in LOGS:
-        settings = yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text()) | {"workspace": name}
+        settings = yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())
+        settings |= {"workspace": name, "training": PAPERS_TRAINING}
         for log in settings["logs"].values():
             log["path"] = str((EXAMPLES / log["path"]).resolve())
             if not Path(log["path"]).exists():
