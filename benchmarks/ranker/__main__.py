@@ -1,8 +1,9 @@
 """Time the ranker from the raw request to the priced top k, on one thread, with models trained on simulated traffic.
 
 `ranker` is the default: all crosses folded into the first pass, and so exact. `sequential` is the paper's method, with
-no cross in the first pass and N1 = 20%, and `full` is that same kernel at N1 = N. A top-level metric is the worst over
-the catalogue sizes, and speed-ups compare medians.
+no cross in the first pass and N1 = 20%, and `full` is that same kernel at N1 = N. `p50_ratio_with_factors` is the
+cost of adding factors to the ranker's models. A top-level speed-up is the worst over the catalogue sizes, and ratios
+compare medians.
 """
 
 import tempfile
@@ -25,9 +26,10 @@ from installcast.serving import measure_n1, n1_params
 Winners = list[tuple[Any, float]]
 Contender = Callable[[Mapping[str, str]], Winners]
 
-K, PAPERS_N1, SOME_CROSSES = 3, 0.2, 10
+K, PAPERS_N1, SOME_CROSSES, RANK = 3, 0.2, 10, 12
 _PEERS = ("numpy_scipy", "vowpal_wabbit")
 _ROUNDS, _WARM_UP = 4, 5
+_SHORT_ROUNDS = 40  # for two contenders whose times are close
 
 
 def main() -> None:
@@ -50,6 +52,7 @@ def measure(problem: Problem, sizes: list[int], seconds: float) -> dict[str, Any
         **{name: min(result[name] for result in results) for name in ratios},
         "p50_ms": smallest["ranker"]["p50_ms"],
         "p99_ms": smallest["ranker"]["p99_ms"],
+        "p50_ratio_with_factors": smallest["factors"]["p50_ratio"],
         "top_k_agreement": min(result["ranker"]["top_k_agreement"] for result in results),
         "sequential_top_k_agreement": min(result["sequential"]["top_k_agreement"] for result in results),
         "paper": {"n1_share": PAPERS_N1, "top_k_agreement": 1.0},
@@ -73,6 +76,8 @@ def _at_size(problem: Problem, ads: int, seconds: float) -> dict[str, Any]:
             "ranker": problem.project(Path(scratch, "ranker"), ads),
         }
         contenders = {name: _ours(project) for name, project in projects.items()}
+        with_factors = _ours(problem.with_factors(RANK).project(Path(scratch, "factors"), ads))
+    factors = _cost_of_factors(contenders["ranker"], with_factors, problem.requests, seconds)
     contenders["numpy_scipy"] = Vanilla(problem.models, catalogue, K)
     contenders["vowpal_wabbit"] = VowpalWabbit(problem.models, catalogue, K)
     times, answers = _race(contenders, problem.requests, seconds)
@@ -97,6 +102,7 @@ def _at_size(problem: Problem, ads: int, seconds: float) -> dict[str, Any]:
         "speedup_vs_best_peer": median[best_peer] / median["ranker"],
         "sequential_speedup_vs_best_peer": median[best_peer] / median["sequential"],
         **metrics,
+        "factors": factors,
         "n1": measure_n1(
             problem.models, _rows(problem, catalogue), n1_params(projects["partly_folded"].settings)
         ).model_dump(),
@@ -108,18 +114,26 @@ def _ours(project: Project) -> Contender:
     return lambda request: [(ad.id, ad.price) for ad in ranker.rank({"features": request, "k": K}).ads]
 
 
+def _cost_of_factors(
+    without: Contender, with_factors: Contender, requests: list[dict[str, str]], seconds: float
+) -> dict[str, Any]:
+    times, _ = _race({"without": without, "with": with_factors}, requests, seconds, _SHORT_ROUNDS)
+    before, after = (1000 * np.median(each) for each in times.values())
+    return {"rank": RANK, "p50_ms_without": before, "p50_ms": after, "p50_ratio": after / before}
+
+
 def _race(
-    contenders: Mapping[str, Contender], requests: list[dict[str, str]], seconds: float
+    contenders: Mapping[str, Contender], requests: list[dict[str, str]], seconds: float, rounds: int = _ROUNDS
 ) -> tuple[dict[str, list[float]], dict[str, dict[int, Winners]]]:
     """In rounds, so that a busy spell of the machine falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     answers: dict[str, dict[int, Winners]] = {name: {} for name in contenders}
-    for first in range(_ROUNDS):
+    for first in range(rounds):
         for name, contender in contenders.items():
             for request in requests[-_WARM_UP:]:
                 contender(request)
-            deadline = time.perf_counter() + seconds / _ROUNDS
-            for number in range(first, len(requests), _ROUNDS):
+            deadline = time.perf_counter() + seconds / rounds
+            for number in range(first, len(requests), rounds):
                 started = time.perf_counter()
                 answers[name][number] = contender(requests[number])
                 times[name].append((ended := time.perf_counter()) - started)

@@ -1,10 +1,10 @@
 """CTR and CVR models trained on the simulator's traffic, with a catalogue and raw requests to rank."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from benchmarks.harness import progress
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, ModelInputs
 from installcast.lake import Project
-from installcast.model import Field, Model
+from installcast.model import FactorTerm, Field, Model
 from installcast.registry import VerticalState
 from installcast.schema.columns import stored_name
 from installcast.schema.roles import GLOBAL, Task
@@ -28,6 +28,7 @@ _DAY = 49  # by which the catalogue has over 10,000 ads
 _SCENARIO = Scenario(seed=0, days=_DAY + 1, impressions_per_day=200_000)
 _FEATURES = settings_for(_SCENARIO)["features"]
 _BID_COLUMNS = ("pricing_type", "bid", "target_cpi")
+_TRAINING = Training(method="two_step")  # the peers score tables alone
 
 FIELDS = tuple(
     Field(name=name, column=stored_name(name), side=side, numeric=name in _FEATURES["numeric"])
@@ -61,6 +62,15 @@ class Problem:
         )
         return project
 
+    def with_factors(self, rank: int) -> Self:
+        """Every field also has vectors, in both models. They are random, since only their time is measured."""
+        random, models = np.random.default_rng(0), {}
+        for task, model in self.models.items():
+            request = {field.name: random.normal(0, 0.05, (model.encoders[field.name].size, rank)) for field in FIELDS}
+            ad = {field.name: request.pop(field.name) for field in FIELDS if field.side == "demand"}
+            models[task] = replace(model, terms=(*model.terms, FactorTerm(request, ad)))
+        return replace(self, models=models)
+
 
 def make_problem(rows: int, crosses: int, requests: int) -> Problem:
     market, random = Marketplace(_SCENARIO), np.random.default_rng(0)
@@ -75,9 +85,7 @@ def make_problem(rows: int, crosses: int, requests: int) -> Problem:
     for task, truth in zip(tasks, market.probabilities(served, shown), strict=True):
         progress(f"training {task.upper()} on {rows:,} simulated rows")
         examples = _examples(table, (random.random(rows) < truth).astype(np.float64), served.users)
-        models[task] = train_model(
-            examples, ModelInputs(FIELDS, ()), _crosses(task, crosses, random), Training(method="two_step")
-        ).model
+        models[task] = train_model(examples, ModelInputs(FIELDS, ()), _crosses(task, crosses, random), _TRAINING).model
     later = _as_stored(market.describe(market.requests(_DAY, requests, first=rows)), names)
     return Problem(models, catalogue.take(random.permutation(len(catalogue))), later.rename_columns(names).to_pylist())
 

@@ -36,23 +36,20 @@ class AdIndex:
         requests = TermPacker(models, self.request_fields)
         values = np.array([bid.value for bid in bids], np.float64)
         in_ecpm = np.array([[bid.depends_on(task) for bid in bids] for task in models], np.bool_)
-        self._demand = pack_ads(models, requests, ad_codes, values, in_ecpm, folded_crosses)
-        self._terms = requests.packed()
+        demand = pack_ads(models, requests, ad_codes, values, in_ecpm, folded_crosses)
+        self._packed = kernels.as_one_argument(requests.packed(), demand)
+        self.has_step_2 = demand.folded_crosses < len(demand.crosses)
         self.bidders: Indices = np.flatnonzero(values).astype(np.uint32)
-
-    @property
-    def has_step_2(self) -> bool:
-        return self._demand.folded_crosses < len(self._demand.crosses)
 
     def best(self, codes: Integers, ads: Indices, n1_share: float, count: int) -> list[list[float]]:
         """Up to `count` rows of ad, each model's probability and eCPM, the best first."""
         n1 = max(n1_of(n1_share, len(ads)), count)
-        best: list[list[float]] = kernels.best_ads(self._terms, self._demand, codes, ads, n1, count).tolist()
+        best: list[list[float]] = kernels.best_ads(self._packed, codes, ads, n1, count).tolist()
         return best
 
     def n1_needed(self, codes: Integers, wanted: Sequence[int]) -> int:
         """The smallest N1 at which the first pass over all bidders lets each of `wanted` through."""
-        bounds = kernels.first_bounds(self._terms, self._demand, codes, self.bidders)
+        bounds = kernels.first_bounds(self._packed, codes, self.bidders)
         lowest = bounds[np.searchsorted(self.bidders, wanted)].min(initial=np.inf)
         return int(np.count_nonzero(bounds > lowest)) + 1
 

@@ -7,9 +7,11 @@ Crosses that are not folded are left to step 2, which looks each up for each of 
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import typed
 from numpy import float32, uint64
 from numpy.typing import NDArray
 
@@ -22,6 +24,7 @@ Indices = NDArray[np.uint32]  # unsigned, which spares each read the test for a 
 _SPARSE_ELIGIBILITY = 64
 # Likewise for taking the dot products of the whole catalogue, which is done as vectors.
 _SPARSE_FOR_FACTORS = 4
+FACTORS_A_PASS = 4  # a term's vectors are padded with zeros to a multiple of this
 
 
 class PackedTerms(NamedTuple):
@@ -62,6 +65,16 @@ class PackedAds(NamedTuple):
     vectors: Doubles  # factors x ads
     slot_count: int
     folded_crosses: int
+
+
+Packed = Sequence[tuple[PackedTerms, PackedAds]]
+
+
+@kernel
+def as_one_argument(terms: PackedTerms, demand: PackedAds) -> Packed:
+    """A typed list is passed to a kernel as one pointer, where a tuple's arrays are each converted on every call."""
+    packed: Packed = typed.List([(terms, demand)])
+    return packed
 
 
 class RowCodes(NamedTuple):
@@ -139,14 +152,19 @@ def _own_margins(terms: PackedTerms, row: RowCodes, tasks: int) -> tuple[Doubles
 
 
 @kernel
-def first_bounds(terms: PackedTerms, demand: PackedAds, given: Integers, ads: Indices) -> Singles:
+def first_bounds(packed: Packed, given: Integers, ads: Indices) -> Singles:
     """A close upper bound on the eCPM that the ads have without the crosses left to step 2."""
+    terms, demand = packed[0]
     return _ecpm_bounds(demand, _first_margins(terms, demand, row_codes(terms, given)[0], ads), ads)
 
 
 @kernel
-def best_ads(terms: PackedTerms, demand: PackedAds, given: Integers, ads: Indices, n1: int, count: int) -> Doubles:
-    """Up to `count` rows of ad, each task's probability and eCPM, the best first. A tie goes to the earlier ad."""
+def best_ads(packed: Packed, given: Integers, ads: Indices, n1: int, count: int) -> Doubles:
+    """Up to `count` rows of ad, each task's probability and eCPM, the best first. A tie goes to the earlier ad.
+
+    `ads` are distinct and in rising order.
+    """
+    terms, demand = packed[0]
     request, tasks = row_codes(terms, given)[0], len(demand.margins)
     margins = _first_margins(terms, demand, request, ads)
     if demand.folded_crosses < len(demand.crosses):
@@ -179,19 +197,17 @@ def best_ads(terms: PackedTerms, demand: PackedAds, given: Integers, ads: Indice
 @kernel
 def _first_margins(terms: PackedTerms, demand: PackedAds, request: RowCodes, ads: Indices) -> Doubles:
     shared, sums = _own_margins(terms, request, len(demand.margins))
-    factors, vectors, all_ads = demand.factors, demand.vectors, demand.margins
-    few = len(ads) * _SPARSE_FOR_FACTORS < len(demand.values)
-    if len(factors) and not few:
-        all_ads = _with_factors(demand, sums)
-    margins = np.empty((len(shared), len(ads)))
-    for task in range(len(shared)):
-        own, summed, common = margins[task], all_ads[task], shared[task]
-        for position in range(len(ads)):
-            own[position] = summed[ads[position]] + common
-    for factor in range(len(factors) if few else 0):
-        own, of_ads, of_request = margins[factors[factor, 0]], vectors[factor], sums[factors[factor, 1]]
-        for position in range(len(ads)):
-            own[position] += of_request * of_ads[ads[position]]
+    factors, vectors = demand.factors, demand.vectors
+    if len(ads) * _SPARSE_FOR_FACTORS < len(demand.values):
+        margins = _chosen(demand.margins, shared, ads)
+        for factor in range(len(factors)):
+            own, of_ads, of_request = margins[factors[factor, 0]], vectors[factor], sums[factors[factor, 1]]
+            for position in range(len(ads)):
+                own[position] += of_request * of_ads[ads[position]]
+    else:
+        margins = _whole_catalogue(demand, shared, sums)
+        if len(ads) < len(demand.values):
+            margins = _chosen(margins, np.zeros(len(shared)), ads)
     folded = demand.crosses[: demand.folded_crosses]
     if len(ads) * _SPARSE_ELIGIBILITY < len(demand.values) and not len(demand.list_slots):
         _look_up(demand, folded, request, ads, margins)
@@ -201,13 +217,28 @@ def _first_margins(terms: PackedTerms, demand: PackedAds, request: RowCodes, ads
 
 
 @kernel
-def _with_factors(demand: PackedAds, sums: Doubles) -> Doubles:
-    """The whole catalogue's margins with its dot products."""
-    factors, margins = demand.factors, demand.margins.copy()
-    for factor in range(len(factors)):
-        own, of_ads, of_request = margins[factors[factor, 0]], demand.vectors[factor], sums[factors[factor, 1]]
+def _chosen(of_catalogue: Doubles, shared: Doubles, ads: Indices) -> Doubles:
+    margins = np.empty((len(shared), len(ads)))
+    for task in range(len(shared)):
+        own, summed, common = margins[task], of_catalogue[task], shared[task]
+        for position in range(len(ads)):
+            own[position] = summed[ads[position]] + common
+    return margins
+
+
+@kernel
+def _whole_catalogue(demand: PackedAds, shared: Doubles, sums: Doubles) -> Doubles:
+    """Every ad's margins without the mixed crosses, in loops that are vectorised."""
+    factors, vectors, margins = demand.factors, demand.vectors, np.empty(demand.margins.shape)
+    for task in range(len(shared)):
+        own, summed, common = margins[task], demand.margins[task], shared[task]
         for ad in range(len(own)):
-            own[ad] += of_request * of_ads[ad]
+            own[ad] = summed[ad] + common
+    for first in range(0, len(factors), FACTORS_A_PASS):
+        own, places, of_ads = margins[factors[first, 0]], factors[first:, 1], vectors[first:]
+        a, b, c, d = sums[places[0]], sums[places[1]], sums[places[2]], sums[places[3]]
+        for ad in range(len(own)):
+            own[ad] += a * of_ads[0, ad] + b * of_ads[1, ad] + c * of_ads[2, ad] + d * of_ads[3, ad]
     return margins
 
 
@@ -281,17 +312,27 @@ def _look_up(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indic
 
 @kernel
 def _ecpm_bounds(demand: PackedAds, margins: Doubles, ads: Indices) -> Singles:
-    bounds, counted, values = np.empty(len(ads), float32), np.empty(len(ads), float32), demand.values
+    bounds, counted = np.empty(len(ads), float32), np.empty(len(ads), float32)
     one, excess, least = float32(1), float32(1000.1), float32(1e-37)  # both cover rounding in single precision
+    _gather(demand.values, ads, bounds)
     for position in range(len(ads)):
-        bounds[position] = excess * float32(values[ads[position]])
+        bounds[position] *= excess
     for task in range(len(margins)):
-        own, in_ecpm = margins[task], demand.in_ecpm[task]
-        for position in range(len(ads)):  # gathered first, which lets the next loop be vectorised
-            counted[position] = in_ecpm[ads[position]]
+        own = margins[task]
+        _gather(demand.in_ecpm[task], ads, counted)  # first, which lets the next loop be vectorised
         for position in range(len(ads)):
             bounds[position] = bounds[position] / (one + counted[position] * _exp_from_below(-own[position])) + least
     return bounds
+
+
+@kernel
+def _gather(of_catalogue: NDArray[Any], ads: Indices, into: Singles) -> None:
+    if len(ads) == len(of_catalogue):
+        for ad in range(len(ads)):
+            into[ad] = of_catalogue[ad]
+    else:
+        for position in range(len(ads)):
+            into[position] = of_catalogue[ads[position]]
 
 
 @kernel

@@ -13,7 +13,7 @@ from scipy import sparse
 from installcast.model import CrossEncoder, FactorTerm, FieldCodes, ListEncoder, Model, TableTerm
 from installcast.model.terms import summed_vectors
 from installcast.schema.roles import Task
-from installcast.serving.kernels import Indices, Integers, PackedAds, PackedTerms
+from installcast.serving.kernels import FACTORS_A_PASS, Indices, Integers, PackedAds, PackedTerms
 from installcast.solver.kernels import Doubles
 
 _WELL_FILLED = 0.25  # beyond which adding a whole row as vectors is quicker than adding its entries one by one
@@ -224,7 +224,9 @@ def _ad_vectors(
                 factors += [(number, other + factor) for factor in range(term.rank)]
         if len(sums) == 2:
             margins[number] += (sums[0] * sums[1]).sum(axis=0)
-        vectors += sums
+        padding = -len(factors) % FACTORS_A_PASS
+        factors += [(number, start)] * padding
+        vectors += [*sums, np.zeros((padding, margins.shape[1]))]
     return np.array(factors, np.int64).reshape(-1, 2), np.ascontiguousarray(np.concatenate(vectors))
 
 

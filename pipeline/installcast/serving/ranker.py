@@ -147,11 +147,13 @@ class Ranker:
     ) -> tuple[list[RankedAd], list[str]]:
         assert router.data.catalogue is not None
         eligible = None if request.ads is None else router.data.catalogue.positions(map(str, request.ads))
-        offers, parts = [], router.catalogue_scorers(row, bucket)
+        offers, bidding, parts = [], 0, router.catalogue_scorers(row, bucket)
         for part in parts:
+            bidders = part.bidders_among(eligible)
             # One more than k, since the runner-up sets the last price. N1 was measured for top_k and no more.
-            offers += part.offers(row, eligible, k + 1, k <= self._settings.top_k, unknown)
-        if not request.ads:
+            offers += part.offers(row, bidders, k + 1, k <= self._settings.top_k, unknown)
+            bidding += len(bidders)
+        if not request.ads or bidding == len(request.ads):
             return offers, []
         skipped = np.ones(len(request.ads), np.bool_)
         for part in parts:

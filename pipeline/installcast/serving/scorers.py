@@ -69,7 +69,8 @@ class RowScorer:
         self._encoder = _RowEncoder(served, self._fields)
         self._terms = TermPacker(self.models, self._fields).packed()
         self._intercepts = np.array([sum(model.intercepts) for model in self.models.values()])
-        self._ctr, self._cvr = (list(served).index(task) if task in served else None for task in ("ctr", "cvr"))
+        # Each task's place among a row's scores, if it has a model.
+        self.ctr, self.cvr = (list(served).index(task) if task in served else None for task in ("ctr", "cvr"))
         self.score([{}], set())  # so that no request waits for a vocabulary's index or for compiled code
 
     def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Probabilities]:
@@ -77,10 +78,9 @@ class RowScorer:
         for row in rows:
             codes += self._encoder.encode(row, unknown)
         margins = row_margins(self._terms, np.array(codes, np.int64), len(rows), len(self.models)) + self._intercepts
-        return list(map(self.pctr_and_pcvr, sigmoid(margins).tolist()))
-
-    def pctr_and_pcvr(self, by_task: Sequence[float]) -> Probabilities:
-        return None if self._ctr is None else by_task[self._ctr], None if self._cvr is None else by_task[self._cvr]
+        by_task = sigmoid(margins).T.tolist()
+        pctr, pcvr = ([None] * len(rows) if place is None else by_task[place] for place in (self.ctr, self.cvr))
+        return list(zip(pctr, pcvr, strict=True))
 
     def explain(self, row: Row, unknown: set[str]) -> dict[Task, Explanation]:
         (starts, codes), _ = row_codes(self._terms, np.array(self._encoder.encode(row, unknown), np.int64))
@@ -113,22 +113,24 @@ class CatalogueScorer:
         first, *others = (each.release for each in scorer.served.values())
         # N1 was measured for a release's own models, and says nothing of them beside another's.
         self._n1_share = first.n1_share if all(other == first for other in others) else 1.0
-        self.offers({}, None, 1, True, set())  # loads the compiled code
+        self.offers({}, self._index.bidders, 1, True, set())  # loads the compiled code
 
-    def offers(
-        self, row: Row, eligible: Integers | None, count: int, shortlist: bool, unknown: set[str]
-    ) -> list[RankedAd]:
-        """The best `count` ads at the `eligible` positions of the catalogue. Ties go to the id that sorts first."""
+    def offers(self, row: Row, ads: Indices, count: int, shortlist: bool, unknown: set[str]) -> list[RankedAd]:
+        """The best `count` of `ads`, which come from `bidders_among`. Ties go to the id that sorts first."""
         scorer, codes = self._scorer, np.array(self._encoder.encode(row, unknown), np.int64)
-        ads = self._index.bidders if eligible is None else self._bidders_among(eligible)
         best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
-        return [
-            offer(self._ids[ad], None, *scorer.pctr_and_pcvr(scored[1:]), self._bids[ad], scorer.version)
-            for scored in best
-            for ad in [int(scored[0])]
-        ]
+        ids, bids, version, ctr, cvr = self._ids, self._bids, scorer.version, scorer.ctr, scorer.cvr
+        offers = []
+        for position, *scores in best:
+            ad = int(position)
+            pctr, pcvr = None if ctr is None else scores[ctr], None if cvr is None else scores[cvr]
+            offers.append(offer(ids[ad], None, pctr, pcvr, bids[ad], version))
+        return offers
 
-    def _bidders_among(self, positions: Integers) -> Indices:
+    def bidders_among(self, positions: Integers | None) -> Indices:
+        """Those at these positions of the catalogue, or else all."""
+        if positions is None:
+            return self._index.bidders
         eligible = np.zeros(len(self._ids) + 1, np.bool_)  # the last stands for ads that do not bid here
         eligible[self.bidder_at[positions]] = True
-        return np.flatnonzero(eligible[:-1]).astype(np.uint32)
+        return eligible[:-1].nonzero()[0].astype(np.uint32)
