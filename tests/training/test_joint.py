@@ -152,6 +152,13 @@ def test_a_vertical_keeps_the_global_factors_and_corrects_where_it_differs(taste
     assert error(corrected, own.gate) < 0.85 * error(with_factors.model, own.gate)
 
 
+@pytest.mark.parametrize("ids", [np.arange(ROWS).astype(str), [None] * ROWS])
+def test_an_unlisted_user_who_never_returns_is_no_field_of_the_model(paired, ids):
+    examples = replace(paired, rows=paired.rows.set_column(0, "user", pa.array(ids, pa.string())))
+    trained = train_model(examples, ModelInputs((AD, SITE), (), user=USER), [], Training())
+    assert trained.model.fields == (AD, SITE) and kept(trained) == {"automatic crosses"}
+
+
 def test_the_rarest_values_are_pruned_beyond_the_caps(tastes, monkeypatch):
     monkeypatch.setattr(joint_design, "MAX_FIELD_VALUES", 100)
     monkeypatch.setattr(joint_design, "MAX_CROSS_VALUES", 1000)

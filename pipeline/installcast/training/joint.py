@@ -4,121 +4,34 @@ Optional terms are tried on a sample of the training rows. Those that add next t
 counts and factors each stay only if the tuning rows are predicted better with them.
 """
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, ModelInputs
-from installcast.metrics import row_losses, sigmoid
+from installcast.metrics import sigmoid
 from installcast.model import Cross, FactorTerm, Model, TableTerm
 from installcast.model.candidate import Choice, JointPenalties, TablePenalties
 from installcast.model.scorer import TrainingMargins
-from installcast.solver import Design, Estimate, Posterior, fit_joint
+from installcast.solver import Estimate, Posterior
 from installcast.training.joint_design import Column, JointDesign, Part
+from installcast.training.joint_rows import FACTOR_SWEEPS, WARM_SWEEPS, Fitted, Rows
 from installcast.training.joint_terms import factor_sides, given_terms, optional_terms
 from installcast.training.recalibration import mean_shift
 from installcast.training.trained import Trained
 from installcast.training.warm_start import earlier_codes, earlier_weights
 
 SAMPLE_ROWS = 200_000
-_FIRST_SWEEPS, _WARM_SWEEPS, _FACTOR_SWEEPS = 12, 6, 12
-_NEGLIGIBLE = 0.01  # the standard deviation of a term's part in the log odds
+_FIRST_SWEEPS = 12
 # An optional part must save this share of the tuning rows' log loss.
 _LEAST_GAIN = 2e-4
 _MOST_HISTORIES = 12  # where fields are many; those of the terms with most values
 _MOST_FIELDS_A_SIDE = 8  # that have factors
-_LEAST_EVIDENCE = 4.0  # for a history or a count, of which a wide log has many that chance alone would fill
 _LEAST_NEW_VALUES = 1.02  # a pair with no more values than this times those of one of its fields repeats that field
 _LEAST_VALUES_FOR_HISTORY = 50  # fewer values have enough rows each for their weights to say it all
-
-
-@dataclass(frozen=True)
-class _Fitted:
-    columns: Sequence[Column]
-    posterior: Posterior
-
-
-class _Rows:
-    """Examples with their columns, and the prior's margins that a fit adds to."""
-
-    def __init__(self, examples: Examples, design: Design, margins: NDArray[np.float64]) -> None:
-        self.examples, self.design, self.margins, self._targets = examples, design, margins, examples.targets()
-
-    def fit(self, columns: Sequence[Column], start: Posterior | None, sweeps: int) -> _Fitted:
-        """The fields that have vectors in `start` have factors."""
-        sides = (list(start.request), list(start.ad)) if start else ((), ())
-        return self._fit(columns, start, sweeps, *sides, rank=start.rank if start else 0)
-
-    def add_factors(self, fitted: _Fitted, request: Sequence[str], ad: Sequence[str], rank: int) -> _Fitted:
-        return self._fit(fitted.columns, fitted.posterior, _FACTOR_SWEEPS, request, ad, rank)
-
-    def only(self, columns: Sequence[Column], fitted: _Fitted) -> _Fitted:
-        """Fitted again with those columns alone, and no factors."""
-        return self.fit(columns, replace(fitted.posterior, request={}, ad={}), _WARM_SWEEPS)
-
-    def _fit(
-        self,
-        columns: Sequence[Column],
-        start: Posterior | None,
-        sweeps: int,
-        request: Sequence[str],
-        ad: Sequence[str],
-        rank: int,
-    ) -> _Fitted:
-        posterior = fit_joint(
-            self.design.select(column.name for column in columns),
-            self._targets.labels,
-            request=request,
-            ad=ad,
-            rank=rank,
-            offsets=self.margins + self._targets.offsets,
-            row_weights=self._targets.weights,
-            start=start,
-            sweeps=sweeps,
-        )
-        if self.examples.sampled:  # the fit is calibrated on the sample, in which positives count for more
-            shift = mean_shift(self.margins + posterior.left_out, self.examples)
-            posterior = replace(posterior, shift=posterior.shift + shift, left_out=posterior.left_out + shift)
-        return _Fitted(columns, posterior)
-
-    def loss(self, fitted: _Fitted) -> float:
-        return float(self._losses(fitted).sum())
-
-    def error(self, first: _Fitted, second: _Fitted) -> float:
-        """The standard error of the difference between two fits' losses."""
-        return math.sqrt(np.square(self._losses(first) - self._losses(second)).sum())
-
-    def _losses(self, fitted: _Fitted) -> NDArray[np.float64]:
-        scores, weights = sigmoid(self.margins + fitted.posterior.log_odds(self.design)), self.examples.weights
-        return np.asarray(row_losses(self.examples.labels, scores) * weights / weights.sum())
-
-    def spreads(self, fitted: _Fitted, columns: Iterable[Column]) -> dict[Column, float]:
-        """The standard deviation of each column's part in the log odds, with rows weighted by their curvature."""
-        scores, spreads = sigmoid(self.margins + fitted.posterior.left_out), {}
-        weights = self.examples.weights * scores * (1 - scores) + 1e-30
-        weights /= weights.sum()
-        for column in columns:
-            part = self.design.lookup(column.name, fitted.posterior.weights[column.name].means)
-            spreads[column] = math.sqrt((weights * np.square(part - (weights * part).sum())).sum())
-        return spreads
-
-    def pruned(self, fitted: _Fitted, given: Sequence[Cross]) -> _Fitted:
-        """Without the optional columns that add next to nothing. A term stays while anything else needs it."""
-        posterior, kept = fitted.posterior, set(map(Column, given))
-        spreads = self.spreads(fitted, (column for column in fitted.columns if column not in kept))
-        kept |= {column for column, spread in spreads.items() if spread > _NEGLIGIBLE}
-        kept -= {
-            each for each in kept if each.part != "weights" and posterior.weights[each.name].evidence < _LEAST_EVIDENCE
-        }
-        kept |= {Column(each.fields) for each in kept} | {Column((name,)) for name in posterior.request}
-        columns = [column for column in fitted.columns if column in kept]
-        return _Fitted(
-            columns, replace(posterior, weights={each.name: posterior.weights[each.name] for each in columns})
-        )
 
 
 def train_model(
@@ -135,17 +48,20 @@ def train_model(
     if not prior:
         columns += _history_columns(coded, [*given, *optional], inputs, training, choices)
 
-    rows = _Rows(train, coded.design(columns), _prior_margins(prior, train))
+    rows = Rows(train, coded.design(columns), _prior_margins(prior, train))
     first = slice(SAMPLE_ROWS)
-    sample = _Rows(train.take(first), rows.design.take(first), rows.margins[first])
+    sample = Rows(train.take(first), rows.design.take(first), rows.margins[first])
     fitted = sample.pruned(sample.fit(columns, None, _FIRST_SWEEPS), given)
-    fitted = sample.fit(fitted.columns, fitted.posterior, _WARM_SWEEPS)
-    tuning = _Rows(tune, coded.served_design(() if prior else columns, tune.rows), np.zeros(len(tune)))
+    fitted = sample.fit(fitted.columns, fitted.posterior, WARM_SWEEPS)
+    tuning = Rows(tune, coded.served_design(() if prior else columns, tune.rows), np.zeros(len(tune)))
+    parts: dict[str, list[Column]] = {}
     if not prior:
+        unlisted = {field.name for field in coded.fields if field not in inputs.fields}
         parts = {
             "counts": [column for column in columns if column.part == "count"],
             "history": [column for column in columns if column.part == "history"],
             "automatic crosses": [each for each in columns if len(each.fields) > 1 and each.fields in optional],
+            "user": [column for column in columns if unlisted.intersection(column.fields)],
         }
         for part, own in parts.items():
             fitted = _choose(part, own, fitted, sample, tuning, choices)
@@ -153,6 +69,8 @@ def train_model(
     fitted = sample.pruned(fitted, given)
     fitted = rows.fit(fitted.columns, fitted.posterior, _last_sweeps(train))
     shift = _history_shift(fitted, sample, tuning)
+    held = {part: any(column in fitted.columns for column in own) for part, own in parts.items()}
+    choices = [_in_the_end(each, held.get(each.part, fitted.posterior.rank > 0)) for each in choices]
     return Trained(_model(coded, rows, fitted, shift), _penalties(fitted, shift), choices=tuple(choices))
 
 
@@ -168,18 +86,18 @@ def refit_model(
     coded = JointDesign(examples, inputs, [table.fields for table in penalties.tables], training, prior)
     penalty_of = {Column(table.fields, part): value for table in penalties.tables for part, value in table.l2.items()}
     columns = list(penalty_of)
-    rows = _Rows(examples, coded.design(columns), _prior_margins(prior, examples))
+    rows = Rows(examples, coded.design(columns), _prior_margins(prior, examples))
     fitted = rows.fit(columns, _first_posterior(coded, rows, penalty_of, penalties, start), _last_sweeps(examples))
     if penalties.vectors and not start:
         sides = factor_sides([field for field in coded.fields if field.name in penalties.vectors], frozenset())
         fitted = rows.add_factors(fitted, *sides, penalties.rank)
-        fitted = rows.fit(columns, fitted.posterior, _FACTOR_SWEEPS)
+        fitted = rows.fit(columns, fitted.posterior, FACTOR_SWEEPS)
     return _model(coded, rows, fitted, penalties.shift)
 
 
 def _last_sweeps(examples: Examples) -> int:
     """Penalties settle more slowly on few rows, where sweeps cost little."""
-    return int(np.clip(1_000_000 // max(len(examples), 1), _WARM_SWEEPS, 24))
+    return int(np.clip(1_000_000 // max(len(examples), 1), WARM_SWEEPS, 24))
 
 
 def _has_new_values(coded: JointDesign, names: Cross) -> bool:
@@ -211,8 +129,8 @@ def _history_columns(
 
 
 def _choose(
-    part: str, columns: Sequence[Column], fitted: _Fitted, sample: _Rows, tuning: _Rows, choices: list[Choice]
-) -> _Fitted:
+    part: str, columns: Sequence[Column], fitted: Fitted, sample: Rows, tuning: Rows, choices: list[Choice]
+) -> Fitted:
     """With or without an optional part's `columns`."""
     others = [column for column in fitted.columns if column not in columns]
     if len(others) < len(fitted.columns):
@@ -223,14 +141,14 @@ def _choose(
 
 
 def _choose_factors(
-    fitted: _Fitted,
+    fitted: Fitted,
     coded: JointDesign,
     inputs: ModelInputs,
     training: Training,
-    sample: _Rows,
-    tuning: _Rows,
+    sample: Rows,
+    tuning: Rows,
     choices: list[Choice],
-) -> _Fitted:
+) -> Fitted:
     request, ad = factor_sides(coded.fields, inputs.noisy)
     if not training.max_rank:
         reason = "`training.max_rank` is 0"
@@ -242,7 +160,7 @@ def _choose_factors(
         columns = list(dict.fromkeys([*fitted.columns, *(Column((name,)) for name in request)]))
         richer = sample.add_factors(replace(fitted, columns=columns), request, ad, training.max_rank)
         if richer.posterior.rank and tuning.loss(richer) < tuning.loss(fitted) * (1 - _LEAST_GAIN):
-            richer = sample.fit(columns, richer.posterior, _FACTOR_SWEEPS)
+            richer = sample.fit(columns, richer.posterior, FACTOR_SWEEPS)
         if richer.posterior.rank:
             return _better("factors", richer, fitted, tuning, choices, tuning.error(richer, fitted))
         reason = "their penalties shrank them all to nothing"
@@ -260,14 +178,22 @@ def _strongest(names: Sequence[str], spreads: dict[Column, float]) -> list[str]:
 
 
 def _better(
-    part: str, richer: _Fitted, simpler: _Fitted, tuning: _Rows, choices: list[Choice], least_gain: float = 0
-) -> _Fitted:
+    part: str, richer: Fitted, simpler: Fitted, tuning: Rows, choices: list[Choice], least_gain: float = 0
+) -> Fitted:
     with_it, without = tuning.loss(richer), tuning.loss(simpler)
     kept = without - with_it > max(_LEAST_GAIN * without, least_gain)
     reason = f"the tuning rows' log loss is {with_it:.5f} with and {without:.5f} without"
     reason += ", which is too small a gain" if with_it < without and not kept else ""
     choices.append(Choice(part=part, kept=kept, reason=reason))
     return richer if kept else simpler
+
+
+def _in_the_end(choice: Choice, held: bool) -> Choice:
+    """Later choices and pruning can undo an earlier one."""
+    if held == choice.kept:
+        return choice
+    reason = "the factors need it" if held else "it adds next to nothing beside the other terms"
+    return Choice(part=choice.part, kept=held, reason=reason)
 
 
 def _prior_margins(prior: Model | None, examples: Examples) -> NDArray[np.float64]:
@@ -282,7 +208,7 @@ def _row_keys(examples: Examples) -> NDArray[np.int64]:
     return np.asarray(examples.rows["row_key"].to_numpy())
 
 
-def _history_shift(fitted: _Fitted, sample: _Rows, tuning: _Rows) -> float:
+def _history_shift(fitted: Fitted, sample: Rows, tuning: Rows) -> float:
     """What gives the tuning rows the mean score that they have without history and counts.
 
     A served row has the history of all training rows, and those had less. That can move the mean by several percent,
@@ -295,7 +221,7 @@ def _history_shift(fitted: _Fitted, sample: _Rows, tuning: _Rows) -> float:
     return mean_shift(fitted.posterior.log_odds(tuning.design), replace(tuning.examples, labels=plain))
 
 
-def _model(coded: JointDesign, rows: _Rows, fitted: _Fitted, shift: float) -> Model:
+def _model(coded: JointDesign, rows: Rows, fitted: Fitted, shift: float) -> Model:
     model = coded.model(fitted.columns, replace(fitted.posterior, shift=fitted.posterior.shift + shift))
     if "row_key" not in rows.examples.rows.column_names:
         return model
@@ -303,7 +229,7 @@ def _model(coded: JointDesign, rows: _Rows, fitted: _Fitted, shift: float) -> Mo
     return replace(model, training_margins=margins)
 
 
-def _penalties(fitted: _Fitted, shift: float) -> JointPenalties:
+def _penalties(fitted: Fitted, shift: float) -> JointPenalties:
     posterior = fitted.posterior
     tables: dict[Cross, dict[Part, float]] = {}
     for column in fitted.columns:
@@ -316,7 +242,7 @@ def _penalties(fitted: _Fitted, shift: float) -> JointPenalties:
 
 
 def _first_posterior(
-    coded: JointDesign, rows: _Rows, penalty_of: dict[Column, float], penalties: JointPenalties, start: Model | None
+    coded: JointDesign, rows: Rows, penalty_of: dict[Column, float], penalties: JointPenalties, start: Model | None
 ) -> Posterior:
     """The numbers of `start` in the new codes. A table into which history was folded begins again from 0."""
 

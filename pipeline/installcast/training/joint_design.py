@@ -116,7 +116,10 @@ class JointDesign:
         if self._prior:
             intercept, fields = intercept + sum(self._prior.intercepts), self._prior.fields
             for term in self._prior.terms:
-                _add(tables, term) if isinstance(term, TableTerm) else others.append(term)
+                if isinstance(term, TableTerm):
+                    _add(tables, term)
+                else:
+                    others.append(term)
         terms = (*tables.values(), *others)
         used = {name for term in terms for name in term.fields}
         fields = tuple(field for field in fields if field.name in used)
