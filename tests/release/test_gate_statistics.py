@@ -74,7 +74,7 @@ def test_a_value_that_training_hardly_saw_is_not_judged():
         rows = {"ad": np.repeat(["new", "old"], [new, 1000 - new])}
         return Scored(examples(np.arange(1000) % 10 == 0, rows=rows), np.full(1000, 0.1))
 
-    judged = [list(slice_biases(scored(400), one_field("ad"), 0.05, 0.99, scored(new))) for new in (20, 300)]
+    judged = [list(slice_biases(scored(400), one_field("ad"), 0.05, 0.99, scored(new).examples)) for new in (20, 300)]
     assert judged == [["ad is old"], ["ad is new", "ad is old"]]
 
 
@@ -87,7 +87,7 @@ def test_bias_intervals_cover_when_rates_move_from_day_to_day():
         return Scored(examples(random.random(len(days)) < rates, days=days), np.full(len(days), score))
 
     for _ in range(60):
-        earlier, later = scored(21, 0.2), scored(3, 0.2)
+        earlier, later = scored(21, 0.2).examples, scored(3, 0.2)
         allowing, plain = bias_interval(later, 0.95, earlier), bias_interval(later, 0.95)
         covered += allowing.low <= 1 <= allowing.high
         alone += plain.low <= 1 <= plain.high

@@ -65,17 +65,16 @@ def test_a_new_day_is_trained_together_with_the_stored_events(project, tmp_path)
     )
 
 
-@pytest.mark.parametrize(("features", "action"), [({}, "promoted"), ({"demand": ["advertiser"]}, "kept")])
-def test_the_stored_champion_is_compared_on_its_own_gate_users(project, tmp_path, features, action):
+@pytest.mark.parametrize(("change", "action"), [({}, "promoted"), ({"method": "two_step", "l2": [3000]}, "kept")])
+def test_the_stored_champion_is_compared_on_its_own_gate_users(project, tmp_path, change, action):
     settings = yaml.safe_load(project.settings.file.read_text())
-    if features:
-        settings |= {"features": features, "synthesized": settings["synthesized"] | {"click_feedback": {"by": ["ad"]}}}
+    settings["training"] |= change
     project.settings.file.write_text(yaml.safe_dump(settings))
     write_crossed_day(tmp_path, 3)
     (model,) = json.loads(command("run", project.settings.file, "--json")[1])["models"]
     record = model_record(project, model["version"])
     assert model["release"]["action"] == action, record.reason
-    assert gate_result(record, "champion", "ctr").outcome == ("failed" if features else "passed")
+    assert gate_result(record, "champion", "ctr").outcome == ("failed" if change else "passed")
 
     stored, metrics = project.lake.manifest("examples/default/ctr", day(3)), record.task_results["ctr"].metrics
     gate_users = load_examples(project.lake, stored, split=Split(by="user")).gate

@@ -11,6 +11,7 @@ from installcast.datasets import GATE, TRAIN, Examples, ModelInputs
 from installcast.datasets.split import assign_folds
 from installcast.metrics import sigmoid
 from installcast.model import Field, load_bundle
+from installcast.schema.split import Split
 from installcast.training import evaluate, refit_model, train_model
 from installcast.training.evaluation import evaluate_parts
 from tests.model.test_bundle import store
@@ -187,3 +188,10 @@ def test_a_vertical_corrects_the_global_model_where_it_differs(examples):
     for model in (trained.model, refitted):
         assert np.abs(model.predict(examples.rows) - (1 - examples.rows["truth"].to_numpy())).mean() < 0.03
         assert [term.name for term in model.terms] == ["ad", "site", "ad x site"]
+
+
+def test_the_overfit_limit_does_not_bind_where_held_out_users_are_known(examples):
+    training = Training(method="two_step", l2=[10, 3000], max_overfit=1e-6)
+    by_row = chosen(train_model(replace(examples, split=Split(by="row")), WITH_NOISE, [], training))
+    assert by_row == chosen(train_model(examples, WITH_NOISE, [], training.model_copy(update={"max_overfit": 1})))
+    assert by_row != chosen(train_model(examples, WITH_NOISE, [], training))

@@ -4,7 +4,8 @@ The count of positives is taken as Poisson, with its variance raised as far as u
 Unlike a bootstrap, that holds for a slice with no positives and far out in the tails, where many slices put it.
 
 Rates also move from day to day, and no number of rows from a few days averages that out. Given the model's `earlier`
-training rows, the interval is widened by as much as their days differ.
+training rows, the interval is widened by as much as their days' rates differ. Its scores of them are not used, since
+it has fitted part of that change.
 """
 
 import math
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_array
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
+from installcast.datasets import Examples
 from installcast.metrics import Interval
 from installcast.model import Bins, Encoder, ListEncoder, Model
 from installcast.model.encoding import split_dictionary
@@ -46,15 +48,15 @@ class _Counts(NamedTuple):
         return _Counts(self.expected[rows], self.actual[rows], self.users[rows], self.days[rows])
 
 
-def bias_interval(scored: Scored, confidence: float, earlier: Scored | None = None) -> Interval:
-    return _interval(_Counts.of(scored), _Counts.of(earlier) if earlier else None, confidence)
+def bias_interval(scored: Scored, confidence: float, earlier: Examples | None = None) -> Interval:
+    return _interval(_Counts.of(scored), _earlier_counts(earlier), confidence)
 
 
 def slice_biases(
-    scored: Scored, model: Model, min_share: float, confidence: float, earlier: Scored | None = None
+    scored: Scored, model: Model, min_share: float, confidence: float, earlier: Examples | None = None
 ) -> dict[str, Interval]:
     """For each value of a field that holds `min_share` of the traffic. The intervals hold together (Bonferroni)."""
-    counts, before = _Counts.of(scored), _Counts.of(earlier) if earlier else None
+    counts, before = _Counts.of(scored), _earlier_counts(earlier)
     slices = sorted(_slices(scored, earlier, model, min_share), key=lambda each: each[0])
     each = 1 - (1 - confidence) / max(len(slices), 1)
     return {
@@ -64,11 +66,15 @@ def slice_biases(
     }
 
 
+def _earlier_counts(earlier: Examples | None) -> _Counts | None:
+    return _Counts.of(Scored(earlier, np.ones(len(earlier)))) if earlier else None
+
+
 def _slices(
-    scored: Scored, earlier: Scored | None, model: Model, min_share: float
+    scored: Scored, earlier: Examples | None, model: Model, min_share: float
 ) -> Iterator[tuple[str, NDArray[np.intp], NDArray[np.intp]]]:
     """Each one's name, its rows, and its rows among the earlier ones."""
-    count, parts = len(scored.scores), [each.examples for each in (scored, earlier) if each]
+    count, parts = len(scored.scores), [each for each in (scored.examples, earlier) if each]
     weights = np.concatenate([part.weights / (part.weights.sum() or 1) for part in parts])
     later = np.arange(len(weights)) < count
     for field in model.fields:

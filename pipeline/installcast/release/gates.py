@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from installcast.config.release import Gates
+from installcast.datasets import Examples
 from installcast.metrics import Interval, auc_interval, log_loss, ratio_interval, row_losses, sigmoid
 from installcast.model import Model
 from installcast.release.bias import bias_interval, slice_biases
@@ -44,9 +45,9 @@ class Evaluation:
         return auc_interval(examples.labels, scored.scores, examples.users, examples.weights, self.limits.confidence)
 
     @property
-    def earlier(self) -> Scored | None:
+    def earlier(self) -> Examples | None:
         """The training rows, where they are of other days than the held-out ones."""
-        return self.training if self.held_out.examples.split.by == "time" else None
+        return self.training.examples if self.training and self.held_out.examples.split.by == "time" else None
 
     def too_few_positives(self, scored: Scored) -> str | None:
         count, least = scored.positives, self.limits.min_positives
