@@ -110,7 +110,8 @@ class Network(nn.Module):
 
     def forward(self, active: Tensor) -> Tensor:
         """The top hidden layer's outputs."""
-        hidden: Tensor = self.upper(_SumOfRows.apply(active, self.first * self.scales))
+        summed = _SumOfRows.apply(active, self.first * self.scales)  # type: ignore[no-untyped-call]
+        hidden: Tensor = self.upper(summed)
         return hidden
 
     @torch.no_grad()
