@@ -36,6 +36,7 @@ def prepared(folder, crosses):
         "logs": {"impressions": {"path": "log.csv", "columns": columns, "labels_final": True}},
         "features": {"demand": ["colour"], "context": ["theme", "slot", "age"]},
         "crosses": {"methods": ["gbdt", "residual"]},
+        "training": {"all_pairs_up_to": 0},
         "recipes": {"plain": {"features": {"context": ["slot", "age"]}}},
     }
     (folder / "installcast.yaml").write_text(yaml.safe_dump(settings))
