@@ -1,5 +1,6 @@
 """Every conversion is accounted for, and a feed that would give wrong labels is stopped on its first day."""
 
+import json
 import uuid
 from datetime import datetime, time, timedelta
 from itertools import cycle
@@ -8,7 +9,9 @@ import pytest
 
 from installcast.planner import attribution_steps, build
 from installcast.quality import day_quality, stored_funnel
+from installcast.reports import render_page
 from tests.attribution.logs import attributed
+from tests.commands.network import command
 from tests.quality.reviewing import as_csv, day, failures, review
 
 BY_ID = {"time": "at", "click_id": "click"}
@@ -187,3 +190,20 @@ def test_installs_in_the_clicks_rows_are_counted_too(make_project):
     project = make_project({"logs": logs, "features": {"user": ["os"]}}, {"clicks.csv": as_csv(clicks)})
     review(project)
     assert stored_funnel(project, day(0), day(8)).conversions == {"credited": 1, "late": 1}
+
+
+def test_check_run_quality_and_the_report_all_show_the_funnel(make_project):
+    installs = on_ios(installs_of(clicks_of()), click=lambda row: row["click"].lower())
+    logs = {name: {"path": f"{name}/{{day}}.csv", "columns": BY_ID} for name in ("clicks", "conversions")}
+    files = {f"clicks/{day(0)}.csv": as_csv(clicks_of()), f"conversions/{day(0)}.csv": as_csv(installs)}
+    project = make_project({"logs": logs, "features": {"user": ["os"]}}, files)
+    file, shown = project.settings.file, ("names a click that has not arrived", "os = ios", "120 would match")
+
+    outputs = [command("check", file)[1]]
+    assert project.lake.names() == []
+    outputs += [command("run", file)[1], command("quality", file)[1], command("quality", file, "--day", day(0))[1]]
+    outputs.append(render_page(project, f"quality/{day(0)}").html)
+    assert [[text in output for text in shown] for output in outputs] == [[True] * 3] * 5
+    for arguments in (("run", file), ("quality", file), ("quality", file, "--day", day(0))):
+        funnel = json.loads(command(*arguments, "--json")[1])["funnel"]
+        assert funnel["conversions"] == {"credited": 180, "unknown_click_id": 120}

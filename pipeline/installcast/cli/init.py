@@ -2,11 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from installcast.cli.common import Config, open_project, print_table
+from installcast.cli.funnel import print_funnel
+from installcast.schema.days import day_key
+
+if TYPE_CHECKING:
+    from installcast.lake import Project
 
 Files = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="Logs and tables, or their folders.", show_default=False)
@@ -21,7 +26,7 @@ def init(files: Files) -> None:
 
 
 def check(config: Config) -> None:
-    """Try the settings on the first rows of each log and table, without training."""
+    """Try the settings on the first rows of each log and table, and match a day's conversions."""
     from installcast.ingest.preview import preview_sources
     from installcast.quality import require_expectations
 
@@ -43,3 +48,16 @@ def check(config: Config) -> None:
     for preview in previews:
         for bad_row in preview.bad_rows[:3]:
             typer.echo(f"would be quarantined: {preview.tried}: {bad_row}")
+    if project.settings.logs.conversions:
+        _show_funnel(project)
+
+
+def _show_funnel(project: "Project") -> None:
+    from installcast.tasks.preview import MAX_MEGABYTES, preview_funnel
+
+    if found := preview_funnel(project):
+        print_funnel(found[0], day_key(found[1]))
+    else:
+        typer.echo(
+            f"Conversions were not matched to clicks: none have come, or a day's files exceed {MAX_MEGABYTES} MB."
+        )

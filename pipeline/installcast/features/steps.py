@@ -25,7 +25,7 @@ from installcast.features.feature import Feature, Synthesis, Window, ad_streams
 from installcast.features.install_propensity import InstallPropensity
 from installcast.features.lookalikes import Lookalikes
 from installcast.features.search_interests import SearchInterests
-from installcast.features.user_feature import UserFeature
+from installcast.features.user_feature import SqlFeature
 from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.model import Lookup
 from installcast.schema.days import shift
@@ -67,7 +67,7 @@ def _feature(project: Project, name: str) -> Feature:
     active = feature_names(project.settings)
     if name not in active:
         raise InputError(f"{project.settings.file}: {name!r} is not an active feature; {suggest(name, active)}")
-    return (UserFeature if name.startswith(SQL_PREFIX) else _BUILT_IN[name])(project, name)
+    return (SqlFeature if name.startswith(SQL_PREFIX) else _BUILT_IN[name])(project, name)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _ALWAYS_THERE = ("event_id", "example_id", "user_id", "event_time", "arrival_tim
 _TIME_ROLES = {"time": "event_time", "arrival_time": "arrival_time"}
 
 
-class UserFeature(Feature):
+class SqlFeature(Feature):
     def __init__(self, project: Project, name: str) -> None:
         super().__init__(project, name)
         settings, own_name = project.settings, name.removeprefix(SQL_PREFIX)

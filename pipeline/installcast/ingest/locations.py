@@ -39,6 +39,12 @@ class SourceFile:
     def key(self) -> str:
         return safe_name(self.name)
 
+    @property
+    def size(self) -> int:
+        return (
+            int(self.remote_tag.partition(":")[0]) if self.remote_tag else Path(self.folder, self.name).stat().st_size
+        )
+
     @contextmanager
     def local(self, project: Project) -> Iterator[Path]:
         if self.remote_tag is None:
