@@ -18,7 +18,7 @@ from benchmarks.harness import argument_parser, progress, report
 from installcast.attribution import estimate_lag
 from installcast.config.experiments import Experiments
 from installcast.experiments.business import Logged
-from installcast.experiments.comparisons import ABTest, Judgement, judge
+from installcast.experiments.comparisons import ABResult, ABTest, judge
 from installcast.experiments.lifts import USER_GROUPS
 from installcast.schema.days import SECONDS_PER_DAY, epoch_seconds, start_of
 from installcast.simulator import Marketplace, Scenario, serve_by_budget
@@ -58,7 +58,7 @@ def simulate(market: Marketplace, lift: float) -> Traffic:
     return Traffic(scenario, np.cumsum(impressions, axis=0), pd.concat(clicks, ignore_index=True))
 
 
-def daily_readings(control: Traffic, treatment: Traffic, share: float, seed: int) -> Iterator[Judgement]:
+def daily_readings(control: Traffic, treatment: Traffic, share: float, seed: int) -> Iterator[ABResult]:
     scenario, random = control.scenario, np.random.default_rng([control.scenario.seed, seed])
     treated = random.random(control.impressions.shape[1]) < share
     groups = random.integers(USER_GROUPS, size=len(treated))
@@ -90,7 +90,7 @@ def _as_known(clicks: pd.DataFrame, now: float) -> pd.DataFrame:
     )
 
 
-def _ending(readings: Iterator[Judgement]) -> tuple[str, int]:
+def _ending(readings: Iterator[ABResult]) -> tuple[str, int]:
     """The first verdict that would stop the test, and its day."""
     day = 0
     for day, reading in enumerate(readings, start=1):
@@ -99,7 +99,7 @@ def _ending(readings: Iterator[Judgement]) -> tuple[str, int]:
     return "too_early", day
 
 
-def _null_metrics(tests: Sequence[Sequence[Judgement]]) -> dict[str, Any]:
+def _null_metrics(tests: Sequence[Sequence[ABResult]]) -> dict[str, Any]:
     """Every reading counts here, including those after a verdict."""
 
     def ever(verdict: str) -> int:
@@ -140,7 +140,7 @@ def main() -> None:
     parser.add_argument("--impressions-per-day", type=int, default=50_000)
     arguments = parser.parse_args()
 
-    null_tests: list[list[Judgement]] = []
+    null_tests: list[list[ABResult]] = []
     endings: dict[float, list[tuple[str, int]]] = {lift: [] for lift in sorted({STATED_LIFT, *arguments.other_lifts})}
     for seed in range(arguments.marketplaces):
         progress("marketplace %d of %d", seed + 1, arguments.marketplaces)

@@ -2,6 +2,6 @@
 
 import installcast.cli
 import installcast.tasks.run  # noqa: F401
-from installcast.quality.suite import great_expectations
+from installcast.quality.measurements import great_expectations
 
 great_expectations()

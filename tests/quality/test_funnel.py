@@ -183,6 +183,19 @@ def test_a_missing_day_of_clicks_does_not_block_the_day_after(reviewed):
     assert day_quality(project, day(2)).reasons == []
 
 
+def test_a_conversion_whose_click_arrives_a_day_later_is_credited_in_the_sum(make_project):
+    clicks = [row | {"came": row["at"]} for row in clicks_of(rows=25)]
+    clicks[0]["came"] += timedelta(days=1)
+    installs = installs_of(clicks) + installs_of(clicks_of(1, 1))
+    logs = {"clicks": {"path": "c.csv", "columns": BY_ID | {"arrival_time": "came"}}}
+    logs["conversions"] = {"path": "i.csv", "columns": BY_ID}
+    files = {"c.csv": as_csv(clicks), "i.csv": as_csv(installs)}
+    project = make_project({"logs": logs, "features": {"user": ["os"]}}, files)
+    review(project)
+    assert stored_funnel(project, day(0), day(0)).conversions == {"credited": 4, "unknown_click_id": 1}
+    assert stored_funnel(project, day(0), day(1)).conversions == {"credited": 5, "unknown_click_id": 1}
+
+
 def test_installs_in_the_clicks_rows_are_counted_too(make_project):
     clicks = [row | {"done": ""} for row in clicks_of(rows=10)]
     clicks[0]["done"], clicks[1]["done"] = (clicks[0]["at"] + timedelta(days=days) for days in (0.1, 8))

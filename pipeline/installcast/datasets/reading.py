@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from installcast.lake.footers import read_footer
+from installcast.lake.parquet_footers import read_footer
 
 _COLUMNS_AT_ONCE = 4
 _ONE_READER = threading.Lock()

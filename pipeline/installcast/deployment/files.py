@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from installcast.config import Settings
-from installcast.tasks.shape import graph_shape
+from installcast.tasks.dag_shape import graph_shape
 
 DESCRIPTION = "installcast.json"
 

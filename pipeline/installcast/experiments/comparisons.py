@@ -33,14 +33,14 @@ class ABTest:
     last: datetime
 
 
-class Judgement(NamedTuple):
+class ABResult(NamedTuple):
     lifts: list[Lift]
     sample_ratio: SampleRatio
     verdict: Outcome
     reason: str
 
 
-def judge(ab_test: ABTest, logged: Logged, rules: Experiments, mature_until: float, tests: int = 1) -> Judgement:
+def judge(ab_test: ABTest, logged: Logged, rules: Experiments, mature_until: float, tests: int = 1) -> ABResult:
     """Clicks up to `mature_until`, in epoch seconds, have had their window. `tests` share the error rate."""
     control, treatment = (
         Arm(ab_test.cells[ab_test.cells["bucket"] == name], ab_test.users.loc[ab_test.users[side] > 0, side])
@@ -52,7 +52,7 @@ def judge(ab_test: ABTest, logged: Logged, rules: Experiments, mature_until: flo
     )
     days_to_wait = (calendar.timegm(ab_test.first.timetuple()) - mature_until) / SECONDS_PER_DAY
     # A log of clicks holds only those who clicked, and a better model has more of them.
-    return Judgement(lifts, split, *decide(lifts, split if logged.impressions else None, days_to_wait))
+    return ABResult(lifts, split, *decide(lifts, split if logged.impressions else None, days_to_wait))
 
 
 def compare(ab_test: ABTest, logged: Logged, rules: Experiments, mature_until: float, tests: int) -> Comparison:

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from installcast.features.artifacts import Snapshot
+from installcast.features.artifact import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, ad_streams, column_of
-from installcast.features.fragments import HAPPENED_ON, PARTS, decayed_weight, ratio, top_two, total
+from installcast.features.sql_fragments import HAPPENED_ON, PARTS, decayed_weight, ratio, top_two, total
 from installcast.features.topics import MAIN_TOPIC, Topics
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import Engine

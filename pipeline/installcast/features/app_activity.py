@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from installcast.features.artifacts import Snapshot
+from installcast.features.artifact import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, column_of, listed_field
-from installcast.features.fragments import ratio, top_two, total
+from installcast.features.sql_fragments import ratio, top_two, total
 from installcast.lake import Output, Project
 from installcast.lake.engine import Engine
 

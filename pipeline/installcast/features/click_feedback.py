@@ -9,9 +9,9 @@ from datetime import date
 from itertools import pairwise
 from typing import Any
 
-from installcast.features.artifacts import Snapshot
+from installcast.features.artifact import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, ad_streams, column_of, resolve_key
-from installcast.features.fragments import counts_by, doublings, lift, ratio, total
+from installcast.features.sql_fragments import counts_by, doublings, lift, ratio, total
 from installcast.lake import Output, Project
 from installcast.lake.engine import Engine
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from installcast.attribution.lookups import source_columns
 from installcast.config import Settings
-from installcast.features.artifacts import AGGREGATES, SNAPSHOTS, Snapshot
+from installcast.features.artifact import AGGREGATES, SNAPSHOTS, Snapshot
 from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.model import Field, Lookup

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from installcast.features.artifacts import Snapshot
+from installcast.features.artifact import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, column_of
-from installcast.features.fragments import HAPPENED_ON, lift, ratio
+from installcast.features.sql_fragments import HAPPENED_ON, lift, ratio
 from installcast.lake import Output, Project
 from installcast.lake.engine import Engine
 from installcast.schema.ids import canonical_id_sql

@@ -10,9 +10,9 @@ from datetime import date
 from typing import Any
 
 from installcast.attribution import lookup_inputs, table_lookups
-from installcast.features.artifacts import Snapshot
+from installcast.features.artifact import Snapshot
 from installcast.features.feature import KEY, USER, Feature, Synthesis, Window, column_of, table_column
-from installcast.features.fragments import HAPPENED_ON, counts_by, days_before, doublings, lift, ratio, total
+from installcast.features.sql_fragments import HAPPENED_ON, counts_by, days_before, doublings, lift, ratio, total
 from installcast.lake import Manifest, Output, Project
 from installcast.lake.engine import Engine
 from installcast.schema.ids import canonical_id_sql

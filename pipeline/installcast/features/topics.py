@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from installcast.features.artifacts import Snapshot
+from installcast.features.artifact import Snapshot
 from installcast.features.feature import KEY, Synthesis, column_of, table_column
-from installcast.features.fragments import PARTS, top_two
+from installcast.features.sql_fragments import PARTS, top_two
 from installcast.lake import ADMITTED, Kind, Manifest, Output, Params, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.model import Field, Lookup

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from installcast.lake.footers import read_footer
+from installcast.lake.parquet_footers import read_footer
 from installcast.schema.columns import sql_text
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 
 from installcast.attribution import attributed_streams, attribution_days, attribution_step
 from installcast.features import feature_names, feature_steps
-from installcast.features.artifacts import SNAPSHOTS
+from installcast.features.artifact import SNAPSHOTS
 from installcast.ingest import event_names, event_steps
 from installcast.lake import EVENTS, CachingLake, Project, Step
 from installcast.planner.building import Batches, stored

@@ -6,7 +6,7 @@ from installcast.attribution import ATTRIBUTED
 from installcast.crosses.pool import POOLS, PROPOSALS
 from installcast.datasets import EXAMPLES
 from installcast.experiments.analysis import ANALYSES
-from installcast.features.artifacts import AGGREGATES, SNAPSHOTS
+from installcast.features.artifact import AGGREGATES, SNAPSHOTS
 from installcast.features.topics import TOPICS
 from installcast.ingest import FILES
 from installcast.lake import ADMITTED, EVENTS, Kind

@@ -1,12 +1,14 @@
 """Checking each day's data, and admitting what passed or was accepted."""
 
 from installcast.quality.admission import admission_step, blocking_reasons
-from installcast.quality.day import DAY_CHECKS, check_step
+from installcast.quality.day_checks import DAY_CHECKS, check_step
 from installcast.quality.expectations import require_expectations
 from installcast.quality.funnel.result import Funnel
-from installcast.quality.history import HISTORY_CHECKS, history_step
+from installcast.quality.history_checks import HISTORY_CHECKS, history_step
 from installcast.quality.overrides import Override, accept, exclude, overrides, withdraw
-from installcast.quality.reading import (
+from installcast.quality.results import Profile, Report, Result
+from installcast.quality.snapshot_checks import FEATURE_CHECKS, feature_check_step
+from installcast.quality.stored_results import (
     DayQuality,
     TrendPoint,
     checked_days,
@@ -15,8 +17,6 @@ from installcast.quality.reading import (
     stored_funnel,
     trend,
 )
-from installcast.quality.results import Profile, Report, Result
-from installcast.quality.snapshots import FEATURE_CHECKS, feature_check_step
 
 __all__ = [
     "DAY_CHECKS",

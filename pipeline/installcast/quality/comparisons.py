@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from statistics import median, median_high, median_low
 
 from installcast.config.quality import Rules
-from installcast.quality.noise import count_ceiling, fewest, mean_range, usual_range
+from installcast.quality.measurements import SAMPLE_ROWS, Measurement
 from installcast.quality.profiling import LARGEST_SEGMENTS
 from installcast.quality.results import Profile, SampleRow
-from installcast.quality.suite import SAMPLE_ROWS, Measurement
+from installcast.quality.sampling_noise import count_ceiling, fewest, mean_range, usual_range
 from installcast.schema.ids import canonical_id
 from installcast.schema.near_misses import loose_spelling
 

@@ -12,8 +12,8 @@ from installcast.config import Settings
 from installcast.config.quality import Rules
 from installcast.lake import Lake, Manifest, Params
 from installcast.lake.engine import Engine
-from installcast.quality.noise import fewest, mean_range, most
-from installcast.quality.suite import Measurement
+from installcast.quality.measurements import Measurement
+from installcast.quality.sampling_noise import fewest, mean_range, most
 from installcast.schema.columns import EVENT_COLUMNS
 from installcast.schema.roles import STREAMS, Task
 

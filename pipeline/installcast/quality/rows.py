@@ -6,8 +6,8 @@ from datetime import date
 from installcast.lake import EVENTS, Lake, Manifest, Project
 from installcast.lake.engine import Engine
 from installcast.model import Lookup, table_lookup
+from installcast.quality.measurements import SAMPLE_ROWS
 from installcast.quality.results import SampleRow
-from installcast.quality.suite import SAMPLE_ROWS
 from installcast.schema.columns import EVENT_COLUMNS
 
 

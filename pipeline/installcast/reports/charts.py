@@ -18,7 +18,7 @@ from installcast.reports.formats import number
 BLUE, ORANGE, GREEN, RED, GREY = "#3b82d6", "#e08a1e", "#2a9d68", "#dd524c", "#8b94a3"
 SMALL = (3.2, 1.7)  # inches
 
-Figures = Sequence[float | None]
+Series = Sequence[float | None]
 Format = Callable[[float], str]
 
 _WILD = 4
@@ -55,9 +55,9 @@ def ticks(write: Format) -> FuncFormatter:
     return FuncFormatter(lambda value, _position: write(round(value, 12) + 0))  # a tick at zero may miss it by a bit
 
 
-def values(figures: Figures) -> np.ndarray:
+def values(series: Series) -> np.ndarray:
     """A missing figure becomes NaN, which leaves a gap."""
-    return np.array(figures, dtype=float)
+    return np.array(series, dtype=float)
 
 
 def to_svg(axes: Axes, legend: bool = False) -> Markup:
@@ -74,18 +74,18 @@ def to_svg(axes: Axes, legend: bool = False) -> Markup:
 
 
 def by_day(
-    figures: Mapping[date, float | None], y_format: Format = number, *, bars: bool = False, marked: date | None = None
+    series: Mapping[date, float | None], y_format: Format = number, *, bars: bool = False, marked: date | None = None
 ) -> Markup:
     """One figure over the days, from zero, with the `marked` day picked out. At least one must be known."""
     axes = new_chart(y_format=y_format, size=SMALL)
-    days, heights = [day.toordinal() for day in figures], values(list(figures.values()))
+    days, heights = [day.toordinal() for day in series], values(list(series.values()))
     # One wild day must not flatten the rest, so it is drawn at the top with its figure.
     top = min(np.nanmax(heights), _WILD * np.nanmedian(heights) or np.inf)
     for day, height in zip(days, heights, strict=True):
         if height > top:
             axes.annotate(f"{y_format(height)} ↑", (day, top), (-5, 0), textcoords="offset points", ha="right")
     heights = np.minimum(heights, top)
-    colours = [ORANGE if day == marked else BLUE for day in figures]
+    colours = [ORANGE if day == marked else BLUE for day in series]
     if bars:
         axes.bar(days, heights, color=colours, width=0.7)
     else:

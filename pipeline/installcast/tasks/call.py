@@ -21,7 +21,7 @@ from installcast.schema.roles import DEFAULT_RECIPE
 TASKS = {
     "find_logs": "installcast.tasks.arrival:find_logs",
     "take_in": "installcast.tasks.arrival:take_in",
-    "require_shape": "installcast.tasks.shape:require_shape",
+    "require_shape": "installcast.tasks.dag_shape:require_shape",
     "review": "installcast.tasks.check:review",
     "attribute": "installcast.tasks.attribute:attribute",
     "synthesize": "installcast.tasks.synthesize:synthesize",

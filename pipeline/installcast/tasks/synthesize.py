@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from installcast.features.artifacts import SNAPSHOTS
+from installcast.features.artifact import SNAPSHOTS
 from installcast.lake import Project
 from installcast.planner import build, synthesis_steps
 

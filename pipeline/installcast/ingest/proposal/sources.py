@@ -11,9 +11,9 @@ from installcast.config.sources import Tables
 from installcast.ingest import values
 from installcast.ingest.locations import names_one_file
 from installcast.ingest.proposal import names
-from installcast.ingest.proposal.clocks import Clock, find_clocks
-from installcast.ingest.proposal.links import find_link
+from installcast.ingest.proposal.join_keys import find_link
 from installcast.ingest.proposal.sampling import Column, Sample, profile
+from installcast.ingest.proposal.time_formats import Clock, find_clocks
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import InputError

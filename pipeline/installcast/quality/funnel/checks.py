@@ -9,10 +9,10 @@ from installcast.lake.engine import DuckDB
 from installcast.quality.funnel.result import IS_UNMATCHED, Funnel
 from installcast.quality.funnel.segments import explained_by_missing_ids
 from installcast.quality.funnel.sources import FunnelSources
-from installcast.quality.noise import count_ceiling
+from installcast.quality.measurements import Measurement
 from installcast.quality.orphans import measure_orphans, measure_too_early
 from installcast.quality.rows import sample_rows
-from installcast.quality.suite import Measurement
+from installcast.quality.sampling_noise import count_ceiling
 
 # The conversion says that an ad earned it, and its click should be in the log.
 _OURS = f"claimed AND status <> 'click_not_logged' AND (status IN ('credited', 'duplicate', 'late') OR {IS_UNMATCHED})"

@@ -18,14 +18,17 @@ def count_funnel(runtime: Runtime, engine: DuckDB, sources: FunnelSources) -> Fu
     rules, today = sources.rules, sources.today
     _define_events(runtime, engine, sources)
     midnight = f"TIMESTAMP '{start_of(sources.day)}'"
-    engine.connection.execute(f"CREATE OR REPLACE TEMP TABLE funnel AS {_with_status(rules, midnight)}")
+    engine.connection.execute(f"CREATE TEMP TABLE credits AS {_credits(rules)}")
+    engine.connection.execute(f"CREATE TEMP TABLE funnel AS {_with_status(rules, midnight)}")
+    waited = f"place = 1 AND arrival_time < {midnight} AND known_at >= {midnight}"
+    credited_late = engine.rows(f"SELECT count(*) AS total FROM credits WHERE {waited}")[0]["total"]
     counted = engine.rows("SELECT status, count(*) AS total FROM funnel GROUP BY 1 ORDER BY 1")
     counts = Counter({row["status"]: row["total"] for row in counted})
     counts.update(duplicate=today.duplicates, quarantined=today.quarantined)
     clicks, without_id = engine.rows(
         f"SELECT count(*), count(*) FILTER (NOT {rules.matchable}) FROM parents WHERE arrival_time >= {midnight}"
     )[0].values()
-    funnel = Funnel(conversions=dict(+counts), clicks=clicks, clicks_without_id=without_id)
+    funnel = Funnel(conversions=dict(+counts), clicks=clicks, clicks_without_id=without_id, credited_late=credited_late)
     if rules.in_row:
         return funnel
     found = {
@@ -58,14 +61,29 @@ def _define_events(runtime: Runtime, engine: DuckDB, sources: FunnelSources) -> 
     join_lookups(runtime, engine, "served_clicks", sources.params.tables, "joined", sources.day)
     absent = f", NULL AS {rules.click_app}" if rules.click_app not in (None, *engine.columns("joined")) else ""
     engine.define("clicks", f"SELECT *{absent} FROM joined")
-    engine.define("parents", "FROM clicks" if rules.by_user else "FROM bare_clicks")
+    if not rules.by_user:
+        engine.define("parents", "FROM bare_clicks")
+        return
+    # Matching reads it many times, and the joins cost far more than these few columns.
+    matched_by = ("event_id", "example_id", "id_missing", "user_id", "event_time", "arrival_time", rules.click_app)
+    engine.connection.execute(f"CREATE TEMP TABLE parents AS SELECT {', '.join(filter(None, matched_by))} FROM clicks")
+
+
+def _credits(rules: ConversionRules) -> str:
+    """Each conversion that finds a click, and its place among those of that click's example. The first is credited."""
+    matched = """child.event_id, child.event_time, child.arrival_time, parent.example_id, parent.event_id AS click_id,
+        GREATEST(child.arrival_time, parent.arrival_time) AS known_at"""
+    return f"""
+        SELECT DISTINCT ON (event_id) event_id, click_id, arrival_time, known_at, place FROM (
+            SELECT *, ROW_NUMBER() OVER (
+                PARTITION BY example_id ORDER BY known_at, event_time, event_id, click_id) AS place
+            FROM ({rules.matches(matched)}))
+        ORDER BY event_id, place, click_id"""
 
 
 def _with_status(rules: ConversionRules, midnight: str) -> str:
     window = f"INTERVAL {round(rules.window_days * SECONDS_PER_DAY)} SECOND"
     skew = f"INTERVAL {CLOCK_SKEW_SECONDS} SECOND"
-    matched = "child.event_id, child.event_time, parent.example_id, parent.event_id AS click_id,"
-    matched += " GREATEST(child.arrival_time, parent.arrival_time) AS known_at"
     # An unmatched conversion's nearest click tells why it is unmatched.
     nearest = f"""
         SELECT child.event_id, parent.event_time AS click_time FROM today AS child
@@ -78,11 +96,6 @@ def _with_status(rules: ConversionRules, midnight: str) -> str:
     marked = ["child.parent_id", "child.touch_time", *([f"child.{rules.media_source}"] if rules.media_source else [])]
     return f"""
         WITH today AS (FROM children WHERE arrival_time >= {midnight}),
-        ranked AS (
-            SELECT event_id, click_id, ROW_NUMBER() OVER (
-                PARTITION BY example_id ORDER BY known_at, event_time, event_id, click_id) AS place
-            FROM ({rules.matches(matched)})),
-        credits AS (SELECT event_id, arg_min(click_id, place) AS click_id, min(place) AS place FROM ranked GROUP BY 1),
         nearest AS (SELECT event_id, max(click_time) AS click_time FROM ({nearest}) GROUP BY 1)
         SELECT child.*, credits.click_id, nearest.click_time,
             {" OR ".join(f"{column} IS NOT NULL" for column in marked)} AS claimed,

@@ -55,6 +55,7 @@ class Funnel(BaseModel, frozen=True):
     conversions: dict[str, int]  # by a key of STATUSES or UNMATCHED
     clicks: int = 0
     clicks_without_id: int = 0
+    credited_late: int = 0  # conversions of earlier days, unmatched then, whose click arrived on this one
     segments: list[Segment] = []
     near_misses: dict[str, int] = {}  # how many more would be credited, by what would have to change
 
@@ -81,8 +82,14 @@ class Funnel(BaseModel, frozen=True):
     @classmethod
     def over_days(cls, days: Sequence[Self]) -> Self:
         """The sum of several days, oldest first, with the segments of the newest day that has any."""
+        conversions = Counter(_add(day.conversions for day in days))
+        waited = sum(day.credited_late for day in days[1:])
+        for reason in ("unknown_click_id", "click_not_logged", "no_click_of_user", "no_click_at_touch_time"):
+            moved = min(waited, conversions[reason])
+            conversions.update({reason: -moved, "credited": moved})
+            waited -= moved
         return cls(
-            conversions=_add(day.conversions for day in days),
+            conversions=dict(+conversions),
             clicks=sum(day.clicks for day in days),
             clicks_without_id=sum(day.clicks_without_id for day in days),
             segments=next((day.segments for day in reversed(days) if day.segments), []),

@@ -9,7 +9,7 @@ from installcast.lake import EVENTS
 from installcast.lake.engine import DuckDB
 from installcast.quality.funnel.result import Funnel, Segment, count_unmatched
 from installcast.quality.funnel.sources import FunnelSources
-from installcast.quality.noise import count_ceiling, fewest
+from installcast.quality.sampling_noise import count_ceiling, fewest
 from installcast.schema.days import shift, start_of
 
 _SMALLEST_SHARE = 0.02  # of the clicks

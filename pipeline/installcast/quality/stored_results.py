@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from installcast.lake import Project
 from installcast.quality.admission import blocking_reasons
-from installcast.quality.day import DAY_CHECKS
+from installcast.quality.day_checks import DAY_CHECKS
 from installcast.quality.funnel.result import Funnel
-from installcast.quality.history import HISTORY_CHECKS
+from installcast.quality.history_checks import HISTORY_CHECKS
 from installcast.quality.overrides import stored_checks
 from installcast.quality.results import CheckSummary, Report, read_report
 from installcast.schema.days import shift

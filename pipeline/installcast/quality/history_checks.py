@@ -14,14 +14,14 @@ from installcast.config.quality import DEFAULT_RULES, Rule
 from installcast.lake import EVENTS, Kind, Lake, Manifest, Output, Params, Project, Runtime, Step
 from installcast.quality.columns import SourceColumns
 from installcast.quality.comparisons import measure_columns, measure_near_misses, measure_schema, measure_volume
-from installcast.quality.day import DAY_CHECKS
+from installcast.quality.day_checks import DAY_CHECKS
 from installcast.quality.funnel.checks import measure_funnel
 from installcast.quality.funnel.counting import count_funnel
 from installcast.quality.funnel.sources import FunnelParams, FunnelSources, funnel_sources
+from installcast.quality.measurements import Measurement, judge
 from installcast.quality.orphans import measure_clicks
 from installcast.quality.rates import RateParams, count_hours, measure_rates
 from installcast.quality.results import CheckSummary, Profile, Report, read_report, store_report
-from installcast.quality.suite import Measurement, judge
 from installcast.schema.days import day_key, shift
 from installcast.schema.errors import NotReadyError
 

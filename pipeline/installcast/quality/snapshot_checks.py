@@ -8,10 +8,10 @@ from installcast.config.quality import Rule, Rules
 from installcast.lake import Kind, Lake, Manifest, Output, Params, Project, Runtime, Step
 from installcast.lake.engine import DuckDB
 from installcast.quality.comparisons import measure_drift, measure_empty
-from installcast.quality.noise import usual_range
+from installcast.quality.measurements import Measurement, judge
 from installcast.quality.profiling import draw_sample, profile_columns
 from installcast.quality.results import CheckSummary, Profile, Report, store_report
-from installcast.quality.suite import Measurement, judge
+from installcast.quality.sampling_noise import usual_range
 
 
 class FeatureRules(Params, frozen=True):
