@@ -15,9 +15,12 @@ def simulate(
         Literal["clean", "vendor"],
         typer.Option(help="Clean daily files, or hourly Parquet and an attribution provider's export."),
     ] = "clean",
+    drift: Annotated[
+        bool, typer.Option("--drift", help="Campaigns start, tire and end, rates move, and apps differ in install lag.")
+    ] = False,
 ) -> None:
     """Write a simulated ad network's logs to try installcast on, and print the path of their settings."""
     from installcast.simulator import Scenario, VendorFeed, write_logs
 
-    scenario = Scenario(seed=seed, days=days, impressions_per_day=impressions_per_day)
+    scenario = Scenario(seed=seed, days=days, impressions_per_day=impressions_per_day, drift=drift)
     typer.echo(write_logs(scenario, folder, vendor=VendorFeed() if feed == "vendor" else None))

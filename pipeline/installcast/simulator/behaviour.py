@@ -2,7 +2,7 @@
 
     log odds = raw fields' own effects + hidden traits + interest in the ad's topics + planted interactions
 
-The terms add, so with nothing planted no pair of raw fields interacts.
+The terms add, so with nothing planted no pair of raw fields interacts. A drifting scenario adds `drift`.
 """
 
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from installcast.simulator.demand import Demand
+from installcast.simulator.drift import Drift
 from installcast.simulator.fields import Categorical, Codes, Floats, take_rows
 from installcast.simulator.interactions import Task, interaction_margins, planted_interactions
 from installcast.simulator.population import Population
@@ -64,6 +65,7 @@ class Behaviour:
         self._scenario, self._task, self._effects = scenario, task, _EFFECTS[task]
         self._population, self._supply, self._demand = population, supply, demand
         self._interactions = [planted for planted in planted_interactions(scenario) if planted.task == task]
+        self._drift = Drift(scenario, task, supply, demand) if scenario.drift else None
         self._of_user = self._own_effects(population.fields)
         self._of_ad = self._own_effects(demand.fields)
         # Where a share s of clicks are accidents, there are 1 / (1 - s) times the clicks and no more installs.
@@ -78,14 +80,18 @@ class Behaviour:
         of_request = self._of_user[requests.users] + self._of_placement[requests.placements]
         return np.asarray(of_request + self._own_effects(requests.context) + self._of_ad[ads])
 
-    def margins(self, requests: Requests, ads: Codes) -> Floats:
+    def interest_margins(self, requests: Requests, ads: Codes) -> Floats:
+        """The part that comes from the user's interest in the ad's topics."""
         interests = self._population.interests[requests.users[:, np.newaxis], self._demand.topics[ads]]
+        return np.asarray(self._effects.interest * (interests[:, 0] + _SIDE_TOPIC_WEIGHT * interests[:, 1]))
+
+    def margins(self, requests: Requests, ads: Codes) -> Floats:
         margins: Floats = self.field_margins(requests, ads) + self._of_traits[requests.users]
-        margins += self._effects.interest * (interests[:, 0] + _SIDE_TOPIC_WEIGHT * interests[:, 1])
+        margins += self.interest_margins(requests, ads)
         fields = self._interacting_fields(requests, ads)
         for interaction in self._interactions:
             margins += interaction_margins(self._scenario, interaction, fields)
-        return margins
+        return margins + self._drift.margins(requests, ads) if self._drift else margins
 
     def _interacting_fields(self, requests: Requests, ads: Codes) -> dict[str, Categorical]:
         names = {"vertical", *(name for interaction in self._interactions for name in interaction.fields)}

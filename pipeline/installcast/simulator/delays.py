@@ -42,8 +42,19 @@ INSTALL = Delay(
         1: 28 * DAY,
     }
 )
+# With drift, an app's installs follow a curve between `INSTALL` and one of these. All have one share in the window.
+_AFTER_WINDOW = {share: lag for share, lag in INSTALL.seconds_by_share.items() if share >= INSTALLS_WITHIN_WINDOW}
+QUICK_INSTALL = Delay({0: MINUTE, 0.6: 20 * MINUTE, 0.8: 3 * HOUR, 0.89: DAY, **_AFTER_WINDOW})
+SLOW_INSTALL = Delay({0: 5 * MINUTE, 0.04: 6 * HOUR, 0.12: DAY, 0.4: 3 * DAY, 0.7: 5 * DAY, **_AFTER_WINDOW})
 VIEW_THROUGH = Delay({0: 10 * MINUTE, 1: DAY})
 PURCHASE = Delay({0: MINUTE, 0.4: 2 * HOUR, 0.8: 2 * DAY, 1: 14 * DAY})
 OWN_REPORT = Delay({0: 0.5, 0.98: 10, 0.995: HOUR, 1: 2 * DAY})
 PARTNER_REPORT = Delay({0: 5, 0.85: 10 * MINUTE, 0.96: DAY, 1: 3 * DAY})
 RESEND = Delay({0: 1, 0.7: 10 * MINUTE, 1: 2 * DAY})
+
+
+def install_lags(quantiles: Floats, slowness: Floats) -> NDArray[np.timedelta64]:
+    """`slowness` runs from -1, which is `QUICK_INSTALL`, through `INSTALL` to 1, which is `SLOW_INSTALL`."""
+    usual = INSTALL.at(quantiles)
+    extreme = np.where(slowness < 0, QUICK_INSTALL.at(quantiles), SLOW_INSTALL.at(quantiles))
+    return np.asarray(usual * (extreme / usual) ** np.abs(slowness))

@@ -10,6 +10,8 @@ import pyarrow as pa
 from installcast.simulator.fields import (
     Categorical,
     Codes,
+    Floats,
+    Times,
     decode,
     draw_field,
     draw_long_tail,
@@ -17,7 +19,7 @@ from installcast.simulator.fields import (
     numbered,
     take_rows,
 )
-from installcast.simulator.scenario import Scenario
+from installcast.simulator.scenario import MAX_DAYS, Scenario
 from installcast.simulator.topics import CATEGORIES, draw_text
 
 _APPS = 2_000
@@ -26,6 +28,12 @@ _LAUNCHES_PER_DAY = 34
 _DAYS_OF_EARLIER_LAUNCHES = 60
 _FADING_DAYS = 30
 _VIDEO_SHARE = 0.3
+# With drift: the hours at which campaigns start, the median and log spread of their lives, and that of their budgets.
+_START_HOURS = (0, 0, 0, 0, *range(6, 18))
+_MEDIAN_LIFE_DAYS, _LIFE_SPREAD, _SHORTEST_LIFE_DAYS = 16, 0.6, 2
+_BUDGET_SPREAD = 1.3
+_APP_LAG_SHARES = {"quick": 0.35, "usual": 0.3, "slow": 0.35}
+_HOUR = np.timedelta64(1, "h")
 _OPTIMIZED_SHARE = 0.6
 _MEDIAN_TARGET_CPI = 3.0
 _CVR_ASSUMED_BY_ADVERTISERS = 0.15
@@ -34,7 +42,10 @@ _HOOKS = ("discover", "try free", "top rated", "new today", "join millions", "yo
 
 
 class Demand:
-    """Every ad that launches before the scenario ends, one row each."""
+    """Every ad that launches before the scenario ends, one row each.
+
+    An ad runs from `started_at` until `ended_at`. `slowness` is that of its app's installs: see `delays.install_lags`.
+    """
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
@@ -67,20 +78,51 @@ class Demand:
         self.bids = (self.target_cpis * _CVR_ASSUMED_BY_ADVERTISERS * boldness[groups]).round(2)
 
         budgets = scenario.random("budgets").choice(long_tail(launches * _DAYS_OF_EARLIER_LAUNCHES), len(launch_days))
+        if scenario.drift:  # few campaigns run at once, and the long tail would give one of them most of the traffic
+            budgets = scenario.random("budgets").lognormal(0, _BUDGET_SPREAD, len(launch_days))
         splits = scenario.random("splits").exponential(size=len(groups))
         self._traffic = budgets[campaigns] * splits / np.bincount(campaigns, splits)[campaigns]
         self._launch_days = launch_days[campaigns]
+        self.started_at, self.ended_at = (times[campaigns] for times in self._flights(launch_days))
+        self.slowness = self._slowness(app_count)[apps]
         self._table = self._describe()
 
     def catalogue(self, day: int) -> pa.Table:
-        """The ads launched by the start of `day`."""
+        """The ads launched by the end of `day`."""
         return self._table.slice(0, self._launched(day))
 
-    def draw(self, random: np.random.Generator, day: int, rows: int) -> Codes:
-        """Ads in proportion to their campaigns' budgets, which fade after launch."""
-        count = self._launched(day)
+    def draw(self, random: np.random.Generator, day: int, rows: int, hour: int = 0) -> Codes:
+        """Ads that run in that hour, in proportion to their campaigns' budgets, which fade after launch."""
+        count, now = self._launched(day), self._scenario.midnight(day) + hour * _HOUR
         traffic = self._traffic[:count] * np.exp((self._launch_days[:count] - day) / _FADING_DAYS)
+        traffic *= (self.started_at[:count] <= now) & (now < self.ended_at[:count])
         return random.choice(count, size=rows, p=traffic / traffic.sum())
+
+    def truth(self, ads: Codes) -> dict[str, pa.Array]:
+        """What drift hides about each of `ads`."""
+        return {
+            "campaign": self.fields["campaign"].take(ads).values(),
+            "campaign_started_at": pa.array(self.started_at[ads]),
+            "app": self.fields["app"].take(ads).values(),
+            "app_lag": pa.array(list(_APP_LAG_SHARES)).take(np.sign(self.slowness[ads]).astype(np.int8) + 1),
+        }
+
+    def _flights(self, launch_days: Codes) -> tuple[Times, Times]:
+        """When each campaign starts and ends, on the hour."""
+        scenario, count = self._scenario, len(launch_days)
+        midnights = scenario.midnight(0) + launch_days * 24 * _HOUR
+        if not scenario.drift:
+            return midnights, np.full(count, scenario.midnight(MAX_DAYS + 1))
+        starts = midnights + scenario.random("starts").choice(_START_HOURS, count) * _HOUR
+        lives = _MEDIAN_LIFE_DAYS * scenario.random("lives").lognormal(0, _LIFE_SPREAD, count)
+        return starts, starts + (24 * np.maximum(lives, _SHORTEST_LIFE_DAYS)).astype(np.int64) * _HOUR
+
+    def _slowness(self, apps: int) -> Floats:
+        if not self._scenario.drift:
+            return np.zeros(apps)
+        random = self._scenario.random("app lags")
+        signs = random.choice([-1, 0, 1], apps, p=list(_APP_LAG_SHARES.values()))
+        return np.asarray(signs * random.uniform(0.7, 1, apps))
 
     def _launched(self, day: int) -> int:
         return int(np.searchsorted(self._launch_days, day, side="right"))

@@ -54,6 +54,7 @@ class Events:
                 "vertical": self._market.supply.fields["vertical"].take(self._requests.placements).values(),
                 **vars(self._outcomes),
                 "purchased": purchased,
+                **(self._market.demand.truth(self._served.ads) if self._market.scenario.drift else {}),
             }
         )
 

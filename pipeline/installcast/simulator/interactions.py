@@ -3,6 +3,7 @@
 Each value of a field gets an angle, and a pair of values adds `strength * sqrt(2) * cos(a - b + pi / 4)` to the log
 odds, so `strength` is the term's standard deviation. Between two fields of four equally likely values the term is plus
 or minus `strength`, half the time each, whichever value one field has: neither field shows an effect by itself.
+A triple adds its third angle, so no two of its fields show an effect either.
 """
 
 from collections.abc import Mapping
@@ -16,10 +17,10 @@ from installcast.simulator.scenario import Scenario
 from installcast.simulator.supply import VERTICALS
 
 Task = Literal["ctr", "cvr"]
-Kind = Literal["plain", "pure", "high_arity"]
+Kind = Literal["plain", "pure", "high_arity", "triple"]
 
 # Most pairs of two high-arity fields are too rare to learn from, so the term is larger for the rest to matter as much.
-_STRENGTHS: dict[Kind, float] = {"plain": 0.35, "pure": 0.35, "high_arity": 0.5}
+_STRENGTHS: dict[Kind, float] = {"plain": 0.35, "pure": 0.35, "high_arity": 0.5, "triple": 0.25}
 _GROWING_FIELDS = ("ad_id", "ad_group", "campaign")
 _EVERYWHERE = tuple(vertical.name for vertical in VERTICALS)
 
@@ -27,7 +28,7 @@ _EVERYWHERE = tuple(vertical.name for vertical in VERTICALS)
 @dataclass(frozen=True)
 class Interaction:
     task: Task
-    fields: tuple[str, str]
+    fields: tuple[str, ...]
     kind: Kind
     verticals: tuple[str, ...] = _EVERYWHERE
 
@@ -47,10 +48,16 @@ _INTERACTIONS = (
     Interaction("cvr", ("os", "rating"), "plain", ("mail", "finance")),
     Interaction("cvr", ("battery", "scroll_speed"), "pure", ("news", "sports")),
 )
+_TRIPLES = (
+    Interaction("ctr", ("call_to_action", "screen_theme", "battery"), "triple"),
+    Interaction("ctr", ("category", "gender", "connection"), "triple"),
+    Interaction("cvr", ("creative_colour", "entry_point", "scroll_speed"), "triple"),
+    Interaction("cvr", ("category", "age", "slot_size"), "triple"),
+)
 
 
 def planted_interactions(scenario: Scenario) -> tuple[Interaction, ...]:
-    return _INTERACTIONS if scenario.planted else ()
+    return (*_INTERACTIONS, *(_TRIPLES if scenario.drift else ())) if scenario.planted else ()
 
 
 def planted_crosses(scenario: Scenario) -> list[dict[str, object]]:
@@ -73,9 +80,10 @@ def planted_crosses(scenario: Scenario) -> list[dict[str, object]]:
 
 def interaction_margins(scenario: Scenario, interaction: Interaction, fields: Mapping[str, Categorical]) -> Floats:
     """What one interaction adds to the log odds of each row of `fields`."""
-    first, second = (_angles(scenario, interaction, name, fields[name]) for name in interaction.fields)
+    first, second, *third = (_angles(scenario, interaction, name, fields[name]) for name in interaction.fields)
     amplitudes = np.isin(_EVERYWHERE, interaction.verticals) * _STRENGTHS[interaction.kind] * np.sqrt(2)
-    phases = (first - second + np.pi / 4).astype(np.float32)  # Single precision makes the cosine several times faster.
+    # Single precision makes the cosine several times faster.
+    phases = (first - second + sum(third) + np.pi / 4).astype(np.float32)
     return np.asarray(amplitudes[fields["vertical"].codes] * np.cos(phases))
 
 

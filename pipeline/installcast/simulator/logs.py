@@ -63,8 +63,8 @@ def write_logs(
         write_table(folder / "ads" / f"{date}.csv", market.catalogue(day))
         with ExitStack() as files:
             writers = {name: files.enter_context(log.open(day)) for name, log in logs.items()}
-            for first in range(0, scenario.impressions_per_day, CHUNK_ROWS):
-                requests = market.requests(day, min(CHUNK_ROWS, scenario.impressions_per_day - first), first)
+            for first in range(0, scenario.impressions(day), CHUNK_ROWS):
+                requests = market.requests(day, min(CHUNK_ROWS, scenario.impressions(day) - first), first)
                 for name, table in _log_rows(market, requests, serve(market, requests), history, vendor).items():
                     writers[name](table)
             if history is not None:
@@ -101,7 +101,8 @@ def _log_rows(
 def _check_folder(scenario: Scenario, folder: Path, vendor: VendorFeed | None) -> None:
     """Refuse to overwrite real logs, or to mix the days of two marketplaces."""
     record = folder / "truth" / "scenario.json"
-    parameters = {name: value for name, value in asdict(scenario).items() if name != "days"}
+    unrecorded = ("days",) if scenario.drift else ("days", "drift")  # so that folders from before `drift` still extend
+    parameters = {name: value for name, value in asdict(scenario).items() if name not in unrecorded}
     description = json.dumps(parameters | ({"hours_per_file": vendor.hours_per_file} if vendor else {}), default=str)
     taken = [name for name in (*_OUTPUTS, *(["installs"] if vendor else [])) if (folder / name).exists()]
     if taken and not (record.exists() and record.read_text() == description):

@@ -75,7 +75,7 @@ class Marketplace:
         )
 
     def catalogue(self, day: int) -> pa.Table:
-        """Every ad that can be shown on `day`."""
+        """Every ad launched by the end of `day`. With drift, `demand.started_at` and `ended_at` say when each runs."""
         self._check(day)
         return self.demand.catalogue(day)
 
@@ -100,7 +100,9 @@ class Marketplace:
         lag_quantiles = install_draws / pcvr * delays.INSTALLS_WITHIN_WINDOW
         installed = clicked & (lag_quantiles < 1)
         clicked_at = _after(requests.served_at, clicked, delays.CLICK, reaction_draws)
-        installed_at = _after(clicked_at, installed, delays.INSTALL, lag_quantiles)
+        installed_at = np.full_like(clicked_at, np.datetime64("NaT", "s"))
+        lags = delays.install_lags(lag_quantiles[installed], self.demand.slowness[ads[installed]])
+        installed_at[installed] = clicked_at[installed] + lags
         install_arrived_at = _after(installed_at, installed, delays.PARTNER_REPORT, report_draws)
         converted = clicked & (install_draws < pcvr)
         return Outcomes(pctr, pcvr, clicked, converted, clicked_at, installed_at, install_arrived_at)

@@ -12,14 +12,15 @@ from installcast.schema.errors import InputError
 MAX_DAYS = 3_650
 MAX_IMPRESSIONS_PER_DAY = 100_000_000
 _FULL_SIZE_TRAFFIC = 20_000
+_WEEKLY_TRAFFIC = (0.95, 0.93, 0.93, 0.95, 1.0, 1.12, 1.12)  # from Monday
 
 
 @dataclass(frozen=True)
 class Scenario:
     """A marketplace and some days of its traffic.
 
-    The marketplace follows from `seed`, `start`, `impressions_per_day` and `planted` alone. So a longer scenario
-    continues a shorter one.
+    The marketplace follows from `seed`, `start`, `impressions_per_day`, `planted` and `drift` alone. So a longer
+    scenario continues a shorter one.
     """
 
     seed: int = 0
@@ -29,6 +30,7 @@ class Scenario:
     planted: bool = True
     file_format: Literal["csv", "parquet"] = "csv"
     history: bool = True
+    drift: bool = False
 
     def __post_init__(self) -> None:
         if self.seed < 0:
@@ -49,6 +51,11 @@ class Scenario:
     def midnight(self, day: int) -> np.datetime64:
         """The first second of a day, in UTC."""
         return np.datetime64(self.date(day), "s")
+
+    def impressions(self, day: int) -> int:
+        """How many are served on a day. With `drift`, weekends are busier."""
+        share = _WEEKLY_TRAFFIC[self.date(day).weekday()] if self.drift else 1
+        return min(round(share * self.impressions_per_day), MAX_IMPRESSIONS_PER_DAY)
 
     def scaled(self, full_size: int) -> int:
         """Shrink a count of cities, apps or the like for light traffic, so that values still recur."""

@@ -35,6 +35,7 @@ def settings_for(scenario: Scenario) -> dict[str, Any]:
             "context": [
                 *("hour_of_day", "connection", "session_depth", "screen_theme", "entry_point", "scroll_speed"),
                 *("battery", "noise_few", "noise_many", "noise_number"),
+                *(["day_of_week"] if scenario.drift else []),
             ],
             "numeric": ["session_depth", "noise_number"],
         },

@@ -1,0 +1,1 @@
+"""Models on a market that moves: one module for each part."""
