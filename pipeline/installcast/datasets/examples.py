@@ -102,7 +102,7 @@ class Examples:
             rows = np.flatnonzero(rows)
         table = self.rows[rows] if isinstance(rows, slice) else self.rows.take(rows)
         columns = {name: column[rows] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
-        return replace(self, rows=table, **columns)
+        return replace(self, rows=table, split=self.split, **columns)
 
 
 def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split: Split = _BY_TIME) -> Examples:

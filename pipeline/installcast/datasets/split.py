@@ -1,5 +1,7 @@
 """The split of examples into eight folds: six train, one tunes, and one is seen only by gates and reports."""
 
+from datetime import datetime
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,18 +26,18 @@ def split_rows(
 
     Stored models are compared on the rows that they never saw, so a row's fold under a given split must never change.
     """
-    starts = [each for each in (_held_out_from(times, weights), split.held_out_from) if each is not None]
+    starts = [each for each in (_held_out_from(times, weights), split.held_out_from) if each]
     if split.by != "time" or not starts:
         by_user = split.by == "user"
         folds = assign_folds(users if by_user else row_keys, split.seed)
         return Split(by="user" if by_user else "row", seed=split.seed), folds
-    start = max(np.datetime64(each, "us") for each in starts)
+    start = max(starts)
     # A request, or in training a user's hour, stays whole: its rows would give one another away.
     request, hour = (
         _mix(users, split.seed) ^ times.astype(f"datetime64[{unit}]").view(np.uint64) for unit in ("us", "h")
     )
-    folds = np.where(times < start, _mix(hour, 0) % TUNE_FOLD, TUNE_FOLD + (_mix(request, 0) >> 63))
-    return Split(by="time", seed=split.seed, held_out_from=start.item()), folds.astype(np.uint8)
+    folds = np.where(times < np.datetime64(start), _mix(hour, 0) % TUNE_FOLD, TUNE_FOLD + (_mix(request, 0) >> 63))
+    return Split(by="time", seed=split.seed, held_out_from=start), folds.astype(np.uint8)
 
 
 def assign_folds(keys: NDArray[np.int64], seed: int) -> NDArray[np.uint8]:
@@ -50,11 +52,14 @@ def _mix(keys: NDArray[np.integer], seed: int) -> NDArray[np.uint64]:
     return np.asarray((mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB))
 
 
-def _held_out_from(times: NDArray[np.datetime64], weights: NDArray[np.float64]) -> np.datetime64 | None:
+def _held_out_from(times: NDArray[np.datetime64], weights: NDArray[np.float64]) -> datetime | None:
     """By weight, so that a stray late row, a partial day or labels that are still to come count for little."""
     distinct, position = np.unique(times, return_inverse=True)
     if len(distinct) < 2 or not weights.any():
         return None
     shares = np.cumsum(np.bincount(position, weights)[::-1])[::-1] / weights.sum()
     usable = np.flatnonzero((shares >= _LEAST_SHARE) & (shares <= _MOST_SHARE))
-    return distinct[usable[np.argmin(abs(shares[usable] - _WANTED_SHARE))]] if len(usable) else None
+    if not len(usable):
+        return None
+    start: datetime = distinct[usable[np.argmin(abs(shares[usable] - _WANTED_SHARE))]].astype("datetime64[us]").item()
+    return start

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from installcast.metrics import sigmoid
 from installcast.model.fields import Field, Lookup
 from installcast.model.list_encoding import Encoder, FieldCodes
-from installcast.model.terms import Term
+from installcast.model.terms import TableTerm, Term
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Model:
     tables_only: "Model | None" = None
     # What the verticals' corrections of a jointly fitted model start from. No release holds them.
     training_margins: TrainingMargins | None = None
+
+    @property
+    def tables(self) -> list[TableTerm]:
+        return [term for term in self.terms if isinstance(term, TableTerm)]
 
     def without_training_margins(self) -> Self:
         tables_only = self.tables_only and self.tables_only.without_training_margins()

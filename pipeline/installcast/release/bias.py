@@ -139,6 +139,6 @@ def _daily_variance(counts: _Counts) -> float:
     return float((degrees * measured + _USUAL_DAILY_CHANGE**2) / (degrees + 1))
 
 
-def _effective_count(totals: NDArray[np.float64]) -> float:
+def _effective_count(totals: NDArray[np.number]) -> float:
     """How many equal groups these are worth (Kish)."""
     return float(totals.sum() ** 2 / np.square(totals).sum()) if totals.any() else 0.0

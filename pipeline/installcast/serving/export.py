@@ -84,7 +84,7 @@ class _Exporter:
             for name, encoder in ((field.name, model.encoders[field.name]) for field in model.fields)
             if isinstance(encoder, Bins)
         )
-        tables = [term for term in model.terms if isinstance(term, TableTerm)]
+        tables = model.tables
         factors = [term for term in model.terms if isinstance(term, FactorTerm)]
         described = {
             "intercept": float(sum(model.intercepts)),

@@ -8,7 +8,7 @@ from functools import partial
 
 from installcast.datasets import EXAMPLES, ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Runtime, Step
-from installcast.model import Bundle, Cross, FactorTerm, Model, TableTerm, load_bundle, save_bundle
+from installcast.model import Bundle, Cross, FactorTerm, Model, load_bundle, save_bundle
 from installcast.model.candidate import CANDIDATES, Candidate, CandidateParams, JointPenalties, TrainedTask
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
@@ -91,7 +91,7 @@ def _build(
             split=examples.split,
             from_global=task in priors,
             weights=sum(term.size for term in trained.model.terms),
-            crosses=[term.fields for term in model.terms if isinstance(term, TableTerm) and term.cross],
+            crosses=[term.fields for term in model.tables if term.cross],
             penalties=[] if isinstance(penalties, JointPenalties) else list(penalties),
             trials=list(trained.trials),
             joint=penalties if isinstance(penalties, JointPenalties) else None,

@@ -246,8 +246,8 @@ def _first_posterior(
 ) -> Posterior:
     """The numbers of `start` in the new codes. A table into which history was folded begins again from 0."""
 
-    def estimate(means: NDArray[np.float64], penalty: object) -> Estimate:
-        return Estimate(means, np.zeros(means.shape), np.array(penalty))
+    def estimate(means: NDArray[np.floating], penalty: object) -> Estimate:
+        return Estimate(np.asarray(means, np.float64), np.zeros(means.shape), np.array(penalty))
 
     means = {column: np.zeros(rows.design.size(column.name)) for column in penalty_of}
     folded = {column.fields for column in penalty_of if column.part != "weights"}
@@ -262,5 +262,5 @@ def _first_posterior(
                 for side in (term.request, term.ad)
             ]
     weights = {column.name: estimate(means[column], penalty) for column, penalty in penalty_of.items()}
-    first = Posterior(0.0, weights, *sides)
+    first = Posterior(0.0, weights, sides[0], sides[1])
     return replace(first, intercept=mean_shift(rows.margins + first.margins(rows.design), rows.examples))

@@ -62,7 +62,7 @@ class JointDesign:
         self._binned: dict[Column, Binned] = {}
         self._history: History | None = None
 
-        known = {term.fields: term.cross for term in prior.terms if isinstance(term, TableTerm)} if prior else {}
+        known = {term.fields: term.cross for term in prior.tables} if prior else {}
         most = MAX_CROSS_VALUES // max(sum(len(names) > 1 for names in terms), 1)
         for names in terms:
             columns = list(map(self._primary.codes, names))

@@ -33,8 +33,8 @@ class Rows:
 
     def fit(self, columns: Sequence[Column], start: Posterior | None, sweeps: int) -> Fitted:
         """The fields that have vectors in `start` have factors."""
-        sides = (list(start.request), list(start.ad)) if start else ((), ())
-        return self._fit(columns, start, sweeps, *sides, rank=start.rank if start else 0)
+        request, ad, rank = (list(start.request), list(start.ad), start.rank) if start else ([], [], 0)
+        return self._fit(columns, start, sweeps, request, ad, rank)
 
     def add_factors(self, fitted: Fitted, request: Sequence[str], ad: Sequence[str], rank: int) -> Fitted:
         return self._fit(fitted.columns, fitted.posterior, FACTOR_SWEEPS, request, ad, rank)

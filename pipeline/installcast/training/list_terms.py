@@ -25,7 +25,7 @@ def with_list_terms(model: Model, crosses: Iterable[Cross], examples: Examples, 
     """
     lists = [field.name for field in model.fields if field.is_list]
     members = [(name,) for name in lists] + [names for names in crosses if len({*names} & {*lists}) == 1]
-    tables = {term.fields: term for term in model.terms if isinstance(term, TableTerm)}
+    tables = {term.fields: term for term in model.tables}
     field_codes = model.encode(examples.rows)
     for names in (names for names in members if names not in tables):
         columns = [field_codes[name] for name in names]

@@ -103,7 +103,7 @@ def _encode(
 ) -> tuple[Mapping[str, Encoder], list[_StepDesign]]:
     rows = examples.rows.select(sorted({field.column for field in inputs.fields}))
     if prior:
-        encoders, known = prior.encoders, {term.fields: term.cross for term in prior.terms}
+        encoders, known = prior.encoders, {term.fields: term.cross for term in prior.tables}
     else:
         encoders = learn_encoders(inputs.fields, rows if learn_from is None else rows.filter(learn_from), training)
         known = {}
@@ -171,7 +171,7 @@ def _assemble(
     first, second = fits[0].intercept if fits else 0.0, fits[1].intercept if len(fits) > 1 else 0.0
     if prior:
         first, second = first + prior.intercepts[0], second + prior.intercepts[1]
-        for term in prior.terms:
+        for term in prior.tables:
             own = terms.get(term.fields)
             terms[term.fields] = replace(own, weights=own.weights + term.weights) if own else term
     return Model(inputs.fields, inputs.lookups, encoders, (first, second), tuple(terms.values()))

@@ -11,7 +11,7 @@ from installcast.solver import Fit
 
 
 def warm_start(model: Model, encoders: Mapping[str, Encoder], step: int, crosses: Sequence[CrossEncoder | None]) -> Fit:
-    terms = [term for term in model.terms if isinstance(term, TableTerm) and term.step == step]
+    terms = [term for term in model.tables if term.step == step]
     codes = earlier_codes(model, encoders)
     weights = (earlier_weights(term, codes, cross) for term, cross in zip(terms, crosses, strict=True))
     return Fit(model.intercepts[step - 1], tuple(weights), sweeps=0, converged=False)
