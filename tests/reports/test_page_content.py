@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from installcast.crosses import Entry, Pool, ValuePair
-from installcast.crosses.pool import POOL_KIND
+from installcast.crosses.pool import POOLS
 from installcast.experiments import latest_analysis
 from installcast.lake import Project, Step
 from installcast.quality import accept
@@ -120,7 +120,7 @@ def test_crosses_show_their_gain_and_strongest_values(make_project):
     gain = {"gain": 0.012, "gain_low": 0.008, "gain_high": 0.016}
     entry = Entry(vertical="global", task="cvr", fields=("ad", "site"), source="mlp", strongest=strongest, **gain)
     pool = Pool(version="p1", day=DAYS[-1], searched={"cvr": ("global",)}, entries=(entry,))
-    store(project, POOL_KIND, pool.model_dump(mode="json"))
+    store(project, POOLS.path(), pool.model_dump(mode="json"))
     page = read(project, "crosses")
     assert f"site mlp 1.2% ad site Log odds Rows {MARKUP} news +0.75 1,200" in page.text
     assert len(page.all("svg")) == 1
