@@ -12,7 +12,7 @@ from installcast.experiments import latest_analysis
 from installcast.lake import Project, Step
 from installcast.quality import accept
 from installcast.release import model_records
-from installcast.release.records import MONITORING_KIND, GateResult, MonitoringResult
+from installcast.release.records import MONITORING, GateResult, MonitoringResult
 from installcast.reports import charts
 from installcast.reports.formats import percent
 from installcast.tasks.arrival import take_in
@@ -109,7 +109,7 @@ def test_an_alert_on_a_champion_is_on_the_overview_and_on_its_page(copy):
     result = MonitoringResult(
         day=DAYS[-1], vertical="global", version=record.version, task="ctr", metrics=metrics, gate_results=[gate]
     )
-    store(copy, MONITORING_KIND, {"results": [result.model_dump(mode="json")]})
+    store(copy, MONITORING.path(), {"results": [result.model_dump(mode="json")]})
     assert "badly on new traffic CTR of global on Fri 8 Mar 2024 · it expects twice" in read(copy, "").text
     assert "bias it expects twice the positives" in read(copy, f"model/{record.version}").text
 
