@@ -1,5 +1,6 @@
 """Joining clicks to impressions, conversions to clicks, and tables to all three; and how late outcomes come."""
 
+from installcast.attribution.app_lags import AppLags, estimate_app_lags
 from installcast.attribution.artifact import ATTRIBUTED
 from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day, has_events
 from installcast.attribution.joins import attributed_streams, attribution_days, attribution_step
@@ -9,6 +10,7 @@ from installcast.attribution.matching import ConversionRules
 
 __all__ = [
     "ATTRIBUTED",
+    "AppLags",
     "ConversionRules",
     "LagCurve",
     "arrival_days",
@@ -17,6 +19,7 @@ __all__ = [
     "attribution_days",
     "attribution_step",
     "column_holder",
+    "estimate_app_lags",
     "estimate_lag",
     "event_view",
     "first_event_day",

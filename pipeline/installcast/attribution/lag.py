@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from installcast.schema.days import SECONDS_PER_DAY
 
 # Finer where most outcomes fall: 0, then 1 second to 128 days.
-_GRID = np.append(0, np.geomspace(1, 128 * SECONDS_PER_DAY, 142).round())
+_GRID = np.unique(np.append(0, np.geomspace(1, 128 * SECONDS_PER_DAY, 142).round()))
 # A lag that fewer outcomes could have shown is not estimated: one chance case there would scale every label.
 _MIN_AT_RISK = 30
 
@@ -31,16 +31,34 @@ def estimate_lag(lag_seconds: NDArray[Any], age_seconds: NDArray[Any]) -> LagCur
     F(s) / F(t), for neighbours s < t, from the outcomes with lag <= t whose click is at least t old. Lags beyond the
     oldest click cannot be seen, so a short history understates the tail.
     """
-    grid = np.unique(_GRID)
-    cell = np.searchsorted(grid, np.maximum(lag_seconds, 0)).clip(max=len(grid) - 1)
-    last_visible = np.searchsorted(grid, age_seconds, side="right") - 1
-    whole = cell <= last_visible  # the outcome's cell lay wholly in the past
-    entering = np.bincount(cell[whole], minlength=len(grid))
-    left_before = np.bincount(last_visible[whole] + 1, minlength=len(grid) + 1)[:-1]
-    at_risk = np.cumsum(entering - left_before)
+    return curve_of(pooled_hazards(*lag_cells(lag_seconds, age_seconds)))
+
+
+def lag_cells(lag_seconds: NDArray[Any], age_seconds: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Each outcome's cell of the grid, and the first cell that does not yet lie wholly in its click's past.
+
+    An outcome is at risk from the first up to the second, and says nothing unless the first is the smaller.
+    """
+    cells = np.searchsorted(_GRID, np.maximum(lag_seconds, 0)).clip(max=len(_GRID) - 1)
+    return cells, np.searchsorted(_GRID, age_seconds, side="right")
+
+
+def pooled_hazards(cells: NDArray[np.intp], ends: NDArray[np.intp]) -> NDArray[np.float64]:
+    """The reverse hazard of each cell: of the outcomes reported by its end, the share that came within it."""
+    whole = cells < ends
+    entering = np.bincount(cells[whole], minlength=len(_GRID))
+    at_risk = np.cumsum(entering - np.bincount(ends[whole], minlength=len(_GRID) + 1)[:-1])
     # Near lag 0 few are at risk because few are that quick, which is no reason to distrust the count.
-    trusted = (at_risk >= _MIN_AT_RISK) | (np.arange(len(grid)) <= np.argmax(at_risk))
-    ratios = np.where(trusted & (at_risk > 0), 1 - entering / np.maximum(at_risk, 1), 1)
-    shares = np.append(np.cumprod(ratios[:0:-1])[::-1], 1)
+    trusted = (at_risk >= _MIN_AT_RISK) | (np.arange(len(_GRID)) <= np.argmax(at_risk))
+    return np.where(trusted, entering / np.maximum(at_risk, 1), 0)
+
+
+def shares_of(hazards: NDArray[np.float64]) -> NDArray[np.float64]:
+    """F at the end of each cell."""
+    return np.append(np.cumprod(1 - hazards[:0:-1])[::-1], 1)
+
+
+def curve_of(hazards: NDArray[np.float64]) -> LagCurve:
+    shares = shares_of(hazards)
     end = int(np.argmax(shares == 1)) + 1
-    return LagCurve(seconds=tuple(grid[:end].tolist()), shares=tuple(shares[:end].round(6).tolist()))
+    return LagCurve(seconds=tuple(_GRID[:end].tolist()), shares=tuple(shares[:end].round(6).tolist()))

@@ -25,6 +25,7 @@ class ExamplesParams(Params, frozen=True):
     matchable: str = "TRUE"  # SQL for the events that an outcome could be matched to; the others have no label
     # Where examples have an `OUTCOME_TIME`: the days after which an outcome with no time of its own is known.
     outcome_wait_days: int | None = Field(None, exclude_if=lambda value: value is None)
+    lag_column: str | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Counts(BaseModel, frozen=True):

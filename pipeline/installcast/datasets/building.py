@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from installcast.attribution import (
     ConversionRules,
+    estimate_app_lags,
     estimate_lag,
     event_view,
     first_event_day,
@@ -56,6 +57,7 @@ def examples_step(project: Project, task: Task, day: date) -> Step:
         late_labels=settings.training.late_labels,
         matchable=ConversionRules.of(settings).matchable if STREAMS[task][1] == "conversions" else "TRUE",
         outcome_wait_days=days_until_known(settings, STREAMS[task][1]) if model.lag_days else None,
+        lag_column=sources.lag_column,
     )
     # An ad can be served some hours before it is seen.
     first_served = shift(first_event_day(sources.examples, day), -1)
@@ -83,8 +85,10 @@ def _build(log: str, sources: LabelSources, runtime: Runtime, params: ExamplesPa
         engine.define("parents", f"SELECT * FROM arrived WHERE {params.matchable}")
         unmatchable = engine.rows(f"SELECT COUNT(*) AS total FROM arrived WHERE NOT {params.matchable}")[0]["total"]
         event_view(runtime, engine, "outcomes", sources.outcomes)
-        maturity = measure_maturity(engine, sources)
-        _define_labelled(runtime, engine, params, maturity)
+        lookups = lookups_bringing(params.lookups, filter(None, [params.vertical, params.lag_column]))
+        join_lookups(runtime, engine, "parents", lookups, "placed")
+        maturity = measure_maturity(engine, sources, "placed")
+        _define_labelled(engine, params, maturity)
         verticals = _count_verticals(engine, params)
         if len(verticals) > MAX_VERTICALS:
             cause = f"more than {MAX_VERTICALS} verticals, each to get a model; list the column as a feature instead"
@@ -130,26 +134,38 @@ def _day_batches(engine: Engine) -> Iterator[str]:
     yield since
 
 
-def measure_maturity(engine: Engine, sources: LabelSources) -> Maturity:
-    """From the views `parents` and `outcomes`, which hold the events of `sources`."""
+def measure_maturity(engine: Engine, sources: LabelSources, described: str) -> Maturity:
+    """From the views `parents` and `outcomes`, which hold the events of `sources`.
+
+    The view `described` has a row for each `example_id`, with its value of any `lag_column`.
+    """
     bounds = engine.rows(
         """SELECT MIN(EPOCH(arrival_time)) AS earliest, MAX(EPOCH(arrival_time)) AS now FROM
            (SELECT arrival_time FROM parents UNION ALL SELECT arrival_time FROM outcomes) AS arrivals"""
     )[0]
     now = bounds["now"] or 0
+    app, joined = "CAST(NULL AS VARCHAR)", ""
+    if sources.lag_column:
+        apps = f"SELECT example_id, MIN({sources.lag_column}) AS app FROM {described} GROUP BY example_id"
+        app, joined = "apps.app", f"LEFT JOIN ({apps}) AS apps ON apps.example_id = outcomes.example_id"
     seen = engine.query(
-        f"""SELECT EPOCH(arrival_time) AS arrived, EPOCH(parent_time) AS started FROM outcomes
+        f"""SELECT EPOCH(arrival_time) AS arrived, EPOCH(parent_time) AS started, {app} AS app FROM outcomes {joined}
             WHERE EPOCH(parent_time) >= {bounds["earliest"] or 0}"""
     )
     arrived, started = seen["arrived"].to_numpy(), seen["started"].to_numpy()
     ages = np.full(len(started), np.inf) if sources.final else now - started
-    lag = estimate_lag(arrived - started, ages)
-    return Maturity(now=now, final=sources.final, window_days=sources.window_days, gaps=sources.gaps, lag=lag)
+    return Maturity(
+        now=now,
+        final=sources.final,
+        window_days=sources.window_days,
+        gaps=sources.gaps,
+        lag=estimate_lag(arrived - started, ages),
+        app_lags=estimate_app_lags(arrived - started, ages, seen["app"]),
+    )
 
 
-def _define_labelled(runtime: Runtime, engine: Engine, params: ExamplesParams, maturity: Maturity) -> None:
+def _define_labelled(engine: Engine, params: ExamplesParams, maturity: Maturity) -> None:
     column = params.vertical
-    join_lookups(runtime, engine, "parents", lookups_bringing(params.lookups, [column] if column else []), "placed")
     matured = params.late_labels == "matured" and np.isfinite(maturity.mature_until)
     engine.define(
         "labelled",

@@ -110,7 +110,8 @@ def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split:
     table = read_examples(lake.paths([manifest], "examples"))
     stored, naive = EXAMPLES.result(manifest), EXAMPLES.params(manifest).late_labels == "naive"
     times = table["event_time"].to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
-    completeness = np.ones(len(times)) if naive else stored.completeness(times)
+    apps = table[column] if (column := EXAMPLES.params(manifest).lag_column) else None
+    completeness = np.ones(len(times)) if naive else stored.completeness(times, apps)
     positive, row_keys = table["label"].to_numpy(), table["row_key"].to_numpy()
     user_keys = table["user_key"].fill_null(-1).to_numpy()
     users = np.where(np.isin(user_keys, [-1, *stored.shared_ids]), row_keys, user_keys)

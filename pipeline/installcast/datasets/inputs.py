@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from installcast.attribution import column_holder, join_lookups, stored_lists, table_lookups
 from installcast.config import Settings
 from installcast.config.section import SettingError
+from installcast.datasets.labels import lag_column
 from installcast.features import synthesis
 from installcast.lake import CachingLake, Project, Runtime
 from installcast.lake.engine import Engine
@@ -67,7 +68,7 @@ def _for_joint_method(inputs: ModelInputs, settings: Settings) -> ModelInputs:
 
 
 def carried_columns(settings: Settings) -> list[str]:
-    return [column for role in _CARRIED_ROLES if (column := settings.role_column(role))]
+    return list(filter(None, [*map(settings.role_column, _CARRIED_ROLES), lag_column(settings)]))
 
 
 def define_model_rows(runtime: Runtime, engine: Engine, events: str, lookups: Sequence[Lookup], view: str) -> None:

@@ -6,10 +6,12 @@ from datetime import date
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from installcast.attribution import LagCurve, arrival_days, arrivals, has_events
+from installcast.attribution import AppLags, LagCurve, arrival_days, arrivals, has_events
+from installcast.config import Settings
 from installcast.lake import ADMITTED, Manifest, Project
 from installcast.schema.days import SECONDS_PER_DAY, days_between, epoch_seconds, shift
 from installcast.schema.roles import STREAMS, Task
@@ -22,6 +24,7 @@ class LabelSources:
     gaps: tuple[date, ...]  # days whose outcomes are blocked or have not come
     final: bool
     window_days: float
+    lag_column: str | None = None  # its values, apps or campaigns, may each have a lag curve
 
 
 class Maturity(BaseModel, frozen=True):
@@ -32,28 +35,44 @@ class Maturity(BaseModel, frozen=True):
     window_days: float
     gaps: tuple[date, ...]
     lag: LagCurve
+    app_lags: AppLags | None = Field(None, exclude_if=lambda value: value is None)  # where apps differ
 
     @property
     def mature_until(self) -> float:
         instant = self.lag.shares[0] == 1
         return np.inf if self.final or instant else self.now - self.window_days * SECONDS_PER_DAY
 
-    def completeness(self, times: NDArray[Any]) -> NDArray[np.float64]:
-        """For events at `times`, the chance that an eventual outcome is among those seen."""
-        seen = np.ones(len(times)) if self.final else self.lag.reported_by(np.maximum(self.now - times, 0))
+    def completeness(self, times: NDArray[Any], apps: pa.Array | pa.ChunkedArray | None = None) -> NDArray[np.float64]:
+        """For events at `times`, the chance that an eventual outcome is among those seen.
+
+        `apps` are the events' values of the `lag_column`. Without them the overall curve serves.
+        """
+
+        def reported_by(ages: NDArray[Any]) -> NDArray[np.float64]:
+            if self.app_lags is None or apps is None:
+                return self.lag.reported_by(ages)
+            return self.app_lags.reported_by(ages, apps, self.lag)
+
+        seen = np.ones(len(times)) if self.final else reported_by(np.maximum(self.now - times, 0))
         for day in self.gaps:
             start = epoch_seconds(day) - 1e-6
             end = start + SECONDS_PER_DAY if self.final else min(start + SECONDS_PER_DAY, max(self.now, start))
-            seen -= self.lag.reported_by(end - times) - self.lag.reported_by(start - times)
+            seen -= reported_by(end - times) - reported_by(start - times)
         return seen
+
+
+def lag_column(settings: Settings) -> str | None:
+    """The column whose values may differ in how long their installs take: the app's, or else the campaign's."""
+    if "cvr" not in settings.tasks or _are_final(settings, "cvr"):
+        return None
+    return settings.role_column("app") or settings.role_column("campaign")
 
 
 def label_sources(project: Project, task: Task, day: date, days: int | None = None) -> LabelSources:
     """The examples of `days` days up to `day`, by default the training window, and their outcomes."""
     settings, rules = project.settings, project.settings.attribution
     examples, outcomes = STREAMS[task]
-    holders = [settings.logs.named[log] for name in STREAMS[task] if (log := settings.log_of(name))]
-    final = any(log.labels_final for log in holders)
+    final = _are_final(settings, task)
     window_days = rules.window_days(outcomes)
     first, last = shift(day, 1 - (days or settings.training.window_days)), day
     # Outcomes from after `day` count where the log calls them final, or no later examples mark `day` as the past.
@@ -63,7 +82,12 @@ def label_sources(project: Project, task: Task, day: date, days: int | None = No
     usable = list(filter(has_events, arrivals(project, examples, first, day)))
     first = usable[0].day if usable else day
     gaps = _gaps(project, outcomes, first, last)
-    return LabelSources(usable, arrivals(project, outcomes, first, last), gaps, final, window_days)
+    column = lag_column(settings) if task == "cvr" else None
+    return LabelSources(usable, arrivals(project, outcomes, first, last), gaps, final, window_days, column)
+
+
+def _are_final(settings: Settings, task: Task) -> bool:
+    return any(settings.logs.named[log].labels_final for name in STREAMS[task] if (log := settings.log_of(name)))
 
 
 def _gaps(project: Project, outcomes: str, first: date, last: date) -> tuple[date, ...]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from installcast.attribution import event_view, first_event_day, join_lookups, lookup_inputs, table_lookups
 from installcast.datasets.building import measure_maturity
-from installcast.datasets.labels import LabelSources, Maturity, label_sources
+from installcast.datasets.labels import LabelSources, Maturity, label_sources, lag_column
 from installcast.lake import ADMITTED, Manifest, Project, Runtime
 from installcast.lake.engine import Engine
 from installcast.model import Lookup
@@ -18,6 +19,7 @@ from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, Task
 
 _ROLES = ("vertical", "campaign", "bucket", "target_cpi")
+_NO_TEXT = "CAST(NULL AS VARCHAR)"
 _PARTS_OF_A_CLICK = 1_000_000
 # Sums of decimals, unlike those of floats, do not depend on the order of rows.
 _EXACT = "DECIMAL(28, 9)"
@@ -38,7 +40,7 @@ class Window:
 
     day: date
     sources: Mapping[Task, LabelSources]
-    columns: Mapping[str, str | None]  # by role
+    columns: Mapping[str, str | None]  # by role, and under `lag` any `lag_column`
     lookups: Sequence[Lookup]
 
     @property
@@ -62,6 +64,8 @@ def traffic_window(project: Project, day: date) -> Window:
     days = max(chosen.window_days, (day - max(chosen.start or day, first_stored)).days + 1)
     columns = {role: settings.role_column(role) for role in _ROLES}
     sources = {task: label_sources(project, task, day, days) for task in settings.tasks}
+    if column := lag_column(settings):
+        columns["lag"] = column
     return Window(day, sources, columns, table_lookups(project, filter(None, columns.values())))
 
 
@@ -78,10 +82,11 @@ def define_traffic(runtime: Runtime, engine: Engine, window: Window, scratch: Pa
     # A repeated click is no second outcome, but what was charged for it was spent.
     event_view(runtime, engine, "charged", clicks if of_impressions else [], tables=("events", "repeats"))
     event_view(runtime, engine, "outcomes", window.sources["cvr"].outcomes if "cvr" in window.sources else [])
-    maturity = measure_maturity(engine, window.sources["cvr"]) if "cvr" in window.sources else None
-    engine.load("matured", _matured_shares(engine, maturity))
+    maturity = measure_maturity(engine, window.sources["cvr"], "served") if "cvr" in window.sources else None
 
-    role = {name: f"served.{column}" if column else "CAST(NULL AS VARCHAR)" for name, column in window.columns.items()}
+    role = {name: f"served.{column}" if column else _NO_TEXT for name, column in window.columns.items()}
+    app = role["lag"] if maturity and maturity.app_lags else _NO_TEXT
+    engine.load("matured", _matured_shares(engine, maturity, app))
     engine.write(
         f"""SELECT COALESCE({role["vertical"]}, '{GLOBAL}') AS vertical, {role["campaign"]} AS campaign,
                 {role["bucket"]} AS bucket, TRY_CAST({role["target_cpi"]} AS DOUBLE) AS target_cpi,
@@ -92,6 +97,7 @@ def define_traffic(runtime: Runtime, engine: Engine, window: Window, scratch: Pa
                 COALESCE(TRY_CAST(served.spend AS {_EXACT}), 0) + COALESCE(charges.spend, 0) AS spend
             FROM served LEFT JOIN parents ON parents.example_id = served.example_id
             LEFT JOIN matured ON matured.click_minute = {_minute("parents.event_time")}
+                AND matured.app IS NOT DISTINCT FROM {app}
             LEFT JOIN (SELECT DISTINCT example_id FROM outcomes) AS installed
                 ON installed.example_id = served.example_id
             LEFT JOIN (
@@ -119,8 +125,12 @@ def _minute(column: str) -> str:
     return f"CAST(FLOOR(EPOCH({column}) / 60) AS BIGINT)"
 
 
-def _matured_shares(engine: Engine, maturity: Maturity | None) -> pa.Table:
-    minutes = engine.query(f"SELECT DISTINCT {_minute('event_time')} AS click_minute FROM parents")["click_minute"]
-    seen = maturity.completeness(minutes.to_numpy() * 60.0).clip(0, 1) if maturity else [1] * len(minutes)
-    parts = pa.array([round(share * _PARTS_OF_A_CLICK) for share in seen], pa.int64())
-    return pa.table({"click_minute": minutes, "matured_clicks": parts})
+def _matured_shares(engine: Engine, maturity: Maturity | None, app: str) -> pa.Table:
+    """For each minute and `app`, which is SQL, with clicks: the parts of a click that have matured."""
+    clicks = engine.query(
+        f"""SELECT DISTINCT {_minute("parents.event_time")} AS click_minute, {app} AS app
+            FROM served JOIN parents ON parents.example_id = served.example_id"""
+    )
+    times = clicks["click_minute"].to_numpy() * 60.0
+    seen = maturity.completeness(times, clicks["app"]).clip(0, 1) if maturity else np.ones(len(times))
+    return clicks.append_column("matured_clicks", pa.array((seen * _PARTS_OF_A_CLICK).round().astype(np.int64)))
