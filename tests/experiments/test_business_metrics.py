@@ -69,6 +69,16 @@ def test_projected_cpi_finds_the_eventual_one_while_observed_cpi_is_high(make_pr
     assert analysis.days[-1].projected_cpi == pytest.approx(eventual, rel=0.2)
 
 
+def test_each_campaigns_installs_are_projected_by_its_own_lag(make_project):
+    parts = {
+        name: drawn(1, name, users=3000, days=4, lag_days=lag_days).assign(campaign=name, bucket="control")
+        for name, lag_days in {"quick": 0.1, "slow": 3}.items()
+    }
+    analysis = analysed(make_project(settings() | {"attribution": {"conversion_window_days": 3}}), *parts.values())
+    eventual = {name: rows["clicked"].sum() * 0.5 / rows["lag_days"].count() for name, rows in parts.items()}
+    assert {row.campaign: row.projected_cpi for row in analysis.campaigns} == pytest.approx(eventual, rel=0.05)
+
+
 def test_an_earlier_day_and_the_window_bound_what_is_counted(make_project):
     days = [served(10 + day, clicks=2, installs=1, day=day) for day in range(4)]
     project = admit(make_project(settings(window_days=2)), *days)
