@@ -3,7 +3,8 @@
 Most apps have too few installs for a curve of their own. So a few curves are fitted to all apps together, as a mixture,
 and an app's curve is their mean under its posterior weights: with no installs that is the overall curve, and with many
 the one that fits them. Each is the overall curve with its reverse hazard scaled in each of some bands of lags, which
-allows any shape and, like the overall curve, is not misled by young clicks. BIC decides how many curves there are.
+allows any shape and, like the overall curve, is not misled by young clicks. A likelihood ratio test admits each
+further curve.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
-from scipy.special import logsumexp
+from scipy.special import chdtri, logsumexp
 
 from installcast.attribution.lag import LagCurve, curve_of, lag_cells, pooled_hazards, shares_of
 
@@ -23,6 +24,7 @@ Floats = NDArray[np.float64]
 _BAND_ENDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _PRIOR_OUTCOMES = 2  # with which each band's factor is held to 1
 _MAX_CURVES = 8
+_TEST_LEVEL = 0.001
 _MAX_APPS = 5_000  # those with the most outcomes; their weights are kept in a manifest
 _MAX_ROUNDS, _TOLERANCE = 200, 1e-3
 
@@ -60,12 +62,9 @@ def estimate_app_lags(
     bands = np.unique(np.searchsorted(_BAND_ENDS, shares_of(hazards)), return_inverse=True)[1]
     seen, expected = _band_counts(codes[kept], cells[kept], ends[kept], hazards, bands)
 
-    best, cost = _fit_mixture(seen, expected, 1), (seen.shape[1] + 1) * np.log(kept.sum()) / 2
-    for count in range(2, min(_MAX_CURVES, len(names)) + 1):
-        mixture = _fit_mixture(seen, expected, count)
-        if mixture.log_likelihood - best.log_likelihood <= cost:
-            break
-        best = mixture
+    mixtures = (_fit_mixture(seen, expected, count) for count in range(1, min(_MAX_CURVES, len(names)) + 1))
+    cost = chdtri(seen.shape[1] + 1, _TEST_LEVEL) / 2
+    best = max(mixtures, key=lambda mixture: mixture.log_likelihood - cost * len(mixture.factors))
     if len(best.factors) == 1:
         return None
     return AppLags(
