@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from installcast.config.crosses import CrossedFields
 from installcast.config.section import Section, SettingError
@@ -14,6 +14,18 @@ from installcast.schema.roles import SIDES, Side
 from installcast.schema.split import Split, SplitBy
 
 Method = Literal["joint", "two_step", "vanilla"]
+
+
+def _half_life(given: object) -> object:
+    """One error in place of one for each member of the union. YAML reads `off` as false, and `null` as nothing."""
+    if given is None or given is False:
+        return "none"
+    if given in ("tuned", "none") or (isinstance(given, int | float) and given is not True and 0 < given < 1e6):
+        return given
+    raise ValueError("give a number of days above 0, `tuned` or `none`")
+
+
+HalfLife = Annotated[float | Literal["tuned", "none"], BeforeValidator(_half_life)]
 
 
 class Features(Section):
@@ -82,6 +94,7 @@ class Training(Section):
     max_rank: Annotated[int, Field(ge=0, le=64)] = 12
     history: bool = True
     all_pairs_up_to: Annotated[int, Field(ge=0, le=30)] = 10
+    half_life_days: HalfLife = "tuned"
 
     @property
     def wanted_split(self) -> Split:

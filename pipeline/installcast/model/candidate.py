@@ -55,6 +55,7 @@ class JointPenalties(BaseModel, frozen=True):
     tables: tuple[TablePenalties, ...]
     vectors: dict[str, tuple[float, ...]] = {}  # by field, one for each factor
     shift: float = 0  # of the intercept, for the longer history that served rows have
+    half_life_days: float | None = None  # of the recency weights
 
     @property
     def rank(self) -> int:
@@ -121,5 +122,5 @@ class Candidate(BaseModel, frozen=True):
     tasks: dict[Task, TrainedTask]
 
 
-_ADDED = ("training.max_rank", "training.history", "training.all_pairs_up_to")
+_ADDED = ("training.max_rank", "training.history", "training.all_pairs_up_to", "training.half_life_days")
 CANDIDATES = Kind("candidate", CandidateParams, Candidate, ("bundle",), added=_ADDED)

@@ -18,16 +18,15 @@ from installcast.model.candidate import Choice, JointPenalties, TablePenalties
 from installcast.model.scorer import TrainingMargins
 from installcast.solver import Estimate, Posterior
 from installcast.training.joint_design import Column, JointDesign, Part
-from installcast.training.joint_rows import FACTOR_SWEEPS, WARM_SWEEPS, Fitted, Rows
+from installcast.training.joint_rows import FACTOR_SWEEPS, LEAST_GAIN, WARM_SWEEPS, Fitted, Rows
 from installcast.training.joint_terms import factor_sides, given_terms, optional_terms
 from installcast.training.recalibration import mean_shift
+from installcast.training.recency import fit_recency, tune_recency
 from installcast.training.trained import Trained
 from installcast.training.warm_start import earlier_codes, earlier_weights
 
 SAMPLE_ROWS = 200_000
 _FIRST_SWEEPS = 12
-# An optional part must save this share of the tuning rows' log loss.
-_LEAST_GAIN = 2e-4
 _MOST_HISTORIES = 12  # where fields are many; those of the terms with most values
 _MOST_FIELDS_A_SIDE = 8  # that have factors
 _LEAST_NEW_VALUES = 1.02  # a pair with no more values than this times those of one of its fields repeats that field
@@ -37,7 +36,7 @@ _LEAST_VALUES_FOR_HISTORY = 50  # fewer values have enough rows each for their w
 def train_model(
     examples: Examples, inputs: ModelInputs, crosses: Sequence[Cross], training: Training, prior: Model | None = None
 ) -> Trained:
-    """A correction to a `prior` has only tables. The user, history and factors are the prior's."""
+    """A correction to a `prior` has only tables. The user, history, factors and recency are the prior's."""
     train, tune, given = examples.train, examples.tune.take(slice(SAMPLE_ROWS)), given_terms(inputs, crosses)
     inputs = replace(inputs, user=None) if prior else inputs
     optional = optional_terms(inputs, given, training)
@@ -71,7 +70,12 @@ def train_model(
     shift = _history_shift(fitted, sample, tuning)
     held = {part: any(column in fitted.columns for column in own) for part, own in parts.items()}
     choices = [_in_the_end(each, held.get(each.part, fitted.posterior.rank > 0)) for each in choices]
-    return Trained(_model(coded, rows, fitted, shift), _penalties(fitted, shift), choices=tuple(choices))
+    model, penalties = _model(coded, rows, fitted, shift), _penalties(fitted, shift)
+    if prior:
+        return Trained(model, penalties)
+    recency, chosen = tune_recency(rows, fitted, tuning, training)
+    penalties = penalties.model_copy(update={"half_life_days": recency.half_life_days})
+    return Trained(recency.added_to(model), penalties, choices=(*choices, *chosen))
 
 
 def refit_model(
@@ -92,7 +96,7 @@ def refit_model(
         sides = factor_sides([field for field in coded.fields if field.name in penalties.vectors], frozenset())
         fitted = rows.add_factors(fitted, *sides, penalties.rank)
         fitted = rows.fit(columns, fitted.posterior, FACTOR_SWEEPS)
-    return _model(coded, rows, fitted, penalties.shift)
+    return fit_recency(rows, fitted, penalties.half_life_days).added_to(_model(coded, rows, fitted, penalties.shift))
 
 
 def _last_sweeps(examples: Examples) -> int:
@@ -159,7 +163,7 @@ def _choose_factors(
         request, ad = (_strongest(side, spreads) for side in (request, ad))
         columns = list(dict.fromkeys([*fitted.columns, *(Column((name,)) for name in request)]))
         richer = sample.add_factors(replace(fitted, columns=columns), request, ad, training.max_rank)
-        if richer.posterior.rank and tuning.loss(richer) < tuning.loss(fitted) * (1 - _LEAST_GAIN):
+        if richer.posterior.rank and tuning.loss(richer) < tuning.loss(fitted) * (1 - LEAST_GAIN):
             richer = sample.fit(columns, richer.posterior, FACTOR_SWEEPS)
         if richer.posterior.rank:
             return _better("factors", richer, fitted, tuning, choices, tuning.error(richer, fitted))
@@ -181,7 +185,7 @@ def _better(
     part: str, richer: Fitted, simpler: Fitted, tuning: Rows, choices: list[Choice], least_gain: float = 0
 ) -> Fitted:
     with_it, without = tuning.loss(richer), tuning.loss(simpler)
-    kept = without - with_it > max(_LEAST_GAIN * without, least_gain)
+    kept = without - with_it > max(LEAST_GAIN * without, least_gain)
     reason = f"the tuning rows' log loss is {with_it:.5f} with and {without:.5f} without"
     reason += ", which is too small a gain" if with_it < without and not kept else ""
     choices.append(Choice(part=part, kept=kept, reason=reason))

@@ -15,6 +15,7 @@ from installcast.training.joint_design import Column
 from installcast.training.recalibration import mean_shift
 
 WARM_SWEEPS, FACTOR_SWEEPS = 6, 12
+LEAST_GAIN = 2e-4  # the share of the tuning rows' log loss that an optional part must save
 _NEGLIGIBLE = 0.01  # the standard deviation of a term's part in the log odds
 _LEAST_EVIDENCE = 4.0  # for a history or a count, of which a wide log has many that chance alone would fill
 
@@ -29,7 +30,7 @@ class Rows:
     """Examples with their columns, and the prior's margins that a fit adds to."""
 
     def __init__(self, examples: Examples, design: Design, margins: NDArray[np.float64]) -> None:
-        self.examples, self.design, self.margins, self._targets = examples, design, margins, examples.targets()
+        self.examples, self.design, self.margins, self.targets = examples, design, margins, examples.targets()
 
     def fit(self, columns: Sequence[Column], start: Posterior | None, sweeps: int) -> Fitted:
         """The fields that have vectors in `start` have factors."""
@@ -54,12 +55,12 @@ class Rows:
     ) -> Fitted:
         posterior = fit_joint(
             self.design.select(column.name for column in columns),
-            self._targets.labels,
+            self.targets.labels,
             request=request,
             ad=ad,
             rank=rank,
-            offsets=self.margins + self._targets.offsets,
-            row_weights=self._targets.weights,
+            offsets=self.margins + self.targets.offsets,
+            row_weights=self.targets.weights,
             start=start,
             sweeps=sweeps,
         )
@@ -76,7 +77,11 @@ class Rows:
         return math.sqrt(np.square(self._losses(first) - self._losses(second)).sum())
 
     def _losses(self, fitted: Fitted) -> NDArray[np.float64]:
-        scores, weights = sigmoid(self.margins + fitted.posterior.log_odds(self.design)), self.examples.weights
+        return self.losses(fitted.posterior.log_odds(self.design))
+
+    def losses(self, log_odds: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Each row's part of the log loss."""
+        scores, weights = sigmoid(self.margins + log_odds), self.examples.weights
         return np.asarray(row_losses(self.examples.labels, scores) * weights / weights.sum())
 
     def spreads(self, fitted: Fitted, columns: Iterable[Column]) -> dict[Column, float]:

@@ -68,7 +68,7 @@ def with_tables_only(
         return replace(model, tables_only=Model((), inputs.lookups, {}, (float(np.log(rate / (1 - rate))), 0.0), ()))
     if isinstance(penalties, JointPenalties):
         tables = tuple(table for table in penalties.tables if fits(table.fields))
-        kept = JointPenalties(tables=tables, shift=penalties.shift)
+        kept = penalties.model_copy(update={"tables": tables, "vectors": {}})
         tables_only = joint.refit_model(examples, inputs, training, kept, None if prior else model, prior)
     else:
         trained = train_model(examples, inputs, crosses, training, prior)
