@@ -27,7 +27,7 @@ from installcast_wiring.project import APPROVAL_WANTED
 ACTIONS = {
     "approve": "approve: let a candidate that passed its gates serve",
     "promote": "promote: make a version the champion",
-    "rollback": "rollback: return to the champion before, and hold it",
+    "rollback": "rollback: take an hourly update out, or else return to the champion before; then hold",
     "resume": "resume: end the hold after a rollback",
 }
 FORM = {

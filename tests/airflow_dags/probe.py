@@ -28,8 +28,9 @@ def graphs():
     from airflow.serialization.serialized_objects import DagSerialization
 
     found = {}
-    for name in DAGS:
-        dag = importlib.import_module(f"installcast_{name}").dag
+    for name in (*DAGS, "hourly"):
+        if not (dag := getattr(importlib.import_module(f"installcast_{name}"), "dag", None)):
+            continue
         dag.validate()
         dag.params.validate()
         timetable = DagSerialization.from_dict(DagSerialization.to_dict(dag)).timetable

@@ -9,6 +9,7 @@ SETTINGS = {
     },
     "tables": {"ads": {"path": "ads.csv", "key": "ad"}},
     "features": {"demand": ["ad"]},
+    "hourly": {"enabled": True},
     "recipes": {"feedback": {"synthesized": {"click_feedback": {"by": ["ad"]}}}},
 }
 
@@ -29,6 +30,7 @@ def test_the_dags_have_their_promised_ids_and_forms_with_valid_defaults(graphs):
         "installcast_crosses": {"day": None},
         "installcast_train": {"day": None},
         "installcast_experiments": {"day": None},
+        "installcast_hourly": {"hour": None},
         "installcast_release": {
             "action": "approve",
             "vertical": "global",
@@ -36,6 +38,10 @@ def test_the_dags_have_their_promised_ids_and_forms_with_valid_defaults(graphs):
             "reason": "manual, in Airflow",
         },
     }
+
+
+def test_there_is_no_hourly_dag_by_default(deployed, graphs):
+    assert deployed(SETTINGS | {"hourly": {}})("graphs").keys() == graphs.keys() - {"hourly"}
 
 
 def test_every_dag_says_what_to_do_on_failure(graphs):

@@ -119,6 +119,8 @@ CHANGES = {
     "release.gates.max_loss_increase": (0.5, "gates monitoring"),
     "release.gates.max_n1_share": (0.5, "gates monitoring"),
     "release.gates.production": ("block", "gates monitoring"),
+    "hourly.enabled": (True, ""),
+    "hourly.fields": (["campaign"], ""),
     "experiments.window_days": (1, "analysis"),
     "experiments.tolerance": (1, "analysis"),
     "experiments.payout": (0.5, "analysis"),
@@ -160,7 +162,7 @@ def first_examples(simulated):
 
 def test_nothing_is_stale_after_a_run_and_every_stored_kind_is_declared(simulated, first_examples):
     assert stale_kinds(simulated, first_examples) == set()
-    assert {kind.partition("/")[0] for kind, _ in simulated.lake.names()} == KINDS.keys() - {"backtest"}
+    assert {kind.partition("/")[0] for kind, _ in simulated.lake.names()} == KINDS.keys() - {"backtest", "update"}
 
 
 @pytest.mark.parametrize("setting", CHANGES)

@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from installcast.cli import airflow, crosses, experiments, init, pipeline, quality, release, report, serving, simulate
+from installcast.cli import (
+    airflow,
+    crosses,
+    experiments,
+    hourly,
+    init,
+    pipeline,
+    quality,
+    release,
+    report,
+    serving,
+    simulate,
+)
 from installcast.schema.errors import InputError, InstallcastError, disk_is_full
 
 # Plain help, since loading and drawing rich's takes longer than all the rest.
@@ -14,6 +26,7 @@ app.command()(init.init)
 app.command()(init.check)
 app.command()(pipeline.run)
 app.command()(pipeline.backfill)
+app.command()(hourly.update)
 app.command()(pipeline.predict)
 app.command()(pipeline.status)
 app.command()(pipeline.clean)

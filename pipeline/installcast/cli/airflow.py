@@ -54,4 +54,4 @@ def deploy(
     typer.echo(f"Copied the DAGs to {home / 'dags'} and the plugin to {home / 'plugins'}. The first time:")
     typer.echo(f"  1. airflow pools import {shlex.quote(str(pools))}")
     typer.echo("  2. restart the API server, which loads the plugin")
-    typer.echo(f"  3. unpause the six {settings.airflow.prefix}_ DAGs")
+    typer.echo(f"  3. unpause the {settings.airflow.prefix}_ DAGs")

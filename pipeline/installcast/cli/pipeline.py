@@ -11,6 +11,7 @@ import typer
 
 from installcast.cli.common import AsJson, Config, Day, day_option, open_project, print_json, print_table
 from installcast.cli.funnel import print_funnel
+from installcast.cli.hourly import print_updates
 
 _NEAR_MISSES_SHOWN = 5
 
@@ -118,6 +119,7 @@ def status(config: Config, as_json: AsJson = False) -> None:
         for champion in found["champions"]
     ]
     print_table("Champions", ("vertical", "version", "trained through", ""), champions)
+    print_updates(found["updates"])
     if not champions:
         typer.echo("There is no champion yet; `installcast run` trains one.")
     for problem in found["problems"]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from installcast.cli.common import AsJson, Config, day_option, open_project, print_json, print_table
+from installcast.cli.hourly import print_updates
 from installcast.cli.quality import Actor, Reason
 from installcast.schema.days import day_key
 from installcast.schema.errors import InputError
@@ -67,7 +68,7 @@ def rollback(
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
-    """Return to an earlier champion, and hold it until `installcast resume`."""
+    """Take an hourly update out, or else return to an earlier champion, and hold until `installcast resume`."""
     _change(open_project(config), as_json, actor, action="rollback", vertical=vertical, version=version, reason=reason)
 
 
@@ -122,6 +123,8 @@ def _change(project: "Project", as_json: bool, actor: str | None, **request: Any
         print_json(done)
         return
     hold = " It is held until `installcast resume`." if done["held"] else ""
+    if done["update"]:
+        typer.echo(f"The hourly update {done['update']} no longer serves.")
     start = "The" if done["changed"] else "Nothing changed: the"
     typer.echo(f"{start} champion of {done['vertical']} is {done['version']}.{hold}")
 
@@ -146,6 +149,7 @@ def _print_overview(found: dict[str, list[dict[str, Any]]]) -> None:
     ):
         if rows:
             print_table(title, headings, rows)
+    print_updates(found["updates"])
 
 
 def _print_record(record: "ModelRecord") -> None:

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 from installcast.config.airflow import Airflow
 from installcast.config.crosses import Crosses
 from installcast.config.experiments import Experiments
+from installcast.config.hourly import Hourly
 from installcast.config.modelling import Features, Training
 from installcast.config.quality import Quality
 from installcast.config.release import Release
@@ -45,6 +46,7 @@ class Settings(Section):
     crosses: Crosses = Crosses()
     quality: Quality = Quality()
     release: Release = Release()
+    hourly: Hourly = Hourly()
     experiments: Experiments = Experiments()
     serving: Serving = Serving()
     airflow: Airflow = Airflow()

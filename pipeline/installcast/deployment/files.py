@@ -25,7 +25,7 @@ def deploy(settings: Settings, home: Path, python: Path) -> None:
 def describe(settings: Settings, python: Path) -> dict[str, Any]:
     """All that the DAGs need in order to be parsed, so that parsing reads no settings and starts no process."""
     paths = {"config": str(settings.file), "python": str(python)}
-    return {**paths, **graph_shape(settings), **settings.airflow.model_dump()}
+    return {**paths, **graph_shape(settings), **settings.airflow.model_dump(), "hourly": settings.hourly.enabled}
 
 
 def pools(settings: Settings) -> dict[str, dict[str, Any]]:

@@ -110,7 +110,7 @@ class LocalAirflow(ExitStack):
 
     def _dags_parsed(self, api: httpx.Client) -> bool:
         ours = {"dag_id_pattern": f"{self._settings.airflow.prefix}_"}
-        if api.get("/api/v2/dags", params=ours).json()["total_entries"] >= _DAGS:
+        if api.get("/api/v2/dags", params=ours).json()["total_entries"] >= _DAGS + self._settings.hourly.enabled:
             return True
         for fault in api.get("/api/v2/importErrors").json()["import_errors"]:
             raise InstallcastError(f"Airflow cannot read {fault['filename']}: {fault['stack_trace'].splitlines()[-1]}")

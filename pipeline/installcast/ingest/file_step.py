@@ -31,10 +31,12 @@ from installcast.schema.hashing import fingerprint
 logger = logging.getLogger(__name__)
 
 
-def file_steps(project: Project, source: str, days: Container[date] | None = None) -> list[Step]:
-    """One step a file. With {day} in the path and days given, only their files."""
+def file_steps(
+    project: Project, source: str, days: Container[date] | None = None, unmarked: bool = False
+) -> list[Step]:
+    """One step a file. With {day} in the path and days given, only their files. `unmarked` waits for no marker."""
     layout = Layout(project.settings, source)
-    files = whole_files(project.settings, source)
+    files = (find_files if unmarked else whole_files)(project.settings, source)
     if not files and days is None and not find_files(project.settings, source) and not stored_files(project, source):
         raise no_files(layout)
     vanished = cache(partial(vanished_files, project, source))

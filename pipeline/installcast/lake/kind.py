@@ -50,7 +50,7 @@ class Kind(Generic[P, R]):
     tables: tuple[str, ...] | None  # the names of its files; None where they depend on the data or the settings
     # After `retention_days` a manifest is closed and never built again, and its files are removed or kept.
     retention: Literal["remove", "keep_files", "forever"] = "remove"
-    key: Literal["day", "version", "name"] = "day"  # a model's version starts with its day
+    key: Literal["day", "hour", "version", "name"] = "day"  # an hour and a model's version start with their day
     version: int = 1  # raise it when the same inputs and parameters would now give another result
     added: tuple[str, ...] = ()  # parameters that earlier releases did not store, and whose absence is not staleness
 
@@ -67,7 +67,7 @@ class Kind(Generic[P, R]):
     def day(self, key: str) -> date | None:
         if self.key == "name":
             return None
-        return parse_day(key.rsplit("-", 2)[0] if self.key == "version" else key)
+        return parse_day(key.rsplit("-", 2)[0] if self.key == "version" else key.partition("T")[0])
 
     def result(self, manifest: Manifest) -> R:
         assert self.holds(manifest), f"{manifest.name} is not of {self.name}"

@@ -23,6 +23,8 @@ class Field(BaseModel, frozen=True):
     # Only a list field stores these, so the bundles and fingerprints of other models do not hold them.
     max_values: int | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
     separator: str | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
+    # Of an hourly update, which corrects only the values that it has seen.
+    hourly: bool = pydantic.Field(default=False, exclude_if=lambda value: not value)
 
     @property
     def is_list(self) -> bool:

@@ -56,6 +56,16 @@ class Model:
         tables_only = self.tables_only and self.tables_only.without_training_margins()
         return replace(self, training_margins=None, tables_only=tables_only)
 
+    def plus(self, corrections: "Model") -> Self:
+        """With the terms of a model whose fields have other names, and read columns that this one reads."""
+        return replace(
+            self,
+            fields=self.fields + corrections.fields,
+            encoders={**self.encoders, **corrections.encoders},
+            terms=self.terms + corrections.terms,
+            tables_only=self.tables_only and self.tables_only.plus(corrections),
+        )
+
     def encode(self, rows: pa.Table) -> dict[str, FieldCodes]:
         """`rows` has every field's column, by stored name."""
         return {field.name: self.encoders[field.name].encode(rows[field.column]) for field in self.fields}

@@ -12,6 +12,7 @@ from installcast.ingest import FILES
 from installcast.lake import ADMITTED, EVENTS, Kind
 from installcast.model.candidate import CANDIDATES
 from installcast.quality import DAY_CHECKS, FEATURE_CHECKS, HISTORY_CHECKS
+from installcast.registry.updates import UPDATES
 from installcast.release.backtest import BACKTESTS
 from installcast.release.records import GATES, MONITORING
 from installcast.training.refit import REFITS
@@ -21,6 +22,7 @@ _IN_ORDER: tuple[Kind[Any, Any], ...] = (
     *(FILES, EVENTS, DAY_CHECKS, HISTORY_CHECKS, ADMITTED, ATTRIBUTED),
     *(TOPICS, AGGREGATES, SNAPSHOTS, FEATURE_CHECKS),
     *(EXAMPLES, MONITORING, PROPOSALS, POOLS, CANDIDATES, REFITS, RESPLITS, GATES, BACKTESTS, ANALYSES),
+    UPDATES,
 )
 KINDS = {kind.name: kind for kind in _IN_ORDER}
 

@@ -63,6 +63,8 @@ class VerticalState(BaseModel, frozen=True):
     challengers: dict[str, Challenger] = {}  # by bucket
     held: bool = False  # after a rollback, nothing is promoted automatically
     withdrawn: tuple[str, ...] = ()  # versions that a person took out of service, which only a person brings back
+    # The scope of the champion's hourly updates, if it takes them. A new champion starts with none.
+    updates: str | None = Field(None, exclude_if=lambda value: value is None)
 
     def is_champion(self, version: str) -> bool:
         return self.champion is not None and self.champion.version == version

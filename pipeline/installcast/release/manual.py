@@ -6,6 +6,7 @@ from installcast.lake import Project
 from installcast.model import load_bundle
 from installcast.registry import Release, ReleaseEntry, ReleaseLog, VerticalState
 from installcast.registry.release_log import MAX_EARLIER_VERSIONS
+from installcast.registry.updates import ServedUpdate, served_update
 from installcast.release.promotion import reason_to_withhold
 from installcast.release.records import GATES, ModelRecord, model_record, model_records
 from installcast.schema.errors import InputError, suggest
@@ -33,8 +34,9 @@ def change_manually(
 
     change: Change = _resume
     if action == "rollback":
-        release = _rollback_target(state, vertical, version)
-        change = _rollback(release)
+        update = served_update(project.lake, state)
+        release = update.champion if update and not version else _rollback_target(state, vertical, version)
+        change = _rollback(release, update)
     elif action != "resume":
         record = _record(project, vertical, version)
         release = record.release
@@ -112,10 +114,11 @@ def _rollback_target(state: VerticalState, vertical: str, version: str | None) -
     return earlier[version or sound[0]]
 
 
-def _rollback(release: Release) -> Change:
+def _rollback(release: Release, update: ServedUpdate | None) -> Change:
     def change(state: VerticalState) -> VerticalState:
         if state.is_champion(release.version):
-            return state.model_copy(update={"held": True})
+            withdrawn = (update.version, *state.withdrawn)[:MAX_EARLIER_VERSIONS] if update else state.withdrawn
+            return state.model_copy(update={"held": True, "updates": None, "withdrawn": withdrawn})
         # What came after the target is dropped, so that a second rollback goes further back and not forward.
         versions = [each.version for each in state.previous]
         older = state.previous[versions.index(release.version) + 1 :] if release.version in versions else state.previous

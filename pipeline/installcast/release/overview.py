@@ -5,6 +5,7 @@ from typing import Any
 
 from installcast.lake import Project
 from installcast.registry import ReleaseLog, VerticalState
+from installcast.registry.updates import served_update
 from installcast.release.promotion import reason_to_withhold
 from installcast.release.records import ModelRecord, model_records
 from installcast.schema.days import day_key
@@ -20,6 +21,7 @@ def overview(project: Project, vertical: str | None, limit: int) -> dict[str, li
     history = [entry for entry in reversed(log.history()) if vertical in (None, entry.vertical)]
     return {
         "serving": [row for name in sorted(states) if vertical in (None, name) for row in _serving(states[name])],
+        "updates": [each for each in served_updates(project) if vertical in (None, each["vertical"])],
         "models": [
             record.model_dump(include={"version", "vertical", "recipe", "outcome", "reason"})
             | {"day": day_key(record.day), "state": _role(states.get(record.vertical, VerticalState()), record)}
@@ -30,6 +32,21 @@ def overview(project: Project, vertical: str | None, limit: int) -> dict[str, li
             for entry in history[:limit]
         ],
     }
+
+
+def served_updates(project: Project) -> list[dict[str, Any]]:
+    """The hourly update that corrects each champion, where one does."""
+    states = ReleaseLog(project.lake).states()
+    return [
+        {
+            "vertical": vertical,
+            "version": update.version,
+            "hour": update.hour,
+            "tasks": [result.task for result in update.results if result.outcome == "passed"],
+        }
+        for vertical in sorted(states)
+        if (update := served_update(project.lake, states[vertical]))
+    ]
 
 
 def _serving(state: VerticalState) -> Iterator[dict[str, Any]]:

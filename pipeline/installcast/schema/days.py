@@ -1,6 +1,6 @@
 """Days, the unit by which everything is stored. A day is the UTC day on which events arrived."""
 
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 
 from installcast.schema.errors import InputError
 
@@ -20,6 +20,22 @@ def parse_day(text: str) -> date:
         return date.fromisoformat(text)
     except ValueError:
         raise InputError(f"{text!r} is not a day; write it as YYYY-MM-DD") from None
+
+
+def hour_key(hour: datetime) -> str:
+    return hour.strftime("%Y-%m-%dT%H")
+
+
+def parse_hour(text: str) -> datetime:
+    """The start of the hour, as stored times are written. Text with no zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or len(text) <= len("YYYY-MM-DD") or moment.date() <= UNDATED:
+        raise InputError(f"{text!r} is not an hour; write it as YYYY-MM-DDTHH")
+    moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    return datetime.combine(moment.date(), time(moment.hour))
 
 
 def shift(day: date, days: float) -> date:

@@ -7,6 +7,7 @@ from installcast.config import Settings
 from installcast.lake import Project
 from installcast.model import Bundle, Lookup, load_bundle, table_lookup
 from installcast.registry import Release, ReleaseLog, VerticalState
+from installcast.registry.updates import served_update
 from installcast.schema.columns import stored_name
 from installcast.schema.days import shift
 from installcast.schema.errors import DamagedError, InstallcastError, NotReadyError
@@ -40,6 +41,8 @@ def load_serving_data(
         if state.champion:
             fallbacks = [before.releases.get((vertical, CONTROL)), *state.previous]
             _load_first_intact(project, data, before, (vertical, CONTROL), [state.champion, *fallbacks])
+            if data.releases.get((vertical, CONTROL)) == state.champion:
+                _load_update(project, data, before, state)
         for bucket, challenger in state.challengers.items():
             choices = [challenger.release, before.releases.get((vertical, bucket))]
             _load_first_intact(project, data, before, (vertical, bucket), choices)
@@ -82,6 +85,20 @@ def _load_first_intact(
         else:
             data.releases[place] = release
             return
+
+
+def _load_update(project: Project, data: ServingData, before: ServingData, state: VerticalState) -> None:
+    """Serve the corrected champion as a release of its own. Without its update, the champion serves alone."""
+    try:
+        if update := served_update(project.lake, state):
+            champion = update.champion
+            corrected = f"{champion.bundle}+{update.corrections}"  # verticals may share their corrections
+            known = before.bundles.get(corrected)
+            data.bundles[corrected] = known or update.applied_to(project.lake, data.bundles[champion.bundle])
+            release = champion.model_copy(update={"version": update.version, "bundle": corrected})
+            data.releases[champion.vertical, CONTROL] = release
+    except InstallcastError as error:
+        data.problems.append(f"cannot serve an hourly update: {error}")
 
 
 def _intact_table(

@@ -46,8 +46,8 @@ class _RowEncoder:
             self._parts[-1][1].extend(each.model.encoders[field.name].encode_one for field in own)
             self._parts[-1][2].extend(field.column for field in own)
             self._has_lists |= any(field.is_list for field in own)
-            # A synthesized field is rightly empty for a key with no history.
-            self._watched += [None if field.column.startswith("s_") else field.name for field in own]
+            # A synthesized field is rightly empty for a key with no history, and an update lacks most values.
+            self._watched += [None if field.column.startswith("s_") or field.hourly else field.name for field in own]
 
     def encode(self, row: Row, unknown: set[str]) -> list[int]:
         """Adds to `unknown` the fields whose value, or all of whose values, a model has no weight for."""

@@ -35,6 +35,7 @@ TASKS = {
     "gate": "installcast.tasks.gate:gate",
     "promote": "installcast.tasks.promote:promote",
     "release": "installcast.tasks.release:release",
+    "update": "installcast.tasks.update:update",
     "analyse": "installcast.tasks.analyse:analyse",
 }
 

@@ -22,6 +22,7 @@ from installcast.model import load_bundle
 from installcast.planner import recipes
 from installcast.planner.kinds import KINDS, kind_of
 from installcast.registry import Release, ReleaseLog
+from installcast.registry.updates import served_update
 from installcast.release.records import GATES
 from installcast.schema.days import SECONDS_PER_DAY, UNDATED, parse_day, shift
 
@@ -114,11 +115,12 @@ def _retention(project: Project, days: int) -> _Retention:
     releases = _releases(project)
     models = (model for release in releases for model in load_bundle(lake, release.bundle).models.values())
     read = (lookup.manifest(lake, first) for lookup in {lookup for model in models for lookup in model.lookups})
+    updates = (served_update(lake, state) for state in ReleaseLog(lake).states().values())
     return _Retention(
         lake,
         first,
         first_copies={name: copy.day for name, copy in copies.items() if copy},
-        bundles=_bundles(releases),
+        bundles=_bundles(releases) | {update.corrections for update in updates if update},
         snapshots=frozenset(manifest.name for manifest in read if manifest),
     )
 

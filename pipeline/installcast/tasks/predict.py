@@ -17,9 +17,10 @@ from installcast.datasets import define_model_rows
 from installcast.ingest import read_rows
 from installcast.lake import Project
 from installcast.lake.engine import DuckDB
-from installcast.model import Lookup, Model, load_bundle
+from installcast.model import Lookup, Model
 from installcast.model.unknown_values import UnknownColumn, UnknownValues
 from installcast.registry import ReleaseLog, with_global_fallback
+from installcast.registry.updates import served_bundle
 from installcast.schema.errors import InputError, NotReadyError
 from installcast.schema.roles import GLOBAL, Task
 
@@ -88,10 +89,10 @@ def score_file(
 
 
 def _champions(project: Project) -> Champions:
-    releases = ReleaseLog(project.lake).champions()
-    if not releases:
+    states = {vertical: state for vertical, state in ReleaseLog(project.lake).states().items() if state.champion}
+    if not states:
         raise NotReadyError(f"there is no champion yet; `installcast run {project.settings.file}` trains one")
-    return {vertical: load_bundle(project.lake, release.bundle).models for vertical, release in releases.items()}
+    return {vertical: served_bundle(project.lake, state).models for vertical, state in sorted(states.items())}
 
 
 def _single_valued(champions: Champions) -> set[str]:

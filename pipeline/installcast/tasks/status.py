@@ -10,11 +10,12 @@ from installcast.datasets import EXAMPLES
 from installcast.ingest import FILES
 from installcast.ingest.locations import day_in
 from installcast.lake import ADMITTED, EVENTS, Project, Step
-from installcast.model import load_bundle
 from installcast.model.candidate import CANDIDATES
 from installcast.planner.kinds import kind_of
 from installcast.planner.pending import Planned, plan
 from installcast.registry import ReleaseLog
+from installcast.registry.updates import served_bundle
+from installcast.release.overview import served_updates
 from installcast.release.records import GATES
 from installcast.schema.days import UNDATED, day_key, days_between, parse_day
 from installcast.schema.errors import DamagedError
@@ -41,7 +42,7 @@ def status(project: Project) -> dict[str, Any]:
         reasons = list(dict.fromkeys(reason for state in states for reason in found[state]))
         days.append({"day": day_key(day), "state": states[0] if states else "complete", "reasons": reasons})
     serving = {"champions": champions(project), "problems": serving_problems(project)}
-    return {"days": days, "models": _models(planned), **serving}
+    return {"days": days, "models": _models(planned), "updates": served_updates(project), **serving}
 
 
 def champions(project: Project) -> list[dict[str, Any]]:
@@ -62,7 +63,7 @@ def serving_problems(project: Project, day: date | None = None) -> list[str]:
     releases = log.champions()
     for vertical, release in releases.items():
         try:
-            load_bundle(project.lake, release.bundle)
+            served_bundle(project.lake, log.state(vertical))
         except DamagedError as error:
             problems.append(
                 f"{vertical}: champion {release.version} cannot be read: {error}."
