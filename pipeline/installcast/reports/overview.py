@@ -5,6 +5,7 @@ from collections import Counter
 from installcast.lake import Project
 from installcast.quality import day_quality, overrides
 from installcast.registry import ReleaseLog, VerticalState
+from installcast.registry.updates import served_update
 from installcast.release import GateResult, MonitoringResult, monitoring_results
 from installcast.reports.quality import stored_days, trend_charts
 from installcast.reports.view import View, day_in_route
@@ -34,6 +35,9 @@ def overview(project: Project, key: str | None = None) -> View:
         "later": min(shift(sunday, _CALENDAR_DAYS), stored[-1]) if stored and stored[-1] > sunday else None,
         "charts": trend_charts(project, covered[-1]) if covered else {},
         "verticals": dict(sorted(release.states.items())) if release else {},
+        "updates": {name: served_update(project.lake, each) for name, each in release.states.items()}
+        if release
+        else {},
         "release": release,
         "alerts": _alerts(project, release.states) if release else [],
         "overrides": [each for each in overrides(project) if each.first <= sunday and calendar[0] <= each.last],
