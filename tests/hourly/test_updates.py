@@ -13,6 +13,7 @@ from installcast import Ranker
 from installcast.cli import app
 from installcast.lake import ADMITTED, EVENTS
 from installcast.registry import ReleaseLog
+from installcast.reports.pages import render_page
 from installcast.schema.errors import InputError, NotReadyError
 from installcast.serving.export import export
 from installcast.tasks import clean
@@ -96,6 +97,7 @@ def test_later_hours_reach_a_running_ranker_and_leave_the_release_log_alone(upda
     assert ranker.refresh()
     assert all(ad.model_version.endswith(f"@{TODAY}T15") for ad in scores(ranker))
     assert ReleaseLog(updated.lake).history() == entries
+    assert f"updated {TODAY}T15" in render_page(updated).html
     for name in ("status", "models"):
         assert {each["hour"] for each in json.loads(command(updated, name, "--json").stdout)["updates"]} == {
             f"{TODAY}T15"

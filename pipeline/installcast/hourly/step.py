@@ -173,9 +173,8 @@ def fit_and_gate(
         alert=f"the newest hours are left out: {faulty[newest[-1]]}" if broken else None,
     )
     if rows.positives < params.min_positives:
-        return result(
-            outcome="insufficient", reason=f"{rows.positives} {outcomes} are under {params.min_positives}"
-        ), None
+        reason = f"only {rows.positives} {outcomes} can be learnt from, and {params.min_positives} are needed"
+        return result(outcome="insufficient", reason=reason), None
     loss = gates.held_out_loss(rows, fit, params)
     if loss is None:
         return result(outcome="insufficient", reason="one hour leaves none to test on"), None

@@ -79,14 +79,13 @@ def _take_in(project: Project, sources: Sequence[str], days: Sequence[date]) -> 
 
 def _publish(project: Project, vertical: str, stored: Manifest) -> str | None:
     """Let the champion take updates, unless it does already. Returns what a person should know about that."""
-    log, corrected = ReleaseLog(project.lake), UPDATES.result(stored).bundles
+    log = ReleaseLog(project.lake)
 
     def take_updates(state: VerticalState) -> VerticalState:
-        if state.held or not (state.champion and state.champion.bundle in corrected):
-            return state
         taking = state.model_copy(update={"updates": UPDATES.scope(stored)})
         newest = served_update(project.lake, taking)
-        return state if newest is None or newest.version in state.withdrawn else taking
+        starts = newest and not state.held and newest.version not in state.withdrawn
+        return taking if starts or state.updates else state  # the scope moves on with another vertical's champion
 
     champion = log.state(vertical).champion
     version, reason = champion.version if champion else None, f"the champion takes hourly updates from {stored.key}"
