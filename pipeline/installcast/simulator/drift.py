@@ -7,6 +7,7 @@ No field of a new campaign predicts its quality: only its results do.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -53,8 +54,11 @@ _WEEKEND_LIFT = 0.1
 class _Walk:
     """A random walk that reverts to 0, with variance 1, for each value of a field. Only one day is held."""
 
+    _morning: Floats
+    _night: Floats
+
     def __init__(self, scenario: Scenario, task: Task, name: str, values: int) -> None:
-        self._random, self._values = lambda day: scenario.random("walks", task, name, day), values
+        self._random, self._values = partial(scenario.random, "walks", task, name), values
         self._restart()
 
     def at(self, day: int, codes: Codes, shares_of_day: Floats) -> Floats:
@@ -67,7 +71,7 @@ class _Walk:
 
     def _restart(self) -> None:
         self._day = -1  # the pilot's
-        self._morning: Floats = self._random("start").normal(size=self._values)
+        self._morning = self._random("start").normal(size=self._values)
         self._night = self._step(self._morning)
 
     def _step(self, levels: Floats) -> Floats:
