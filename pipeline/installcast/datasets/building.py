@@ -1,14 +1,14 @@
 """A task's examples as of a day: labelled, sampled, and given the features that serving would have had."""
 
-from collections.abc import Iterator
+import math
 from datetime import date
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from installcast.attribution import (
     ConversionRules,
+    arrivals,
     estimate_app_lags,
     estimate_lag,
     event_view,
@@ -18,21 +18,18 @@ from installcast.attribution import (
 )
 from installcast.attribution.lookups import lookups_bringing
 from installcast.config.modelling import Training
-from installcast.datasets.artifact import EXAMPLES, OUTCOME_TIME, Counts, ExamplesParams, StoredExamples
-from installcast.datasets.inputs import carried_columns, define_model_rows, model_inputs
+from installcast.datasets.artifact import EXAMPLES, ROW_COLUMNS, SAMPLING_STEPS, Counts, ExamplesParams, StoredExamples
+from installcast.datasets.days import IN_SAMPLE, Days, Rates, load_rates, vertical_sql
+from installcast.datasets.inputs import carried_columns, model_inputs
 from installcast.datasets.labels import LabelSources, Maturity, label_sources
-from installcast.features import days_until_known, known_at
+from installcast.features import days_until_known
 from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
-from installcast.schema.columns import BUILT_IN_FIELDS
-from installcast.schema.days import shift, start_of
+from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, MAX_VERTICALS, STREAMS, Task
 
 # An id on this share of a large log is a shared device or a placeholder, and its rows are split one by one.
 _SHARED_ID_SHARE, _LARGE_LOG_ROWS = 0.05, 1000
-_SAMPLING_STEPS = 1_000_000
-_BATCH_ROWS = 500_000
-_ROW_COLUMNS = ("row_key", "user_id", "user_key", "serve_time", "event_time", "arrival_time")
 
 
 def training_day(project: Project, day: date | None = None) -> date | None:
@@ -43,7 +40,7 @@ def training_day(project: Project, day: date | None = None) -> date | None:
 
 def examples_step(project: Project, task: Task, day: date) -> Step:
     settings, model, sources = project.settings, model_inputs(project), label_sources(project, task, day)
-    keys = (lookup.on for lookup in model.lookups if lookup.on not in _ROW_COLUMNS)
+    keys = (lookup.on for lookup in model.lookups if lookup.on not in ROW_COLUMNS)
     fields = (*model.fields, *filter(None, [model.user]))
     params = ExamplesParams(
         columns=sorted({*(field.column for field in fields), *keys, *carried_columns(settings)}),
@@ -63,8 +60,16 @@ def examples_step(project: Project, task: Task, day: date) -> Step:
     first_served = shift(first_event_day(sources.examples, day), -1)
     first_served = max(first_served, shift(day, -settings.training.window_days - settings.attribution.max_delay_days))
     inputs = [*sources.examples, *sources.outcomes, *lookup_inputs(project.lake, model.lookups, first_served, day)]
-    build = partial(_build, settings.main_name, sources)
+    build = partial(_build, settings.main_name, sources, _days(project, task, day, sources))
     return EXAMPLES.step(project, [project.recipe, task], day, params, inputs, build)
+
+
+def _days(project: Project, task: Task, day: date, sources: LabelSources) -> Days:
+    rules, first = project.settings.attribution, sources.examples[0].day if sources.examples else day
+    outcome_days = math.ceil(sources.window_days) + rules.max_delay_days
+    earlier = arrivals(project, STREAMS[task][0], shift(first, -outcome_days), shift(first, -1))
+    serve_days = math.ceil(rules.click_window_days) + rules.max_delay_days + 1
+    return Days((project.recipe, task), day, sources.examples, sources.outcomes, earlier, outcome_days, serve_days)
 
 
 def trainable_verticals(examples: Manifest, limits: Training) -> list[str]:
@@ -77,11 +82,12 @@ def trainable_verticals(examples: Manifest, limits: Training) -> list[str]:
     return sorted(enough, key=lambda vertical: (vertical != GLOBAL, vertical))
 
 
-def _build(log: str, sources: LabelSources, runtime: Runtime, params: ExamplesParams, output: Output) -> StoredExamples:
-    derived = {*BUILT_IN_FIELDS, "user_id", *(column for lookup in params.lookups for column in lookup.columns)}
-    own = [column for column in params.columns if column not in derived]
+def _build(
+    log: str, sources: LabelSources, days: Days, runtime: Runtime, params: ExamplesParams, output: Output
+) -> StoredExamples:
+    """Counts and lags need only ids and times, so no feature of a stored day is looked up again."""
     with runtime.engine() as engine:
-        event_view(runtime, engine, "arrived", sources.examples, own)
+        event_view(runtime, engine, "arrived", sources.examples, params.own_columns)
         engine.define("parents", f"SELECT * FROM arrived WHERE {params.matchable}")
         unmatchable = engine.rows(f"SELECT COUNT(*) AS total FROM arrived WHERE NOT {params.matchable}")[0]["total"]
         event_view(runtime, engine, "outcomes", sources.outcomes)
@@ -93,45 +99,22 @@ def _build(log: str, sources: LabelSources, runtime: Runtime, params: ExamplesPa
         if len(verticals) > MAX_VERTICALS:
             cause = f"more than {MAX_VERTICALS} verticals, each to get a model; list the column as a feature instead"
             raise runtime.error(f"logs.{log}.columns.vertical", cause)
-
-        sampled = output.scratch / "sampled.parquet"
-        timed = [] if params.outcome_wait_days is None else [OUTCOME_TIME]
-        engine.load("sampling", _sampling_table(verticals))
-        engine.write(
-            f"""SELECT {", ".join([*_ROW_COLUMNS, *own, *timed])}, vertical, label, negative_rate
-                FROM labelled JOIN sampling USING (vertical)
-                WHERE label OR row_key % {_SAMPLING_STEPS} < negative_rate * {_SAMPLING_STEPS}""",
-            sampled,
-        )
-        engine.view("sampled", [sampled], {})
-        kept = [column for column in _ROW_COLUMNS if column != "user_id"]
-        selected = ", ".join([*kept, *params.columns, *timed, "vertical", "label", "negative_rate"])
-        for number, served in enumerate(_day_batches(engine)):
-            engine.define("batch", f"SELECT * FROM sampled WHERE {served}")
-            define_model_rows(runtime, engine, "batch", params.lookups, "featured")
-            engine.write(f"SELECT {selected} FROM featured", output.path("examples", f"examples-{number}.parquet"))
-
+        rates = {name: counts.negative_rate for name, counts in verticals.items() if counts.negative_rate < 1}
         pooled = _pooled(verticals)
-        return StoredExamples(
-            **dict(maturity),
-            days=[manifest.key for manifest in sources.examples],
-            verticals=verticals | {GLOBAL: pooled},
-            unmatchable=unmatchable,
-            shared_ids=_shared_ids(engine, pooled.rows),
-        )
+        shared_ids = _shared_ids(engine, rates, pooled.rows)
 
-
-def _day_batches(engine: Engine) -> Iterator[str]:
-    """Conditions that cut the sampled rows into runs of days. A join holds each of its days' snapshots in memory."""
-    days = engine.rows("SELECT CAST(serve_time AS DATE) AS day, COUNT(*) AS total FROM sampled GROUP BY 1 ORDER BY 1")
-    since, rows = "TRUE", 0
-    for counted in days:
-        if rows and rows + counted["total"] > _BATCH_ROWS:
-            midnight = f"TIMESTAMP '{start_of(counted['day'])}'"
-            yield f"{since} AND serve_time < {midnight}"
-            since, rows = f"serve_time >= {midnight}", 0
-        rows += counted["total"]
-    yield since
+    stored = days.ensure(runtime, params, rates)
+    output.files = {
+        table: [key for each in stored for key in each.files.get(table, ())] for table in ("examples", "labels")
+    }
+    return StoredExamples(
+        **dict(maturity),
+        days=[manifest.key for manifest in sources.examples],
+        verticals=verticals | {GLOBAL: pooled},
+        unmatchable=unmatchable,
+        shared_ids=shared_ids,
+        sampling=rates,
+    )
 
 
 def measure_maturity(engine: Engine, sources: LabelSources, described: str) -> Maturity:
@@ -165,16 +148,13 @@ def measure_maturity(engine: Engine, sources: LabelSources, described: str) -> M
 
 
 def _define_labelled(engine: Engine, params: ExamplesParams, maturity: Maturity) -> None:
-    column = params.vertical
     matured = params.late_labels == "matured" and np.isfinite(maturity.mature_until)
     engine.define(
         "labelled",
-        f"""SELECT placed.*, COALESCE({f"placed.{column}" if column else "NULL"}, '{GLOBAL}') AS vertical,
-                positives.example_id IS NOT NULL AS label, positives.{OUTCOME_TIME}
-            FROM placed LEFT JOIN (
-                SELECT example_id, MIN({known_at(params.outcome_wait_days or 0)}) AS {OUTCOME_TIME}
-                FROM outcomes GROUP BY example_id
-            ) AS positives ON positives.example_id = placed.example_id
+        f"""SELECT row_key, user_key, {vertical_sql(params.vertical)} AS vertical,
+                positives.example_id IS NOT NULL AS label
+            FROM placed LEFT JOIN (SELECT DISTINCT example_id FROM outcomes) AS positives
+                ON positives.example_id = placed.example_id
             {f"WHERE EPOCH(placed.event_time) <= {maturity.mature_until}" if matured else ""}""",
     )
 
@@ -187,14 +167,9 @@ def _count_verticals(engine: Engine, params: ExamplesParams) -> dict[str, Counts
     verticals = {}
     for row in counted:
         affordable = params.max_negatives / max(row["examples"] - row["positives"], 1)
-        rate = max(round(min(params.negative_rate, affordable), 6), 1 / _SAMPLING_STEPS)
+        rate = max(round(min(params.negative_rate, affordable), 6), 1 / SAMPLING_STEPS)
         verticals[row["vertical"]] = Counts(rows=row["examples"], positives=row["positives"], negative_rate=rate)
     return verticals
-
-
-def _sampling_table(verticals: dict[str, Counts]) -> pa.Table:
-    rates = pa.array([counts.negative_rate for counts in verticals.values()], pa.float64())
-    return pa.table({"vertical": pa.array(list(verticals), pa.string()), "negative_rate": rates})
 
 
 def _pooled(verticals: dict[str, Counts]) -> Counts:
@@ -203,12 +178,14 @@ def _pooled(verticals: dict[str, Counts]) -> Counts:
     return Counts(rows=rows, positives=rows - negatives, negative_rate=kept / negatives if kept else 1.0)
 
 
-def _shared_ids(engine: Engine, rows: int) -> list[int]:
+def _shared_ids(engine: Engine, rates: Rates, rows: int) -> list[int]:
     if rows < _LARGE_LOG_ROWS:
         return []
+    load_rates(engine, rates)
     shared = engine.rows(
-        f"""SELECT user_key FROM sampled WHERE user_key IS NOT NULL GROUP BY user_key
-            HAVING SUM(CASE WHEN label THEN 1 ELSE 1 / negative_rate END) > {rows * _SHARED_ID_SHARE}
+        f"""SELECT user_key FROM labelled LEFT JOIN sampling USING (vertical)
+            WHERE user_key IS NOT NULL AND (label OR {IN_SAMPLE}) GROUP BY user_key
+            HAVING SUM(CASE WHEN label THEN 1 ELSE 1 / COALESCE(negative_rate, 1) END) > {rows * _SHARED_ID_SHARE}
             ORDER BY user_key"""
     )
     return [row["user_key"] for row in shared]

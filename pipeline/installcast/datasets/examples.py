@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from installcast.datasets.artifact import EXAMPLES, Counts
-from installcast.datasets.reading import read_examples
+from installcast.datasets.reading import read_examples, seconds_of
 from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, split_rows
 from installcast.lake import Lake, Manifest
 from installcast.model.encoding import split_dictionary
@@ -107,9 +107,9 @@ class Examples:
 
 def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split: Split = _BY_TIME) -> Examples:
     """All verticals share one split, since each one's model builds on the global one."""
-    table = read_examples(lake.paths([manifest], "examples"))
+    table = read_examples(lake, manifest)
     stored, naive = EXAMPLES.result(manifest), EXAMPLES.params(manifest).late_labels == "naive"
-    times = table["event_time"].to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
+    times = seconds_of(table["event_time"])
     apps = table[column] if (column := EXAMPLES.params(manifest).lag_column) else None
     completeness = np.ones(len(times)) if naive else stored.completeness(times, apps)
     positive, row_keys = table["label"].to_numpy(), table["row_key"].to_numpy()
@@ -122,7 +122,7 @@ def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split:
     requesters = users if split.by == "user" else np.where(user_keys == -1, row_keys, user_keys)
     split, fold = split_rows(split, row_keys, requesters, table["serve_time"].to_numpy(), evidence)
     examples = Examples(
-        rows=table.drop_columns(["label", "negative_rate", "user_key", "arrival_time"]),
+        rows=table.drop_columns(["label", "user_key", "arrival_time"]),
         labels=positive / np.maximum(completeness, _MIN_COMPLETENESS),
         weights=weights,
         users=users,

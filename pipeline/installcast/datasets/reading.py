@@ -1,44 +1,104 @@
-"""Stored examples as one compact table."""
+"""A window's stored examples as one compact table, with their labels."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from installcast.datasets.artifact import EXAMPLES, OUTCOME_TIME, SAMPLING_STEPS
+from installcast.lake import Lake, Manifest
 from installcast.lake.parquet_footers import read_footer
+from installcast.model.encoding import split_dictionary
+from installcast.schema.days import epoch_seconds, parse_day
 
 _COLUMNS_AT_ONCE = 4
 _ONE_READER = threading.Lock()
 
 
-def read_examples(paths: Sequence[Path]) -> pa.Table:
+@dataclass(frozen=True)
+class _Window:
+    """The days' files, and which of their rows count. Times are seconds since the epoch."""
+
+    examples: tuple[Path, ...]
+    labels: tuple[Path, ...]  # none where an earlier release stored the window whole, with a column of labels
+    negative_rates: tuple[tuple[str, float], ...]
+    arrived_from: float
+    happened_until: float
+    outcome_times: bool
+
+
+def read_examples(lake: Lake, manifest: Manifest) -> pa.Table:
     """In the order of `row_key`."""
+    stored, params = EXAMPLES.result(manifest), EXAMPLES.params(manifest)
+    window = _Window(
+        examples=tuple(lake.paths([manifest], "examples")),
+        labels=tuple(lake.paths([manifest], "labels")),
+        negative_rates=tuple(stored.sampling.items()),
+        arrived_from=epoch_seconds(parse_day(stored.days[0])) if stored.days else np.inf,
+        happened_until=stored.mature_until if params.late_labels == "matured" else np.inf,
+        outcome_times=params.outcome_wait_days is not None,
+    )
     with _ONE_READER:
-        return _read(tuple(paths))
+        return _read(window)
+
+
+def seconds_of(times: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:
+    return np.asarray(times.to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6)
 
 
 @lru_cache(maxsize=2)  # a run trains and gates every vertical on the same two tables, whose files never change
-def _read(paths: tuple[Path, ...]) -> pa.Table:
+def _read(window: _Window) -> pa.Table:
     """Columns are read a few at a time, so the wide form is never in memory whole."""
-    footers = {path: read_footer(path) for path in paths}
+    footers = {path: read_footer(path) for path in window.examples}
 
     def read(name: str) -> pa.Array:
         pieces = []
         for path, footer in footers.items():
-            with pq.ParquetFile(path, metadata=footer, read_dictionary=[name]) as file:
+            with pq.ParquetFile(path, metadata=footer, read_dictionary=[] if name == "example_id" else [name]) as file:
                 pieces.append(file.read([name], use_threads=False))
         return _joined([piece[name] for piece in pieces])
 
-    order = np.argsort(read("row_key").to_numpy())
-    names = footers[paths[0]].schema.names
+    order, labels = _labelled_rows(window, read) if window.labels else (np.argsort(read("row_key").to_numpy()), {})
+    names = [name for name in footers[window.examples[0]].schema.names if name not in ("example_id", "negative_rate")]
     with ThreadPoolExecutor(min(pa.cpu_count(), _COLUMNS_AT_ONCE)) as pool:
-        return pa.table(list(pool.map(lambda name: _reordered(read(name), order), names)), names=names)
+        columns = dict(zip(names, pool.map(lambda name: _reordered(read(name), order), names), strict=True))
+    return pa.table(columns | labels)
+
+
+def _labelled_rows(window: _Window, read: Callable[[str], pa.Array]) -> tuple[NDArray[np.intp], dict[str, pa.Array]]:
+    """The positions of the window's rows, and their labels. A sampled day may repeat a positive row."""
+    outcomes = _outcomes(window.labels)
+    found = pc.index_in(read("example_id"), value_set=outcomes["example_id"].combine_chunks())
+    positive, keys = found.is_valid().to_numpy(zero_copy_only=False), read("row_key").to_numpy()
+    kept = np.ones(len(keys), np.bool_)
+    if rates := dict(window.negative_rates):
+        codes, verticals = split_dictionary(read("vertical"))
+        limits = np.array([rates.get(name, 1) for name in verticals.to_pylist()]) * SAMPLING_STEPS
+        kept &= positive | (keys % SAMPLING_STEPS < limits[codes])
+    kept &= seconds_of(read("arrival_time")) >= window.arrived_from
+    kept &= seconds_of(read("event_time")) <= window.happened_until
+    rows = np.flatnonzero(kept)
+    order = rows[np.unique(keys[rows], return_index=True)[1] if rates else np.argsort(keys[rows], kind="stable")]
+    times = {OUTCOME_TIME: outcomes[OUTCOME_TIME].take(found.take(order))} if window.outcome_times else {}
+    return order, times | {"label": pa.array(positive[order])}
+
+
+def _outcomes(paths: Sequence[Path]) -> pa.Table:
+    """The earliest first."""
+    schema = pa.schema({"example_id": pa.string(), OUTCOME_TIME: pa.timestamp("us")})
+    tables = []
+    for path in paths:
+        with pq.ParquetFile(path, metadata=read_footer(path)) as file:
+            tables.append(file.read(use_threads=False).cast(schema))
+    return pa.concat_tables(tables).sort_by(OUTCOME_TIME)
 
 
 def _joined(pieces: list[pa.ChunkedArray]) -> pa.Array:

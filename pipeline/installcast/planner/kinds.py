@@ -4,7 +4,7 @@ from typing import Any
 
 from installcast.attribution import ATTRIBUTED
 from installcast.crosses.pool import POOLS, PROPOSALS
-from installcast.datasets import EXAMPLES
+from installcast.datasets.artifact import DAY_EXAMPLES, EXAMPLES
 from installcast.experiments.analysis import ANALYSES
 from installcast.features.artifact import AGGREGATES, SNAPSHOTS
 from installcast.features.topics import TOPICS
@@ -21,7 +21,8 @@ from installcast.training.resplit import RESPLITS
 _IN_ORDER: tuple[Kind[Any, Any], ...] = (
     *(FILES, EVENTS, DAY_CHECKS, HISTORY_CHECKS, ADMITTED, ATTRIBUTED),
     *(TOPICS, AGGREGATES, SNAPSHOTS, FEATURE_CHECKS),
-    *(EXAMPLES, MONITORING, PROPOSALS, POOLS, CANDIDATES, REFITS, RESPLITS, GATES, BACKTESTS, ANALYSES),
+    *(DAY_EXAMPLES, EXAMPLES),
+    *(MONITORING, PROPOSALS, POOLS, CANDIDATES, REFITS, RESPLITS, GATES, BACKTESTS, ANALYSES),
     UPDATES,
 )
 KINDS = {kind.name: kind for kind in _IN_ORDER}
