@@ -86,6 +86,7 @@ CHANGES = {
     "training.history": (False, "examples candidate"),
     "training.all_pairs_up_to": (0, "candidate"),
     "training.half_life_days": (3, "candidate"),
+    "training.warm_start_days": (3, "candidate"),
     "training.split_seed": (1, FIELDS),
     "training.negative_rate": (0.5, "examples candidate"),
     "training.max_negatives": (10, "examples candidate"),

@@ -95,6 +95,7 @@ class Training(Section):
     history: bool = True
     all_pairs_up_to: Annotated[int, Field(ge=0, le=30)] = 10
     half_life_days: HalfLife = "tuned"
+    warm_start_days: Annotated[int, Field(ge=0, le=366)] = 14
 
     @property
     def wanted_split(self) -> Split:

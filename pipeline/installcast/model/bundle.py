@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from installcast.model.scorer import Model, TrainingMargins
 from installcast.model.terms import TERM_KINDS, TableTerm, Term
 from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.roles import Task
+
+_START = "start_"
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ def _pack(model: Model, stem: str) -> dict[str, bytes]:
         arrays |= {f"{name}_{position}": array for name, array in term.arrays().items()}
     if model.training_margins:
         arrays |= {"row_keys": model.training_margins.keys, "row_margins": model.training_margins.margins}
+    arrays |= {f"{_START}{name}": array for name, array in (model.start or {}).items()}
     archive = io.BytesIO()
     np.savez(archive, **arrays)
     contents = {f"{stem}.values.json": json.dumps(values).encode(), f"{stem}.npz": archive.getvalue()}
@@ -157,6 +160,6 @@ def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> M
     terms = tuple(unpack_term(position, term) for position, term in enumerate(stored.terms))
     tables_only = _unpack(stored.tables_only, contents, f"{stem}.tables_only") if stored.tables_only else None
     margins = TrainingMargins(arrays["row_keys"], arrays["row_margins"]) if "row_keys" in arrays else None
-    return Model(
-        stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate, tables_only, margins
-    )
+    start = {name.removeprefix(_START): arrays[name] for name in arrays.files if name.startswith(_START)}
+    model = Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate)
+    return replace(model, tables_only=tables_only, training_margins=margins, start=start or None)

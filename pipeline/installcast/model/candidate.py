@@ -1,6 +1,7 @@
 """What is stored of a candidate beside its bundle. Reading it loads no training code."""
 
 import math
+from datetime import date
 from typing import Annotated, Literal
 
 import pydantic
@@ -74,6 +75,14 @@ class Choice(BaseModel, frozen=True):
         return f"{'kept' if self.kept else 'left out'}: {self.reason}"
 
 
+class Chosen(BaseModel, frozen=True):
+    """When, and on how many examples, a fit from nothing chose a joint model's terms."""
+
+    day: date
+    rows: int
+    positives: int
+
+
 class Trial(BaseModel, frozen=True):
     step: int
     l2: float  # the geometric mean over the terms
@@ -115,6 +124,7 @@ class TrainedTask(MetricsByPart, frozen=True):
     joint: JointPenalties | None = None
     rank: int = 0
     choices: list[Choice] = []
+    chosen: Chosen | None = None
 
 
 class Candidate(BaseModel, frozen=True):
@@ -122,5 +132,7 @@ class Candidate(BaseModel, frozen=True):
     tasks: dict[Task, TrainedTask]
 
 
-_ADDED = ("training.max_rank", "training.history", "training.all_pairs_up_to", "training.half_life_days")
+_ADDED = tuple(
+    f"training.{name}" for name in ("max_rank", "history", "all_pairs_up_to", "half_life_days", "warm_start_days")
+)
 CANDIDATES = Kind("candidate", CandidateParams, Candidate, ("bundle",), added=_ADDED)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +47,8 @@ class Model:
     tables_only: "Model | None" = None
     # What the verticals' corrections of a jointly fitted model start from. No release holds them.
     training_margins: TrainingMargins | None = None
+    # A joint fit's own numbers, from which a later fit starts. Scores do not depend on them.
+    start: Mapping[str, NDArray[Any]] | None = None
 
     @property
     def tables(self) -> list[TableTerm]:
@@ -55,6 +57,11 @@ class Model:
     def without_training_margins(self) -> Self:
         tables_only = self.tables_only and self.tables_only.without_training_margins()
         return replace(self, training_margins=None, tables_only=tables_only)
+
+    def for_release(self) -> Self:
+        """Without what only training reads."""
+        tables_only = self.tables_only and self.tables_only.for_release()
+        return replace(self, training_margins=None, start=None, tables_only=tables_only)
 
     def plus(self, corrections: "Model") -> Self:
         """With the terms of a model whose fields have other names, and read columns that this one reads."""

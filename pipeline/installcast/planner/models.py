@@ -5,6 +5,7 @@ Each batch holds one step, since a step holds a window of examples in memory.
 
 from collections.abc import Generator, Iterable, Mapping
 from datetime import date
+from functools import partial
 
 from installcast.config.crosses import Method
 from installcast.crosses import pool_as_of, pool_crosses
@@ -18,7 +19,7 @@ from installcast.planner.daily import recipes
 from installcast.release.backtest import backtest_step, labelled_on
 from installcast.release.gates_step import champion_splits, gates_step
 from installcast.release.monitoring import monitoring_step
-from installcast.release.records import GATES
+from installcast.release.records import GATES, model_record, version_of
 from installcast.schema.days import shift
 from installcast.schema.errors import NotReadyError
 from installcast.schema.roles import GLOBAL, Task
@@ -82,8 +83,14 @@ def candidate_steps(
         shared = yield from candidate_steps(project, day, examples, GLOBAL)
     pool = pool_as_of(project, day)
     crosses = {task: pool_crosses(project, pool, vertical, task) for task in project.settings.tasks}
-    step = candidate_step(project, vertical, day, examples, crosses, pool.version if pool else None, *shared)
+    version, is_sound = pool.version if pool else None, partial(_has_not_failed, project)
+    step = candidate_step(project, vertical, day, examples, crosses, version, next(iter(shared), None), is_sound)
     return (yield from _each(project, [step]))
+
+
+def _has_not_failed(project: Project, candidate: Manifest) -> bool:
+    record = model_record(project, version_of(candidate))
+    return record is None or record.outcome != "failed"
 
 
 def refit_steps(project: Project, candidate: Manifest) -> Batches:
@@ -129,9 +136,10 @@ def model_steps(project: Project, day: date) -> Batches:
 
 
 def _gate_steps_if_current(project: Project, candidate: Manifest) -> Batches:
-    """A candidate whose inputs have been replaced is about to be replaced too, under another version."""
-    inputs = (project.lake.manifest(*name.rsplit("/", 1)) for name in candidate.inputs)
-    if {manifest.name: manifest.digest for manifest in inputs if manifest} == candidate.inputs:
+    """A candidate whose inputs have been replaced is about to be replaced too. Its start alone does not do that."""
+    read = {name: digest for name, digest in candidate.inputs.items() if name.rpartition("/")[0] != candidate.kind}
+    inputs = (project.lake.manifest(*name.rsplit("/", 1)) for name in read)
+    if {manifest.name: manifest.digest for manifest in inputs if manifest} == read:
         yield from gate_steps(project, candidate)
 
 

@@ -38,6 +38,7 @@ def fit_joint(
     row_weights: NDArray[Any] | None = None,
     start: Posterior | None = None,
     sweeps: int = 30,
+    tolerance: float = 0,
 ) -> Posterior:
     """Fit `margin = offset + intercept + sum_f w_f[code_f] + (sum_f r_f[code_f]) . (sum_f a_f[code_f])`.
 
@@ -49,13 +50,11 @@ def fit_joint(
 
     A sweep takes one Newton step in each field and factor, on the loss in `moderation`, and updates the penalties.
     The result depends on nothing but the arguments. From `start` the fit takes the weights of the fields that it has,
-    and its factors if it has any; they must be in the design's codes.
+    and its factors if it has any; they must be in the design's codes. It ends early after a sweep whose moves
+    are worth less than `tolerance` times the log loss of a constant.
     """
     state = row_state(labels, offsets, row_weights)
-    if design.fields and design.rows != len(labels):
-        raise ValueError(f"the design has {design.rows} rows but there are {len(labels)} labels")
-    if missing := {*request, *ad} - set(design.fields):
-        raise ValueError(f"the design lacks the fields {sorted(missing)}, which are to have factors")
+    _check_design(design, len(labels), {*request, *ad})
     if rank < 0 or sweeps < 1:
         raise ValueError("the rank must not be negative, and a fit needs at least one sweep")
     level, positives, total = best_constant(state)
@@ -73,7 +72,10 @@ def fit_joint(
     for _ in range(4 if start else 0):  # A margin and its row's pull on it are found from each other.
         rows.moderate(variances)
 
+    rate = positives / total
+    least_move = -tolerance * (rate * math.log(rate) + (1 - rate) * math.log1p(-rate)) * state[2].sum(dtype=np.float64)
     for sweep in range(sweeps):
+        before = rows.margins.copy()
         gradient, curvature = (float(values.sum(dtype=np.float64)) for values in rows.derivatives())
         step = min(max(-gradient / (curvature + 1e-30), -LARGEST_STEP), LARGEST_STEP)
         intercept += step
@@ -86,12 +88,21 @@ def fit_joint(
             if sweep >= warm_up:
                 factors.learn_penalties()
         rows.moderate(variances)
+        if tolerance and (rows.derivatives()[1] * np.square(rows.margins - before)).sum(dtype=float) / 2 < least_move:
+            break
 
     weights = {name: terms[name].estimate for name in design.fields}
     sides = (factors.request.estimates(), factors.ad.estimates()) if factors else ({}, {})
     scale, shift = rows.calibration(variances, row_offsets, level)
     left_out = scale * (rows.left_out_margins(variances) - row_offsets).astype(np.float64) + shift
     return Posterior(intercept, weights, *sides, scale, shift, left_out)
+
+
+def _check_design(design: Design, labels: int, factored: set[str]) -> None:
+    if design.fields and design.rows != labels:
+        raise ValueError(f"the design has {design.rows} rows but there are {labels} labels")
+    if missing := factored - set(design.fields):
+        raise ValueError(f"the design lacks the fields {sorted(missing)}, which are to have factors")
 
 
 class _Weights:

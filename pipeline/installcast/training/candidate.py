@@ -1,7 +1,7 @@
 """The step that trains a vertical's models for a day, and stores them with their metrics."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -9,13 +9,26 @@ from functools import partial
 from installcast.datasets import EXAMPLES, ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.model import Bundle, Cross, FactorTerm, Model, load_bundle, save_bundle
-from installcast.model.candidate import CANDIDATES, Candidate, CandidateParams, JointPenalties, TrainedTask
+from installcast.model.candidate import (
+    CANDIDATES,
+    Candidate,
+    CandidateParams,
+    Choice,
+    Chosen,
+    JointPenalties,
+    TrainedTask,
+)
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training.evaluation import evaluate_parts
+from installcast.training.joint import train_from
 from installcast.training.methods import train_model
+from installcast.training.starts import earlier_candidate, started_step, why_not_from
+from installcast.training.trained import Trained
 
 logger = logging.getLogger(__name__)
+
+_WARM_START = "warm start"
 
 
 def candidate_step(
@@ -26,10 +39,12 @@ def candidate_step(
     crosses: Mapping[Task, Sequence[Cross]],
     pool_version: str | None,
     global_candidate: Manifest | None = None,
+    is_sound: Callable[[Manifest], bool] = lambda _: True,
 ) -> Step:
     """A bundle with a model for each task for which the vertical has enough of the `stored` examples.
 
-    Given `global_candidate`, each model is a correction of that one's.
+    Given `global_candidate`, each model is a correction of that one's. An earlier candidate is a start
+    only if it `is_sound`.
     """
     model, training = model_inputs(project), project.settings.training
     examples = {task: found for task, found in stored.items() if vertical in trainable_verticals(found, training)}
@@ -49,8 +64,16 @@ def candidate_step(
         lag_days=model.lag_days,
     )
     scope, inputs = (project.recipe, safe_name(vertical)), [*examples.values(), global_candidate]
-    build = partial(_build, examples, global_candidate)
-    return CANDIDATES.step(project, scope, day, params, inputs, build, shared=vertical == GLOBAL)
+
+    def make(start: Manifest | None) -> Step:
+        build = partial(_build, day, examples, global_candidate, start)
+        return CANDIDATES.step(project, scope, day, params, [*inputs, start], build, shared=vertical == GLOBAL)
+
+    def find(step: Step) -> Manifest | None:
+        earlier = earlier_candidate(project.lake, step)
+        return earlier if earlier and is_sound(earlier) else None
+
+    return started_step(project.lake, make, find)
 
 
 def inputs_of(params: CandidateParams, examples: Manifest) -> ModelInputs:
@@ -67,25 +90,39 @@ def as_stored(model: Model, params: CandidateParams, examples: Manifest) -> Mode
 
 
 def _build(
+    day: date,
     stored: Mapping[Task, Manifest],
     global_candidate: Manifest | None,
+    start: Manifest | None,
     runtime: Runtime,
     params: CandidateParams,
     output: Output,
 ) -> Candidate:
     lake, vertical, models, tasks = runtime.lake, params.vertical, {}, {}
     priors = load_bundle(lake, CANDIDATES.result(global_candidate).bundle).models if global_candidate else {}
+    earlier = CANDIDATES.result(start) if start else None
+    starts = load_bundle(lake, earlier.bundle).models if earlier else {}
     for task, manifest in stored.items():
         examples = load_examples(lake, manifest, vertical, params.training.wanted_split)
         if not examples.trainable:
             continue
         logger.info("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
         inputs, summary = inputs_of(params, manifest), EXAMPLES.result(manifest)
-        trained = train_model(examples, inputs, params.crosses[task], params.training, priors.get(task))
-        model = replace(trained.model, negative_rate=summary.verticals[vertical].negative_rate)
+        counts, before, prior = summary.verticals[vertical], earlier and earlier.tasks.get(task), priors.get(task)
+        reason = before and why_not_from(before, starts[task], params, day, examples, inputs, summary.days, counts)
+        if start and before and before.joint and before.chosen and not reason and before.from_global == bool(prior):
+            own = tuple(choice for choice in before.choices if choice.part != _WARM_START)
+            trained = train_from(examples, inputs, params.training, Trained(starts[task], before.joint, (), own), prior)
+            chosen, told = before.chosen, f"from the model of {start.key}, with the terms chosen on {before.chosen.day}"
+            started = [Choice(part=_WARM_START, kept=True, reason=told)]
+        else:
+            trained = train_model(examples, inputs, params.crosses[task], params.training, prior)
+            chosen = Chosen(day=day, rows=counts.rows, positives=counts.positives)
+            started = [Choice(part=_WARM_START, kept=False, reason=reason)] if reason else []
+        model = replace(trained.model, negative_rate=counts.negative_rate)
         models[task], penalties = as_stored(model, params, manifest), trained.penalties
         tasks[task] = TrainedTask(
-            **dict(summary.verticals[vertical]),
+            **dict(counts),
             **dict(evaluate_parts(trained.model, examples)),
             days=summary.days,
             split=examples.split,
@@ -96,6 +133,7 @@ def _build(
             trials=list(trained.trials),
             joint=penalties if isinstance(penalties, JointPenalties) else None,
             rank=sum(term.rank for term in model.terms if isinstance(term, FactorTerm)),
-            choices=list(trained.choices),
+            choices=[*trained.choices, *started],
+            chosen=chosen if isinstance(penalties, JointPenalties) else None,
         )
     return Candidate(bundle=save_bundle(Bundle(vertical, params.pool_version, models), output), tasks=tasks)

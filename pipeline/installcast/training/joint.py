@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 from installcast.config.modelling import Training
 from installcast.datasets import Examples, ModelInputs
 from installcast.metrics import sigmoid
-from installcast.model import Cross, FactorTerm, Model, TableTerm
+from installcast.model import Cross, Model
 from installcast.model.candidate import Choice, JointPenalties, TablePenalties
 from installcast.model.scorer import TrainingMargins
-from installcast.solver import Estimate, Posterior
 from installcast.training.joint_design import Column, JointDesign, Part
 from installcast.training.joint_rows import FACTOR_SWEEPS, LEAST_GAIN, WARM_SWEEPS, Fitted, Rows
+from installcast.training.joint_start import first_posterior, penalties_by_column, start_arrays
 from installcast.training.joint_terms import factor_sides, given_terms, optional_terms
 from installcast.training.recalibration import mean_shift
-from installcast.training.recency import fit_recency, tune_recency
+from installcast.training.recency import RECENCY, fit_recency, tune_recency
 from installcast.training.trained import Trained
-from installcast.training.warm_start import earlier_codes, earlier_weights
 
 SAMPLE_ROWS = 200_000
 _FIRST_SWEEPS = 12
+_WARM_TOLERANCE = 5e-4  # a fit with a start ends after a sweep that is worth less than this share of the log loss
 _MOST_HISTORIES = 12  # where fields are many; those of the terms with most values
 _MOST_FIELDS_A_SIDE = 8  # that have factors
 _LEAST_NEW_VALUES = 1.02  # a pair with no more values than this times those of one of its fields repeats that field
@@ -70,12 +70,19 @@ def train_model(
     shift = _history_shift(fitted, sample, tuning)
     held = {part: any(column in fitted.columns for column in own) for part, own in parts.items()}
     choices = [_in_the_end(each, held.get(each.part, fitted.posterior.rank > 0)) for each in choices]
-    model, penalties = _model(coded, rows, fitted, shift), _penalties(fitted, shift)
-    if prior:
-        return Trained(model, penalties)
-    recency, chosen = tune_recency(rows, fitted, tuning, training)
-    penalties = penalties.model_copy(update={"half_life_days": recency.half_life_days})
-    return Trained(recency.added_to(model), penalties, choices=(*choices, *chosen))
+    return _trained(coded, rows, fitted, shift, None if prior else tuning, training, choices)
+
+
+def train_from(
+    examples: Examples, inputs: ModelInputs, training: Training, earlier: Trained, prior: Model | None = None
+) -> Trained:
+    """Go on from an `earlier` fit, which must have learnt from no held-out row. Only the half-life is chosen anew."""
+    assert isinstance(earlier.penalties, JointPenalties)
+    coded, rows, fitted = _fit_terms(examples.train, inputs, training, earlier.penalties, earlier.model, prior)
+    tune = examples.tune.take(slice(SAMPLE_ROWS))
+    tuning = None if prior else Rows(tune, coded.served_design(fitted.columns, tune.rows), np.zeros(len(tune)))
+    choices = [choice for choice in earlier.choices if choice.part != RECENCY]
+    return _trained(coded, rows, fitted, earlier.penalties.shift, tuning, training, choices)
 
 
 def refit_model(
@@ -87,16 +94,47 @@ def refit_model(
     prior: Model | None = None,
 ) -> Model:
     """Fit the terms that have `penalties`, which go on being learnt, on all the rows."""
+    coded, rows, fitted = _fit_terms(examples, inputs, training, penalties, start, prior)
+    return fit_recency(rows, fitted, penalties.half_life_days).added_to(_model(coded, rows, fitted, penalties.shift))
+
+
+def _fit_terms(
+    examples: Examples,
+    inputs: ModelInputs,
+    training: Training,
+    penalties: JointPenalties,
+    start: Model | None,
+    prior: Model | None,
+) -> tuple[JointDesign, Rows, Fitted]:
     coded = JointDesign(examples, inputs, [table.fields for table in penalties.tables], training, prior)
-    penalty_of = {Column(table.fields, part): value for table in penalties.tables for part, value in table.l2.items()}
-    columns = list(penalty_of)
-    rows = Rows(examples, coded.design(columns), _prior_margins(prior, examples))
-    fitted = rows.fit(columns, _first_posterior(coded, rows, penalty_of, penalties, start), _last_sweeps(examples))
-    if penalties.vectors and not start:
+    columns, first = list(penalties_by_column(penalties)), first_posterior(coded, penalties, start)
+    rows, warm = Rows(examples, coded.design(columns), _prior_margins(prior, examples)), bool(start and start.start)
+    if not warm:
+        first = replace(first, intercept=mean_shift(rows.margins, examples))
+    fitted = rows.fit(columns, first, _last_sweeps(examples), _WARM_TOLERANCE if warm else 0)
+    if penalties.vectors and not first.rank:
         sides = factor_sides([field for field in coded.fields if field.name in penalties.vectors], frozenset())
         fitted = rows.add_factors(fitted, *sides, penalties.rank)
         fitted = rows.fit(columns, fitted.posterior, FACTOR_SWEEPS)
-    return fit_recency(rows, fitted, penalties.half_life_days).added_to(_model(coded, rows, fitted, penalties.shift))
+    return coded, rows, fitted
+
+
+def _trained(
+    coded: JointDesign,
+    rows: Rows,
+    fitted: Fitted,
+    shift: float,
+    tuning: Rows | None,
+    training: Training,
+    choices: Sequence[Choice],
+) -> Trained:
+    """With a half-life of its own if it has `tuning` rows."""
+    model, penalties = _model(coded, rows, fitted, shift), _penalties(fitted, shift)
+    if tuning is None:
+        return Trained(model, penalties)
+    recency, chosen = tune_recency(rows, fitted, tuning, training)
+    penalties = penalties.model_copy(update={"half_life_days": recency.half_life_days})
+    return Trained(recency.added_to(model), penalties, choices=(*choices, *chosen))
 
 
 def _last_sweeps(examples: Examples) -> int:
@@ -227,6 +265,7 @@ def _history_shift(fitted: Fitted, sample: Rows, tuning: Rows) -> float:
 
 def _model(coded: JointDesign, rows: Rows, fitted: Fitted, shift: float) -> Model:
     model = coded.model(fitted.columns, replace(fitted.posterior, shift=fitted.posterior.shift + shift))
+    model = replace(model, start=start_arrays(model, fitted))
     if "row_key" not in rows.examples.rows.column_names:
         return model
     margins = TrainingMargins.of(_row_keys(rows.examples), rows.margins + fitted.posterior.left_out)
@@ -243,28 +282,3 @@ def _penalties(fitted: Fitted, shift: float) -> JointPenalties:
         vectors={name: tuple(each.penalty) for name, each in {**posterior.request, **posterior.ad}.items()},
         shift=shift,
     )
-
-
-def _first_posterior(
-    coded: JointDesign, rows: Rows, penalty_of: dict[Column, float], penalties: JointPenalties, start: Model | None
-) -> Posterior:
-    """The numbers of `start` in the new codes. A table into which history was folded begins again from 0."""
-
-    def estimate(means: NDArray[np.floating], penalty: object) -> Estimate:
-        return Estimate(np.asarray(means, np.float64), np.zeros(means.shape), np.array(penalty))
-
-    means = {column: np.zeros(rows.design.size(column.name)) for column in penalty_of}
-    folded = {column.fields for column in penalty_of if column.part != "weights"}
-    sides: list[dict[str, Estimate]] = [{}, {}]
-    codes = earlier_codes(start, coded.encoders) if start else {}
-    for term in start.terms if start else ():
-        if isinstance(term, TableTerm) and Column(term.fields) in means and term.fields not in folded:
-            means[Column(term.fields)] = earlier_weights(term, codes, coded.crosses.get(term.fields))
-        elif isinstance(term, FactorTerm) and penalties.vectors:
-            sides = [
-                {name: estimate(vectors[codes[name]], penalties.vectors[name]) for name, vectors in side.items()}
-                for side in (term.request, term.ad)
-            ]
-    weights = {column.name: estimate(means[column], penalty) for column, penalty in penalty_of.items()}
-    first = Posterior(0.0, weights, sides[0], sides[1])
-    return replace(first, intercept=mean_shift(rows.margins + first.margins(rows.design), rows.examples))

@@ -78,6 +78,9 @@ class JointDesign:
     def size(self, names: Cross) -> int:
         return self.crosses[names].size if len(names) > 1 else self.encoders[names[0]].size
 
+    def column_size(self, column: Column) -> int:
+        return _BINS.get(column.part) or self.size(column.fields)
+
     def is_list(self, names: Cross) -> bool:
         return isinstance(self._codes[names], csr_array)
 
@@ -140,7 +143,7 @@ class JointDesign:
         return self._binned[column]
 
     def _design(self, codes: Mapping[Column, FieldCodes]) -> Design:
-        sizes = {column.name: _BINS.get(column.part) or self.size(column.fields) for column in codes}
+        sizes = {column.name: self.column_size(column) for column in codes}
         return Design.of({column.name: own for column, own in codes.items()}, sizes)
 
 

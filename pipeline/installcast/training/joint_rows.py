@@ -32,10 +32,10 @@ class Rows:
     def __init__(self, examples: Examples, design: Design, margins: NDArray[np.float64]) -> None:
         self.examples, self.design, self.margins, self.targets = examples, design, margins, examples.targets()
 
-    def fit(self, columns: Sequence[Column], start: Posterior | None, sweeps: int) -> Fitted:
+    def fit(self, columns: Sequence[Column], start: Posterior | None, sweeps: int, tolerance: float = 0) -> Fitted:
         """The fields that have vectors in `start` have factors."""
         request, ad, rank = (list(start.request), list(start.ad), start.rank) if start else ([], [], 0)
-        return self._fit(columns, start, sweeps, request, ad, rank)
+        return self._fit(columns, start, sweeps, request, ad, rank, tolerance)
 
     def add_factors(self, fitted: Fitted, request: Sequence[str], ad: Sequence[str], rank: int) -> Fitted:
         return self._fit(fitted.columns, fitted.posterior, FACTOR_SWEEPS, request, ad, rank)
@@ -52,6 +52,7 @@ class Rows:
         request: Sequence[str],
         ad: Sequence[str],
         rank: int,
+        tolerance: float = 0,
     ) -> Fitted:
         posterior = fit_joint(
             self.design.select(column.name for column in columns),
@@ -63,6 +64,7 @@ class Rows:
             row_weights=self.targets.weights,
             start=start,
             sweeps=sweeps,
+            tolerance=tolerance,
         )
         if self.examples.sampled:  # the fit is calibrated on the sample, in which positives count for more
             shift = mean_shift(self.margins + posterior.left_out, self.examples)

@@ -47,10 +47,12 @@ def with_tables_only(
     training: Training,
     penalties: Penalties,
     prior: Model | None = None,
+    start: Model | None = None,
 ) -> Model:
     """The refitted `model` with, if export's first format cannot hold it, one that is fitted without those terms.
 
-    That format has tables of one or two fields, each of which reads one value from one column.
+    That format has tables of one or two fields, each of which reads one value from one column. A joint fit of
+    them starts from the like of `start`, or else from `model`.
     """
     unfit = {field.name for field in inputs.fields if field.is_list}
     unfit |= {inputs.user.name} if inputs.user and inputs.user_columns > 1 else set()
@@ -69,9 +71,9 @@ def with_tables_only(
     if isinstance(penalties, JointPenalties):
         tables = tuple(table for table in penalties.tables if fits(table.fields))
         kept = penalties.model_copy(update={"tables": tables, "vectors": {}})
-        tables_only = joint.refit_model(examples, inputs, training, kept, None if prior else model, prior)
+        tables_only = joint.refit_model(examples, inputs, training, kept, (start and start.tables_only) or model, prior)
     else:
         trained = train_model(examples, inputs, crosses, training, prior)
-        start = None if prior else trained.model
-        tables_only = refit_model(examples, inputs, crosses, training, trained.penalties, start, prior)
+        first = None if prior else trained.model
+        tables_only = refit_model(examples, inputs, crosses, training, trained.penalties, first, prior)
     return replace(model, tables_only=replace(tables_only, negative_rate=model.negative_rate))

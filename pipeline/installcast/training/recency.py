@@ -14,6 +14,7 @@ from installcast.solver import Design
 from installcast.solver.recency import RecencyFit
 from installcast.training.joint_rows import LEAST_GAIN, Fitted, Rows
 
+RECENCY = "recency"  # as a part that is chosen
 _HALF_LIVES = (1.0, 2.0, 4.0, 8.0, 16.0)  # in days
 _LEAST_ROWS_A_VALUE = 5  # on average; fewer cannot show a change
 _ALL_ROWS = ""  # as a field with one value, which stands for the intercept
@@ -59,7 +60,7 @@ def tune_recency(rows: Rows, fitted: Fitted, tuning: Rows, training: Training) -
         return _left_out("`training.half_life_days` is none")
     if wanted != "tuned":
         fixed = fit_recency(rows, fitted, wanted)
-        return fixed, [Choice(part="recency", kept=True, reason=f"{_described(fixed)}, as the settings say")]
+        return fixed, [Choice(part=RECENCY, kept=True, reason=f"{_described(fixed)}, as the settings say")]
     if rows.examples.split.by != "time":
         return _left_out("the tuning rows are no later than the training rows")
     half_lives = [days for days in _HALF_LIVES if days < ages.max()]
@@ -76,12 +77,12 @@ def tune_recency(rows: Rows, fitted: Fitted, tuning: Rows, training: Training) -
     best, loss = tried[int(np.argmin(losses))], min(losses)
     reason = f"the tuning rows' log loss is {loss:.5f} with {_described(best)}, and {without:.5f} without"
     if without - loss > LEAST_GAIN * without:
-        return best, [Choice(part="recency", kept=True, reason=reason)]
+        return best, [Choice(part=RECENCY, kept=True, reason=reason)]
     return _left_out(reason + (", which is too small a gain" if loss < without else ""))
 
 
 def _left_out(reason: str) -> tuple[Recency, list[Choice]]:
-    return _NONE, [Choice(part="recency", kept=False, reason=reason)]
+    return _NONE, [Choice(part=RECENCY, kept=False, reason=reason)]
 
 
 def _described(recency: Recency) -> str:

@@ -14,6 +14,7 @@ from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training.candidate import as_stored, inputs_of
 from installcast.training.methods import refit_model, with_tables_only
+from installcast.training.starts import start_of, started_step
 
 logger = logging.getLogger(__name__)
 
@@ -28,17 +29,32 @@ REFITS = Kind("refitted", Params, Refit, ("bundle",))
 
 def refit_step(runtime: Runtime, candidate: Manifest, task: Task) -> Step:
     """A model that corrects the global one is refitted on top of that one's refit, which must be built first."""
-    build, shared = partial(_build, candidate, task), CANDIDATES.params(candidate).vertical == GLOBAL
-    return REFITS.step(runtime, _scope(candidate, task), candidate.key, Params(), [candidate], build, shared=shared)
+    lake, scope, shared = runtime.lake, _scope(candidate, task), CANDIDATES.params(candidate).vertical == GLOBAL
+
+    def make(start: Manifest | None) -> Step:
+        build = partial(_build, candidate, task, start)
+        return REFITS.step(runtime, scope, candidate.key, Params(), [candidate, start], build, shared=shared)
+
+    def find(_: Step) -> Manifest | None:
+        """The refit of the candidate's own start, where the two have the same terms."""
+        earlier, chosen = start_of(lake, candidate), CANDIDATES.result(candidate).tasks[task].chosen
+        return _refit_of(lake, earlier, task) if earlier and chosen and chosen.day < candidate.day else None
+
+    return started_step(lake, make, find)
 
 
 def refitted_model(lake: Lake, candidate: Manifest, task: Task) -> Model:
-    return _stored_refit(lake, candidate, task).without_training_margins()
+    return _stored_refit(lake, candidate, task).for_release()
+
+
+def _refit_of(lake: Lake, candidate: Manifest, task: Task) -> Manifest | None:
+    stored = lake.manifest(REFITS.path(*_scope(candidate, task)), candidate.key)
+    return stored if stored and stored.inputs.get(candidate.name) == candidate.digest else None
 
 
 def _stored_refit(lake: Lake, candidate: Manifest, task: Task) -> Model:
-    stored = lake.manifest(REFITS.path(*_scope(candidate, task)), candidate.key)
-    if stored is None or stored.inputs.get(candidate.name) != candidate.digest:
+    stored = _refit_of(lake, candidate, task)
+    if stored is None:
         raise _changed(candidate.name)
     return load_bundle(lake, REFITS.result(stored).bundle).models[task]
 
@@ -72,7 +88,9 @@ def _changed(name: str) -> RuntimeError:
     return RuntimeError(f"{name} changed during the run; run again")
 
 
-def _build(candidate: Manifest, task: Task, runtime: Runtime, _: Params, output: Output) -> Refit:
+def _build(
+    candidate: Manifest, task: Task, start: Manifest | None, runtime: Runtime, _: Params, output: Output
+) -> Refit:
     lake, params, trained = runtime.lake, CANDIDATES.params(candidate), CANDIDATES.result(candidate)
     logger.info("refitting %s of %s on all rows", task.upper(), params.vertical)
     bundle, stored = load_bundle(lake, trained.bundle), examples_of(lake, candidate, task)
@@ -80,6 +98,8 @@ def _build(candidate: Manifest, task: Task, runtime: Runtime, _: Params, output:
     own = trained.tasks[task]
     given = (examples, inputs_of(params, stored), params.crosses[task], params.training, own.joint or own.penalties)
     prior = _stored_refit(lake, global_candidate_of(lake, candidate), task) if own.from_global else None
-    refitted = replace(refit_model(*given, None if prior else model, prior), negative_rate=model.negative_rate)
-    models = {task: as_stored(with_tables_only(refitted, *given, prior), params, stored)}
+    earlier = load_bundle(lake, REFITS.result(start).bundle).models[task] if start else None
+    first = earlier or (None if prior and not own.joint else model)  # two steps cannot tell a correction from its prior
+    refitted = replace(refit_model(*given, first, prior), negative_rate=model.negative_rate)
+    models = {task: as_stored(with_tables_only(refitted, *given, prior, earlier), params, stored)}
     return Refit(bundle=save_bundle(replace(bundle, models=models), output))

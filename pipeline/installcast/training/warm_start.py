@@ -1,4 +1,4 @@
-"""A model's weights under codes that were learnt anew, as the start of its refit."""
+"""A model's weights under codes that were learnt anew, as the start of another fit."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,10 +26,16 @@ def earlier_weights(
     term: TableTerm, earlier: Mapping[str, NDArray[np.int64]], cross: CrossEncoder | None
 ) -> NDArray[np.float64]:
     """The term's weight for each new code of its field, or of `cross`."""
+    return term.weights.take(earlier_term_codes(term, earlier, cross))
+
+
+def earlier_term_codes(
+    term: TableTerm, earlier: Mapping[str, NDArray[np.int64]], cross: CrossEncoder | None
+) -> NDArray[np.int64]:
     if cross is None:
-        return term.margins(earlier)
+        return earlier[term.fields[0]]
     crossed = {name: earlier[name][codes] for name, codes in zip(term.fields, cross.field_codes(), strict=True)}
-    return np.append(term.weights[0], term.margins(crossed))
+    return np.append(0, np.asarray(term.codes(crossed)))
 
 
 def _earlier_codes(earlier: Encoder, encoder: Encoder) -> NDArray[np.int64]:
