@@ -38,6 +38,7 @@ DEFAULT_RULES = {
     "near_misses": Rule("warn", "share", 0),
     "drift": Rule("warn", "share", 0.2),
     "volume": Rule("warn", "factor", 2),
+    "lost_rows": Rule("block", "factor", 1.5),
     "segment_volume": Rule("warn", "factor", 3),
     "orphans": Rule("warn", "share", 0.1),
     "unjoinable": Rule("block", "share", 0.99),

@@ -18,6 +18,7 @@ from installcast.quality.day_checks import DAY_CHECKS
 from installcast.quality.funnel.checks import measure_funnel
 from installcast.quality.funnel.counting import count_funnel
 from installcast.quality.funnel.sources import FunnelParams, FunnelSources, funnel_sources
+from installcast.quality.lost_rows import measure_lost_rows, weekday_references
 from installcast.quality.measurements import Measurement, judge
 from installcast.quality.orphans import measure_clicks
 from installcast.quality.rates import RateParams, count_hours, measure_rates
@@ -46,6 +47,7 @@ HISTORY_CHECKS = Kind("history", HistoryParams, HistoryCheck, ("report",), reten
 class _Inputs:
     day: date
     checks: Sequence[Manifest]  # the day's own and those before it
+    weeks_before: Sequence[Manifest]  # of the main log: older checks, of the same weekdays
     events: Manifest | None
     impressions: Sequence[Manifest]
     outcomes: Mapping[str, Sequence[Manifest]]  # by stream
@@ -54,7 +56,7 @@ class _Inputs:
     @property
     def manifests(self) -> list[Manifest]:
         others = (self.impressions, self.funnel.manifests if self.funnel else (), *self.outcomes.values())
-        return [*self.checks, *(manifest for each in others for manifest in each)]
+        return [*self.weeks_before, *self.checks, *(manifest for each in others for manifest in each)]
 
 
 def history_step(project: Project, name: str, day: date) -> Step:
@@ -70,9 +72,11 @@ def history_step(project: Project, name: str, day: date) -> Step:
         funnel=funnel.params if funnel else None,
     )
     window, streams = params.click_window_days, sorted(params.rates.streams - {name}) if params.rates else []
+    older = weekday_references(day, settings.quality.history_days) if params.rates else []
     inputs = _Inputs(
         day,
         checks=lake.between(DAY_CHECKS.path(name), first, day) if params.columns else [],
+        weeks_before=[found for each in older if (found := lake.manifest(DAY_CHECKS.path(name), each))],
         events=lake.manifest(EVENTS.path(name), day),
         impressions=lake.between(EVENTS.path("impressions"), shift(day, -window), day) if window else [],
         outcomes={stream: lake.between(EVENTS.path(stream), first, day) for stream in streams},
@@ -88,7 +92,9 @@ def _build(name: str, inputs: _Inputs, runtime: Runtime, params: HistoryParams, 
     with runtime.duckdb() as engine:
         funnel = count_funnel(runtime, engine, inputs.funnel) if inputs.funnel else None
         if params.columns:
-            profiles, headers = _profiles(lake, name, inputs), params.columns.spellings(inputs.events)
+            profiles, headers = _profiles(lake, inputs.checks), params.columns.spellings(inputs.events)
+            if day not in profiles:
+                raise NotReadyError(f"{name} has not been checked for {day_key(day)}; run `installcast run` first")
             earlier = [profile for each, profile in profiles.items() if each < day and profile.rows]
             measurements += _compare(params.rules, params.columns, profiles[day], earlier)
             if params.rates:
@@ -96,6 +102,8 @@ def _build(name: str, inputs: _Inputs, runtime: Runtime, params: HistoryParams, 
                 hours[name] = {each: dict(enumerate(profile.hours)) for each, profile in profiles.items()}
                 rates, swings = measure_rates(params.rates, rules, day, profiles[day].span, hours)
                 measurements += swings
+                clicks = hours.get("clicks") if name == "impressions" else None
+                measurements += measure_lost_rows(rules, day, _profiles(lake, inputs.weeks_before) | profiles, clicks)
             if inputs.events and (window := params.click_window_days):
                 measurements += measure_clicks(lake, engine, rules, inputs.events, inputs.impressions, window, headers)
             if inputs.funnel and funnel:
@@ -104,11 +112,8 @@ def _build(name: str, inputs: _Inputs, runtime: Runtime, params: HistoryParams, 
     return HistoryCheck(**dict(summary), **rates)
 
 
-def _profiles(lake: Lake, name: str, inputs: _Inputs) -> dict[date, Profile]:
-    profiles = {check.day: profile for check in inputs.checks if (profile := read_report(lake, check).profile)}
-    if inputs.day not in profiles:
-        raise NotReadyError(f"{name} has not been checked for {day_key(inputs.day)}; run `installcast run` first")
-    return profiles
+def _profiles(lake: Lake, checks: Sequence[Manifest]) -> dict[date, Profile]:
+    return {check.day: profile for check in checks if (profile := read_report(lake, check).profile)}
 
 
 def _compare(
