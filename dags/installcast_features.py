@@ -6,7 +6,7 @@ is read from the workspace, so it has no parameters and is always safe to trigge
 | When | It means | Do |
 |---|---|---|
 | `day_blocked` fails | Nothing crashed: a day is too unlike those before it | Open its **Report** |
-| `champion_alert` fails | Nothing crashed: a champion does badly on new traffic | Read the log; consider a rollback |
+| `champion_alert` fails | Nothing crashed: the newest day looks wrong, and promotion is held | Read the log |
 | Another task fails at once | A setting or a SQL feature is wrong; see the log's last line | Mend it; clear the task |
 | Another task fails after retries | A crash, such as a full disk | Read the traceback; clear the task |
 | Everything is skipped | The run before this one already covered these days | Nothing |

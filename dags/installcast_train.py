@@ -7,6 +7,7 @@ wakes it again, so the first champion already has its crosses. A run for an old 
 |---|---|---|
 | `candidate_rejected` ran; a `promote` is skipped | A gate said no; the champion stays | Open the **Report** |
 | A `promote` says `awaiting_approval` | The candidate passed | Answer in the release DAG |
+| A `promote` says `kept` | Its result says why; often an alert holds promotion | See `installcast status` |
 | Everything after `plan` is skipped | It asked for a pool, or there are too few examples | Read `plan`'s log |
 | A task fails at once | A setting is wrong; the log's last line says which | Mend it; clear the task |
 | A task fails after retries | A crash, most often for want of memory | Lower `training.max_negatives`; clear the task |
@@ -39,7 +40,7 @@ def label(job: dict[str, str], outcome: str = "") -> str:
 
 @task(outlets=[REQUESTS])
 def plan() -> list[dict[str, str]]:
-    """Build the examples, list the verticals that have enough of them, and retire the models of the others."""
+    """Monitor the day, list the verticals that have enough examples, and retire the models of the others."""
     context = get_current_context()
     day = run_day(context)
     just_discovered = any(event.asset.name == POOL.name for event in context["dag_run"].consumed_asset_events)

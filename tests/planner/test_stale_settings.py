@@ -49,7 +49,7 @@ CHANGES = {
     "attribution.conversion_event": ("purchase", "history attributed gates monitoring"),
     "attribution.completed_view_event": ("seen", "files attributed gates monitoring"),
     "attribution.video_formats": (["rewarded"], "attributed gates monitoring"),
-    "features.demand": (["ad_id", "category", "rating"], COLUMNS),
+    "features.demand": (["ad_id", "category", "rating"], f"{COLUMNS} monitoring"),
     "features.supply": (["site", "slot_size"], COLUMNS),
     "features.user": (["age", "gender"], COLUMNS),
     "features.context": (["connection"], COLUMNS),
@@ -109,6 +109,8 @@ CHANGES = {
     "release.promotion": ("approval", ""),
     "release.challenger_share": (0.1, ""),
     "release.max_auc_drop": (0.5, "monitoring"),
+    "release.shift_days": (2, ""),  # no alert stands
+    "release.gates.max_new_campaign_bias": (3, "gates monitoring"),
     "release.mlflow": (True, ""),
     "release.mlflow_name": ("other", ""),
     **{

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,13 +7,13 @@ import pytest
 from installcast.datasets import load_examples, model_inputs
 from installcast.model import load_bundle
 from installcast.model.candidate import Penalty
-from installcast.release import model_record
+from installcast.release import gates_step, model_record
 from installcast.release.promotion import promote_candidate
 from installcast.tasks.gate import run_gates
 from installcast.tasks.run import prepare, read_files, run
 from installcast.tasks.train import ensure_candidate
 from installcast.training import refit_model, train_model
-from installcast.training.refit import examples_of
+from installcast.training.refit import examples_of, refitted_model
 from tests.commands.network import command
 from tests.release.bad_candidates import GATE_MEANT_FOR, shuffled_labels, spoiled
 from tests.release.shop import DAYS, SETTINGS, configure, gate_result, retrain, state, stored_files, write_day
@@ -63,6 +65,22 @@ def test_a_healthy_retrain_is_compared_before_the_refit_and_served_after_it(proj
 
     assert second.task_results["ctr"].metrics["champion"].log_loss == pytest.approx(loss(first.release.evaluated))
     assert loss(second.release.bundle) < loss(second.release.evaluated)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "finding"),
+    [
+        (lambda model: replace(model, intercepts=(model.intercepts[0] + 1, model.intercepts[1])), "it expects 1."),
+        (lambda model: replace(model, terms=model.terms[1:]), "above the candidate's"),
+        (lambda model: replace(model, intercepts=(np.nan, 0)), "not numbers"),
+    ],
+)
+def test_a_sound_candidate_whose_refit_went_wrong_is_not_released(project, monkeypatch, spoil, finding):
+    monkeypatch.setattr(gates_step, "refitted_model", lambda *given: spoil(refitted_model(*given)))
+    record, decision = retrain(project, 3)
+    assert {each.gate for each in record.gate_results if each.outcome == "failed"} == {"refit"}
+    assert finding in gate_result(record, "refit", "ctr").reason
+    assert (record.accepted, decision["action"]) == (False, "kept")
 
 
 def test_a_warm_refit_reaches_the_cold_one(project, folder):

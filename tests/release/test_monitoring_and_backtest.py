@@ -23,8 +23,8 @@ def test_the_champion_is_scored_on_the_next_day_as_it_serves(project, folder):
     champion, _ = retrain(project, 2)
     assert monitor(project) == {"alerts": []}
     ctr, cvr = monitoring_results(project)
-    assert (ctr.day, ctr.version, ctr.metrics["rows"], cvr.task) == (DAYS[3], champion.version, ROWS_A_DAY, "cvr")
-    assert ctr.metrics["log_loss"] == pytest.approx(served_log_loss(project, folder, DAYS[3]))
+    assert (ctr.day, ctr.version, ctr.metrics.rows, cvr.task) == (DAYS[3], champion.version, ROWS_A_DAY, "cvr")
+    assert ctr.metrics.log_loss == pytest.approx(served_log_loss(project, folder, DAYS[3]))
 
     retrain(project, 3)
     files = stored_files(project)

@@ -20,6 +20,10 @@ def run(
     config: Config,
     day: Day = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be built, and build nothing.")] = False,
+    fail_on_alert: Annotated[
+        bool,
+        typer.Option("--fail-on-alert", help="Also exit with 1 while an alert stands or the newest day is blocked."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Go from logs to promoted models, without Airflow. Exits with 1 if a vertical has no champion to serve it."""
@@ -27,7 +31,10 @@ def run(
     from installcast.tasks import run as tasks
 
     if not dry_run:
-        finish_run(tasks.run(project, day), as_json)
+        summary = tasks.run(project, day)
+        finish_run(summary, as_json)
+        if fail_on_alert and (summary["alerts"] or tasks.newest_day_is_blocked(project, day)):
+            raise typer.Exit(1)
     elif as_json:
         print_json(tasks.dry_run(project, day))
     else:
@@ -101,7 +108,7 @@ def predict(
 
 
 def status(config: Config, as_json: AsJson = False) -> None:
-    """Show which days are complete, stale, blocked or missing, which models are stale, and the champions."""
+    """Show which days are complete, stale, blocked or missing, which models are stale, the champions and alerts."""
     project = open_project(config)
     from installcast.tasks.status import status
 
@@ -122,8 +129,8 @@ def status(config: Config, as_json: AsJson = False) -> None:
     print_updates(found["updates"])
     if not champions:
         typer.echo("There is no champion yet; `installcast run` trains one.")
-    for problem in found["problems"]:
-        typer.echo(problem)
+    for line in (*found["alerts"], *found["problems"]):
+        typer.echo(line)
 
 
 def _days_row(days: list[dict[str, Any]]) -> tuple[str, str, str]:

@@ -36,15 +36,15 @@ def quality(
 
 def accept(
     config: Config,
-    day: Annotated[date, day_option("--day", "The blocked day.")],
+    day: Annotated[date, day_option("--day", "The day that is blocked or has an alert.")],
     reason: Reason,
     log: Annotated[str | None, typer.Option(help="Accept only this log's failures.", show_default=False)] = None,
     actor: Actor = None,
 ) -> None:
-    """Let a blocked day into training, despite the checks that it fails now."""
-    from installcast import quality as checks
+    """Let a blocked day into training, despite the checks that it fails now, or end the hold of its alerts."""
+    from installcast.tasks.accept import accept
 
-    entry = checks.accept(open_project(config), day, actor=actor or getpass.getuser(), reason=reason, log=log)
+    entry = accept(open_project(config), day, actor=actor or getpass.getuser(), reason=reason, log=log)
     typer.echo(f"Override {entry.number} accepts {', '.join(entry.accepts)} on {day_key(day)}. {_NEXT_RUN}")
 
 

@@ -1,6 +1,8 @@
 """A task's examples as of a day: labelled, sampled, and given the features that serving would have had."""
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -38,8 +40,9 @@ def training_day(project: Project, day: date | None = None) -> date | None:
     return newest.day if newest else None
 
 
-def examples_step(project: Project, task: Task, day: date) -> Step:
+def examples_step(project: Project, task: Task, day: date, left_out: Collection[date] = ()) -> Step:
     settings, model, sources = project.settings, model_inputs(project), label_sources(project, task, day)
+    sources = replace(sources, examples=[each for each in sources.examples if each.day not in left_out])
     keys = (lookup.on for lookup in model.lookups if lookup.on not in ROW_COLUMNS)
     fields = (*model.fields, *filter(None, [model.user]))
     params = ExamplesParams(

@@ -16,9 +16,10 @@ from installcast.model import is_intact
 from installcast.model.candidate import CANDIDATES
 from installcast.planner.building import Batches, stored
 from installcast.planner.daily import recipes
+from installcast.release.alerts import left_out_days
 from installcast.release.backtest import backtest_step, labelled_on
 from installcast.release.gates_step import champion_splits, gates_step
-from installcast.release.monitoring import monitoring_step
+from installcast.release.monitoring import days_to_monitor, monitoring_step
 from installcast.release.records import GATES, model_record, version_of
 from installcast.schema.days import shift
 from installcast.schema.errors import NotReadyError
@@ -54,8 +55,15 @@ def needs_discovery(project: Project, examples: Examples) -> bool:
 
 
 def examples_steps(project: Project, day: date) -> Generator[list[Step], None, Examples]:
-    found = yield from _each(project, (examples_step(project, task, day) for task in project.settings.tasks))
+    found = yield from _each(project, (_examples_step(project, task, day) for task in project.settings.tasks))
     return dict(zip(project.settings.tasks, found, strict=False))
+
+
+def monitoring_steps(project: Project, day: date) -> Batches:
+    """Oldest first, since an alert keeps its day out of later days' examples."""
+    for each in days_to_monitor(project, day):
+        if examples := (yield from examples_steps(project, each)):
+            yield [monitoring_step(project, each, examples)]
 
 
 def proposal_steps(
@@ -115,7 +123,7 @@ def gate_steps(project: Project, candidate: Manifest) -> Batches:
 def backtest_steps(project: Project, candidate: Manifest) -> Batches:
     tasks, next_day = CANDIDATES.result(candidate).tasks, shift(candidate.day, 1)
     later = yield from _each(
-        project, (examples_step(project, task, labelled_on(project, task, next_day)) for task in tasks)
+        project, (_examples_step(project, task, labelled_on(project, task, next_day)) for task in tasks)
     )
     step = backtest_step(project, candidate, dict(zip(tasks, later, strict=True)))
     if not project.lake.fresh(step):
@@ -125,14 +133,18 @@ def backtest_steps(project: Project, candidate: Manifest) -> Batches:
 
 def model_steps(project: Project, day: date) -> Batches:
     """All that a run makes of the snapshots, in every recipe, to learn what is stale. A step may come twice."""
+    yield from monitoring_steps(project, day)
     for recipe in recipes(project):
         examples = yield from examples_steps(recipe, day)
         if examples and recipe.recipe == project.recipe:
-            yield from ([step] for step in [monitoring_step(project, day, examples)] if step)
             yield from pool_steps(project, day, examples) if needs_discovery(project, examples) else ()
         for vertical in trained_verticals(recipe, examples):
             for candidate in (yield from candidate_steps(recipe, day, examples, vertical)):
                 yield from _gate_steps_if_current(recipe, candidate)
+
+
+def _examples_step(project: Project, task: Task, day: date) -> Step:
+    return examples_step(project, task, day, left_out_days(project, task, day))
 
 
 def _gate_steps_if_current(project: Project, candidate: Manifest) -> Batches:

@@ -1,6 +1,6 @@
 """What people decided about the data, with who and why. The journal only grows: a withdrawal is one more entry."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, Literal
 
@@ -55,15 +55,30 @@ def stored_checks(project: Project, day: date, name: str | None = None) -> list[
     return [manifest for manifest in found if manifest]
 
 
-def accept(project: Project, day: date, *, actor: str, reason: str, log: str | None = None) -> Override:
-    """Let a day in despite the failures that block it now, in one log or in all."""
+def accept(
+    project: Project,
+    day: date,
+    *,
+    actor: str,
+    reason: str,
+    log: str | None = None,
+    alerts: Mapping[str, date] | None = None,
+) -> Override:
+    """Let a day in despite the failures that block it now, in one log or in all.
+
+    Where none does, it accepts the day's `alerts`, each of which is given with its first day.
+    """
     checked = stored_checks(project, day, _known_source(project, log) if log else None)
     if not checked:
         raise InputError(f"{day_key(day)} has not been checked; `installcast quality CONFIG` lists the days that have")
     accepted = {failure for each in overrides(project, day) for failure in each.accepts}
     failures = sorted({failure for manifest in checked for failure in manifest.result(CheckSummary).blocks} - accepted)
+    if alerts and not failures:
+        first = min(alerts.values())
+        return _record(project, actor, reason, action="accept", first=first, last=day, accepts=sorted(alerts))
     if not failures:
-        raise InputError(f"no check{f' of {log}' if log else ''} blocks {day_key(day)}, so there is nothing to accept")
+        cause = f"no check of {log} blocks" if log else "no alert holds and no check blocks"
+        raise InputError(f"{cause} {day_key(day)}, so there is nothing to accept")
     return _record(project, actor, reason, action="accept", first=day, last=day, accepts=failures)
 
 

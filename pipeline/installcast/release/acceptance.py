@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,17 @@ from installcast.lake import Manifest, Runtime
 from installcast.model import Model
 from installcast.release.gates import CANDIDATE_GATES, Evaluation, apply_gates
 from installcast.release.records import GateOutcome, GateResult, GatesParams, TaskResult
-from installcast.release.scoring import Scored, newest_days, production_scored, renumbered, rows_for
+from installcast.release.scoring import (
+    MOST_ROWS_SCORED,
+    Scored,
+    newest_days,
+    on_days,
+    production_scored,
+    renumbered,
+    rows_for,
+)
 from installcast.schema.days import day_key
 from installcast.schema.roles import Task
-
-_TRAINING_ROWS_SCORED = 200_000
 
 
 @dataclass(frozen=True)
@@ -80,25 +87,29 @@ def gate_model(
 ) -> GatedModel:
     def judged(rows: Examples) -> NDArray[np.bool_]:
         chosen = newest_days(rows, params.gates.days)
-        # Few of the later rows are mature, so those that are corrected for lag count too.
-        corrected = rows.split.by == "time" and EXAMPLES.params(stored).late_labels == "corrected"
-        return chosen | ~rows.mature if corrected else chosen
+        # The newest rows are not mature, and count if they are corrected for lag.
+        return chosen | ~rows.mature if EXAMPLES.params(stored).late_labels == "corrected" else chosen
 
+    def scored(rows: Examples, scores: NDArray[np.float64]) -> Scored:
+        """No model that was trained before a real change can know its level, so each is given it."""
+        return Scored(rows, scores).levelled(on_days(rows, moved))
+
+    moved = moved_days(params, task, examples)
     recent = judged(examples)
     held_out = examples.take(recent & (examples.part == GATE))
     learnt = (examples.part == TRAIN) & (recent | (examples.split.by == "time"))
-    seen = examples.take(np.flatnonzero(learnt)[:_TRAINING_ROWS_SCORED])
+    seen = examples.take(np.flatnonzero(learnt)[:MOST_ROWS_SCORED])
     baseline, resplit, compared = None, None, held_out
     if champion and champion.examples is not None:
         usable = judged(champion.examples) & (champion.examples.part == GATE) & (champion.candidate is not None)
         compared = champion.examples.take(usable)
-        resplit = Scored(compared, (champion.candidate or model).predict(compared.rows))
+        resplit = scored(compared, (champion.candidate or model).predict(compared.rows))
     if champion:
-        baseline = Scored(compared, champion.model.predict(rows_for(runtime, champion.model, task, stored, compared)))
+        baseline = scored(compared, champion.model.predict(rows_for(runtime, champion.model, task, stored, compared)))
     evaluation = Evaluation(
         task,
         model,
-        Scored(held_out, model.predict(held_out.rows)),
+        scored(held_out, model.predict(held_out.rows)),
         params.gates,
         training=Scored(seen, model.predict(seen.rows)),
         champion=baseline,
@@ -106,8 +117,16 @@ def gate_model(
         renumbered=bool(champion and champion.label_sample and renumbered(examples, champion.label_sample)),
         production=production_scored(params.production.get(task), held_out),
         max_overfit=training.max_overfit,
+        earlier=seen if examples.split.by == "time" else None,
+        market_moved=bool(on_days(held_out, moved).any()),
     )
     return GatedModel(evaluation, apply_gates(CANDIDATE_GATES, evaluation), bool(champion and champion.expired))
+
+
+def moved_days(params: GatesParams, task: Task, examples: Examples) -> list[date]:
+    """The days since a shift, and those whose alerts were accepted."""
+    since, accepted = params.shifts.get(task, date.max), params.accepted_days.get(task, [])
+    return [day for day in np.unique(examples.days).tolist() if day >= since or day in accepted]
 
 
 def worst(results: Collection[GateResult]) -> GateOutcome:

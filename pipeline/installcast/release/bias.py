@@ -10,7 +10,7 @@ it has fitted part of that change.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ from installcast.model.encoding import split_dictionary
 from installcast.model.list_encoding import split_lists
 from installcast.release.scoring import Scored
 
-_LONGEST_VALUE = 60
+LONGEST_VALUE = 60
 # Rates are taken to move by this much between days, until more days than one show otherwise.
 _USUAL_DAILY_CHANGE = 0.1
 # A value whose share of the training rows is under this part of its later share is new: only the refit can know it.
@@ -62,7 +62,7 @@ def slice_biases(
     return {
         name: _interval(counts.take(rows), before.take(earlier_rows) if before else None, each)
         for name, rows, earlier_rows in slices
-        if _effective_count(np.bincount(counts.users[rows], scored.examples.weights[rows])) >= 2
+        if effective_count(np.bincount(counts.users[rows], scored.examples.weights[rows])) >= 2
     }
 
 
@@ -95,12 +95,12 @@ def _values(encoder: Encoder, column: pa.ChunkedArray) -> tuple[csc_array, Calla
     """Which rows hold which value, and each in words. By raw value, since a broken vocabulary would hide its slices."""
     if isinstance(encoder, ListEncoder):
         holds, items = split_lists(column, encoder.separator, encoder.max_values)
-        return csc_array(holds), lambda code: f"has {items[code].as_py()[:_LONGEST_VALUE] or 'no value'}"
+        return csc_array(holds), lambda code: f"has {items[code].as_py()[:LONGEST_VALUE] or 'no value'}"
     codes, values = (encoder.encode(column), None) if isinstance(encoder, Bins) else split_dictionary(column)
 
     def describe(code: int) -> str:
         value = encoder.label(code) if values is None else values[code].as_py()
-        return "is empty" if value is None else f"is {str(value)[:_LONGEST_VALUE]}"
+        return "is empty" if value is None else f"is {str(value)[:LONGEST_VALUE]}"
 
     return csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes))), describe
 
@@ -111,7 +111,7 @@ def _interval(counts: _Counts, earlier: _Counts | None, confidence: float) -> In
         return Interval(0.0, 0.0, 0.0) if seen else Interval(math.nan, 0.0, math.inf)
     estimate = total / seen if seen else math.inf
     # The users' spread is itself estimated, so with few of them the bounds are Student's. One user bounds nothing.
-    degrees = _effective_count(np.bincount(counts.users, counts.expected)) - 1
+    degrees = effective_count(np.bincount(counts.users, counts.expected)) - 1
     users_tail = float(ndtr(stdtrit(degrees, tail))) if degrees > 0.5 else 0
     if users_tail < 1e-15:
         return Interval(estimate, 0.0, math.inf)
@@ -121,24 +121,28 @@ def _interval(counts: _Counts, earlier: _Counts | None, confidence: float) -> In
     if not seen:
         return Interval(estimate, total / most, math.inf)
     least = dispersion * float(gammaincinv(seen / dispersion, users_tail))
-    days = _effective_count(np.bincount(counts.days, counts.expected))
+    days = effective_count(np.bincount(counts.days, counts.expected))
     drift = float(ndtri(tail)) * math.sqrt(_daily_variance(earlier) / days) if earlier else 0
     below, above = (math.hypot(math.log(bound / seen), drift) if bound else math.inf for bound in (most, least))
     return Interval(estimate, estimate * math.exp(-below), estimate * math.exp(above))
 
 
-def _daily_variance(counts: _Counts) -> float:
-    """Of a day's actual over expected positives, beyond what chance gives."""
-    expected, actual = (np.bincount(counts.days, each) for each in (counts.expected, counts.actual))
-    total, degrees = actual.sum(), max(_effective_count(expected) - 1, 0)
+def excess_variance(expected: NDArray[Any], actual: NDArray[Any], usual: float) -> float:
+    """Of a group's actual over expected positives, beyond what chance gives. The `usual` deviation counts too."""
+    total, degrees = actual.sum(), max(effective_count(expected) - 1, 0)
     if not (total and degrees):
-        return _USUAL_DAILY_CHANGE**2
+        return usual**2
     expected, actual = expected[expected > 0] * total / expected.sum(), actual[expected > 0]
     excess = np.sum(np.square(actual - expected) / expected) - (len(expected) - 1)
     measured = max(excess, 0) / (total - np.square(expected).sum() / total)
-    return float((degrees * measured + _USUAL_DAILY_CHANGE**2) / (degrees + 1))
+    return float((degrees * measured + usual**2) / (degrees + 1))
 
 
-def _effective_count(totals: NDArray[np.number]) -> float:
+def _daily_variance(counts: _Counts) -> float:
+    expected, actual = (np.bincount(counts.days, each) for each in (counts.expected, counts.actual))
+    return excess_variance(expected, actual, _USUAL_DAILY_CHANGE)
+
+
+def effective_count(totals: NDArray[np.number]) -> float:
     """How many equal groups these are worth (Kish)."""
     return float(totals.sum() ** 2 / np.square(totals).sum()) if totals.any() else 0.0

@@ -39,15 +39,12 @@ class Evaluation:
     max_overfit: float = math.inf
     auc_floor: float | None = None  # of a champion: the lower bound of its AUC when it was released
     max_auc_drop: float = 0
+    earlier: Examples | None = None  # rows of days before the held-out ones, which show how much days differ
+    market_moved: bool = False  # since the models were trained, so a slice that both get wrong says nothing of either
 
     def auc(self, scored: Scored) -> Interval:
         examples = scored.examples
         return auc_interval(examples.labels, scored.scores, examples.users, examples.weights, self.limits.confidence)
-
-    @property
-    def earlier(self) -> Examples | None:
-        """The training rows, where they are of other days than the held-out ones."""
-        return self.training.examples if self.training and self.held_out.examples.split.by == "time" else None
 
     def too_few_positives(self, scored: Scored) -> str | None:
         count, least = scored.positives, self.limits.min_positives
@@ -122,11 +119,27 @@ def bias(evaluation: Evaluation) -> GateResult:
     return _bias_within(evaluation, "bias", interval, evaluation.limits.max_bias)
 
 
+def daily_bias(evaluation: Evaluation) -> GateResult:
+    """Of one day. It must be surely beyond the limit, and further off than days usually are, as weekends may be."""
+    scored, limits = evaluation.held_out, evaluation.limits
+    unusual = _excess(bias_interval(scored, limits.confidence, evaluation.earlier)) > 1
+    result = _bias_within(evaluation, "bias", bias_interval(scored, limits.confidence), limits.max_bias)
+    if result.outcome == "failed" and not unusual:
+        return result.model_copy(update={"outcome": "passed", "reason": f"{result.reason}, as days often differ"})
+    return result
+
+
 def slices(evaluation: Evaluation) -> GateResult:
     limits = evaluation.limits
-    biases = slice_biases(
-        evaluation.held_out, evaluation.model, limits.min_slice_share, limits.confidence, evaluation.earlier
-    )
+
+    def biases_of(scored: Scored) -> dict[str, Interval]:
+        return slice_biases(scored, evaluation.model, limits.min_slice_share, limits.confidence, evaluation.earlier)
+
+    biases = biases_of(evaluation.held_out)
+    if evaluation.market_moved and evaluation.champion:
+        for name, theirs in biases_of(evaluation.champion).items():
+            if name in biases and _excess(biases[name]) <= limits.max_bias * _excess(theirs) > limits.max_slice_bias:
+                del biases[name]
     if not biases:
         task = evaluation.task
         return GateResult(gate="slices", task=task, outcome="passed", limit="none", reason="no slice is large")
@@ -223,4 +236,4 @@ def _change(increase: Interval) -> str:
 
 
 CANDIDATE_GATES: tuple[Gate, ...] = (constant, overfit, bias, slices, champion, production)
-MONITORING_GATES: tuple[Gate, ...] = (constant, bias, slices, auc_drop)
+MONITORING_GATES: tuple[Gate, ...] = (constant, daily_bias, slices, auc_drop)

@@ -14,9 +14,19 @@ from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.model import Bundle, Model, is_intact, load_bundle, save_bundle
 from installcast.model.candidate import CANDIDATES
 from installcast.registry import Origin, Release, ReleaseLog
-from installcast.release.acceptance import ChampionModel, GatedModel, combined_results, explain, gate_model, worst
+from installcast.release.acceptance import (
+    ChampionModel,
+    GatedModel,
+    combined_results,
+    explain,
+    gate_model,
+    moved_days,
+    worst,
+)
+from installcast.release.alerts import accepted_days, alerts_through, shift_start
 from installcast.release.records import (
     GATES,
+    MONITORING,
     GateOutcome,
     GateResult,
     GatesParams,
@@ -26,6 +36,7 @@ from installcast.release.records import (
     model_record,
     version_of,
 )
+from installcast.release.refits import at_new_level, check_refit
 from installcast.release.retirement import global_tasks
 from installcast.release.scoring import label_sample, production_columns, rows_for
 from installcast.release.sequential import check_sequential
@@ -46,12 +57,18 @@ _REPRODUCTION_TOLERANCE = 1e-9
 def gates_step(project: Project, candidate: Manifest) -> Step:
     """Its build reads the candidate's refits and resplits. They follow from the candidate, and so are no input."""
     settings, trained = project.settings, CANDIDATES.result(candidate)
+    vertical, alerts = CANDIDATES.params(candidate).vertical, alerts_through(project, candidate.day)
+    monitored = project.lake.manifest(MONITORING.path(), candidate.day)
+    launched = MONITORING.result(monitored).new_campaigns if monitored else []
     params = GatesParams(
         gates=settings.release.gates,
         serving=n1_params(settings),
         intact=is_intact(project.lake, trained.bundle),
         production=production_columns(settings),
         targets={task: target_of(settings, task) for task in settings.tasks},
+        shifts={task: since for task in trained.tasks if (since := shift_start(alerts, vertical, task))},
+        accepted_days={task: days for task in trained.tasks if (days := accepted_days(alerts, vertical, task))},
+        new_campaigns=[result for result in launched if result.task in trained.tasks],
         **_comparison(project, candidate),
     )
     return GATES.step(project, [], version_of(candidate), params, [candidate], partial(_build, candidate))
@@ -129,15 +146,20 @@ def _build(candidate: Manifest, runtime: Runtime, params: GatesParams, output: O
         if task in baselines and task not in params.target_changes:
             compared = _champion_model(runtime, candidate, params, task, baselines[task])
         gated[task] = gate_model(runtime, params, training, task, stored, examples[task], model, compared)
-    results += combined_results(gated, baselines)
+    results += [*params.new_campaigns, *combined_results(gated, baselines)]
     sequential, n1 = check_sequential(models, examples, params.serving, params.gates.max_n1_share)
     results += sequential
 
     accepted_tasks = [task for task, each in gated.items() if each.accepted]
+    refitted: dict[Task, Model] = {}
+    for task in accepted_tasks if worst(results) != "failed" else ():
+        refitted[task] = refitted_model(runtime.lake, candidate, task)
+        if since := params.shifts.get(task):
+            refitted[task] = at_new_level(refitted[task], examples[task], since, params.gates)
+        results.append(check_refit(gated[task].evaluation, refitted[task], moved_days(params, task, examples[task])))
     accepted = bool(accepted_tasks) and worst(results) != "failed"
     folders = dict.fromkeys(("bundle", "evaluated"), trained.bundle)
     if accepted and bundle:
-        refitted = {task: refitted_model(runtime.lake, candidate, task) for task in accepted_tasks}
         folders["bundle"] = save_bundle(replace(bundle, models=_merged(serving, refitted)), output)
         if {*baselines, *models} != set(accepted_tasks):
             evaluated = _merged(baselines, {task: models[task] for task in accepted_tasks})

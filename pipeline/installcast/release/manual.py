@@ -40,7 +40,7 @@ def change_manually(
     elif action != "resume":
         record = _record(project, vertical, version)
         release = record.release
-        change = _approve(record) if action == "approve" else _promote(record, force)
+        change = _approve(project, record) if action == "approve" else _promote(record, force)
     if action != "resume":
         load_bundle(project.lake, release.bundle)
     version = None if action == "resume" else release.version
@@ -78,11 +78,11 @@ def _withdrawing(before: VerticalState, after: VerticalState) -> VerticalState:
     )
 
 
-def _approve(record: ModelRecord) -> Change:
+def _approve(project: Project, record: ModelRecord) -> Change:
     def change(state: VerticalState) -> VerticalState:
         if state.is_champion(record.version):
             return state
-        if reason := reason_to_withhold(state, record):
+        if reason := reason_to_withhold(project, state, record):
             raise InputError(f"{record.version} cannot be approved: {reason}")
         return state.with_champion(record.release)
 

@@ -1,45 +1,72 @@
-"""The step that scores a day's traffic with the champions that were trained before it."""
+"""The step that scores a day's traffic with the champions that were trained before it, and checks new campaigns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from functools import partial
 
 import numpy as np
 
-from installcast.datasets import load_examples
-from installcast.lake import Manifest, Output, Project, Runtime, Step
-from installcast.model import Model, is_intact, load_bundle
+from installcast.datasets import Examples, load_examples, model_inputs
+from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
+from installcast.model import Field, Model, is_intact, load_bundle
 from installcast.registry import Release, ReleaseLog
+from installcast.release.alerts import (
+    alerts_through,
+    campaigns_accepted_through,
+    left_out_days,
+    shift_start,
+    standing_alerts,
+)
 from installcast.release.gates import MONITORING_GATES, Evaluation, apply_gates
+from installcast.release.new_campaigns import new_campaigns
 from installcast.release.records import MONITORING, Monitoring, MonitoringParams, MonitoringResult
-from installcast.release.scoring import Scored, rows_for
+from installcast.release.scoring import MOST_ROWS_SCORED, Scored, rows_for
 from installcast.release.targets import target_change
-from installcast.schema.days import day_key
+from installcast.schema.days import UNDATED, day_key, shift
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import Task
 
 
-def monitoring_step(project: Project, day: date, examples: Mapping[Task, Manifest]) -> Step | None:
-    """None where no champion was trained before `day`."""
-    releases = []
-    for _, state in sorted(ReleaseLog(project.lake).states().items()):
-        # Once `day` has been trained on, it is still the champion before that one which met its traffic unseen.
-        release = next((each for each in (state.champion, *state.previous) if each and each.day < day), None)
-        if release and is_intact(project.lake, release.bundle):
-            releases.append(release)
+def monitoring_step(project: Project, day: date, examples: Mapping[Task, Manifest]) -> Step:
+    releases, earlier = _champions_before(project, day), alerts_through(project, shift(day, -1))
     params = MonitoringParams(
         champions=[release.bundle for release in releases],
         gates=project.settings.release.gates,
         max_auc_drop=project.settings.release.max_auc_drop,
         old_targets=[(release.version, task) for release in releases for task in _target_changes(project, release)],
+        shifts=[
+            (release.vertical, task, since)
+            for release in releases
+            for task in examples
+            if (since := shift_start(earlier, release.vertical, task))
+        ],
+        campaign_fields=_campaign_fields(project),
+        campaigns_accepted_through=campaigns_accepted_through(project, day),
     )
-    build = partial(_build, day, releases, examples)
-    return MONITORING.step(project, [], day, params, examples.values(), build) if releases else None
+    return MONITORING.step(project, [], day, params, examples.values(), partial(_build, day, releases, examples))
 
 
-def champion_alerts(project: Project, monitored: Sequence[MonitoringResult]) -> list[str]:
-    """One for each model in service that did badly, cannot be read, or predicts another target than the settings'."""
+def days_to_monitor(project: Project, day: date) -> list[date]:
+    """`day`, the few just before it that no run scored, and those still in doubt, whose files may have been mended."""
+    if day == UNDATED:
+        return []
+    lake, settings, days = project.lake, project.settings, {day}
+    recent = lake.between(ADMITTED.path(settings.main_name), shift(day, 1 - settings.release.shift_days), day)
+    unscored = (each.day for each in recent if each.files.get("events"))
+    days |= {
+        each for each in unscored if not lake.manifest(MONITORING.path(), each) and _champions_before(project, each)
+    }
+    for doubted in {each for task in settings.tasks for each in left_out_days(project, task, day)}:
+        stored, at_hand = lake.manifest(MONITORING.path(), doubted), _champions_before(project, doubted)
+        # The release log forgets old champions, and then the result stands.
+        if stored and set(MONITORING.params(stored).champions) <= {release.bundle for release in at_hand}:
+            days.add(doubted)
+    return sorted(days)
+
+
+def champion_alerts(project: Project, day: date | None = None) -> list[str]:
+    """One for each model in service that cannot be read or predicts an old target, and the standing alerts."""
     champions, alerts = ReleaseLog(project.lake).champions(), []
     for vertical, champion in sorted(champions.items()):
         if damage := _damage(project, champion):
@@ -49,22 +76,49 @@ def champion_alerts(project: Project, monitored: Sequence[MonitoringResult]) -> 
             f" ({change}), and that model is not monitored; `installcast promote` replaces it"
             for task, change in _target_changes(project, champion).items()
         ]
-    serving = {champion.version for champion in champions.values()}
-    for result in monitored:
-        failed = "; ".join(each.describe() for each in result.gate_results if each.outcome == "failed")
-        if failed and result.version in serving:
-            alerts.append(f"{result.vertical}: champion {result.version} on {day_key(result.day)}: {failed}")
-    return alerts
+    return alerts + [each.describe() for each in standing_alerts(project, day)]
+
+
+def left_out_notes(project: Project, day: date) -> list[str]:
+    return [
+        f"{day_key(each)} is left out of {task.upper()} training after an alert;"
+        f" if its logs are right, `installcast accept CONFIG --day {day_key(each)} --reason TEXT`"
+        for task in project.settings.tasks
+        for each in left_out_days(project, task, day)
+        if each in left_out_days(project, task, shift(day, 1))  # unless `day` has shown it to be part of a shift
+    ]
 
 
 def score_day(runtime: Runtime, model: Model, task: Task, stored: Manifest, vertical: str, day: date) -> Scored:
     """The model's scores of all users' rows of `day`, among the stored examples."""
-    examples = load_examples(runtime.lake, stored, vertical)
-    examples = examples.take(examples.days == np.datetime64(day))
-    if not len(examples):
-        return Scored(examples, np.zeros(0))
-    rows = rows_for(runtime, model, task, stored, examples)  # its own fields, which the settings may have dropped since
-    return Scored(replace(examples, rows=rows), model.predict(rows))
+    return _score(runtime, model, task, stored, load_examples(runtime.lake, stored, vertical), day)
+
+
+def _score(runtime: Runtime, model: Model, task: Task, stored: Manifest, examples: Examples, day: date) -> Scored:
+    examples = _as_read_by(runtime, model, task, stored, examples.take(examples.days == np.datetime64(day)))
+    return Scored(examples, model.predict(examples.rows) if len(examples) else np.zeros(0))
+
+
+def _as_read_by(runtime: Runtime, model: Model, task: Task, stored: Manifest, examples: Examples) -> Examples:
+    """With the model's own fields, which the settings may have dropped since."""
+    return replace(examples, rows=rows_for(runtime, model, task, stored, examples)) if len(examples) else examples
+
+
+def _champions_before(project: Project, day: date) -> list[Release]:
+    releases = []
+    for _, state in sorted(ReleaseLog(project.lake).states().items()):
+        # Once `day` has been trained on, it is still the champion before that one which met its traffic unseen.
+        release = next((each for each in (state.champion, *state.previous) if each and each.day < day), None)
+        if release and is_intact(project.lake, release.bundle):
+            releases.append(release)
+    return releases
+
+
+def _campaign_fields(project: Project) -> list[Field]:
+    """The field with the role, or else each of the ad's that could be an id."""
+    fields = [each for each in model_inputs(project).fields if not (each.numeric or each.is_list or each.is_learnt)]
+    named = [each for each in fields if each.column == project.settings.role_column("campaign")]
+    return named or [each for each in fields if each.side == "demand"]
 
 
 def _target_changes(project: Project, release: Release) -> dict[Task, str]:
@@ -88,17 +142,26 @@ def _build(
     params: MonitoringParams,
     _: Output,
 ) -> Monitoring:
-    results = []
+    results, shifts = [], {(vertical, task): since for vertical, task, since in params.shifts}
     for release in releases:
         for task, model in load_bundle(runtime.lake, release.bundle).models.items():
             if task not in examples or (release.version, task) in params.old_targets:
                 continue
-            scored = score_day(runtime, model, task, examples[task], release.vertical, day)
+            stored = examples[task]
+            window = load_examples(runtime.lake, stored, release.vertical)
+            scored = _score(runtime, model, task, stored, window, day)
             if not len(scored.scores):
                 continue
-            floor = release.origins[task].auc_floor if task in release.origins else None
+            since = np.datetime64(shifts.get((release.vertical, task), date.min))
+            before = np.flatnonzero((since <= window.days) & (window.days < np.datetime64(day)))[:MOST_ROWS_SCORED]
             evaluation = Evaluation(
-                task, model, scored, params.gates, auc_floor=floor, max_auc_drop=params.max_auc_drop
+                task,
+                model,
+                scored,
+                params.gates,
+                auc_floor=release.origins[task].auc_floor if task in release.origins else None,
+                max_auc_drop=params.max_auc_drop,
+                earlier=_as_read_by(runtime, model, task, stored, window.take(before)),
             )
             results.append(
                 MonitoringResult(
@@ -110,4 +173,6 @@ def _build(
                     gate_results=list(apply_gates(MONITORING_GATES, evaluation).values()),
                 )
             )
-    return Monitoring(results=results)
+    given = params.campaign_fields, params.gates, params.campaigns_accepted_through
+    launched = (new_campaigns(task, load_examples(runtime.lake, stored), *given) for task, stored in examples.items())
+    return Monitoring(results=results, new_campaigns=[each for each in launched if each])

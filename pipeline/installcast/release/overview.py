@@ -24,7 +24,10 @@ def overview(project: Project, vertical: str | None, limit: int) -> dict[str, li
         "updates": [each for each in served_updates(project) if vertical in (None, each["vertical"])],
         "models": [
             record.model_dump(include={"version", "vertical", "recipe", "outcome", "reason"})
-            | {"day": day_key(record.day), "state": _role(states.get(record.vertical, VerticalState()), record)}
+            | {
+                "day": day_key(record.day),
+                "state": _role(project, states.get(record.vertical, VerticalState()), record),
+            }
             for record in records
         ],
         "history": [
@@ -58,7 +61,7 @@ def _serving(state: VerticalState) -> Iterator[dict[str, Any]]:
         yield named | {"bucket": bucket, "share": share, "held": state.held}
 
 
-def _role(state: VerticalState, record: ModelRecord) -> str:
+def _role(project: Project, state: VerticalState, record: ModelRecord) -> str:
     if state.is_champion(record.version):
         return "champion"
     if any(each.release.version == record.version for each in state.challengers.values()):
@@ -72,6 +75,6 @@ def _role(state: VerticalState, record: ModelRecord) -> str:
     waiting = (
         record.recipe == DEFAULT_RECIPE
         and record.compared_with == state.champion
-        and not reason_to_withhold(state, record)
+        and not reason_to_withhold(project, state, record)
     )
     return "ready to promote" if waiting else "not released"

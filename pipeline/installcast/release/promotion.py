@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from installcast.config import Settings
 from installcast.lake import Project
 from installcast.model import load_bundle
 from installcast.registry import PIPELINE, Challenger, ReleaseLog, VerticalState
+from installcast.release.alerts import reason_to_hold, standing_alerts
 from installcast.release.records import ModelRecord
 from installcast.release.retirement import CHALLENGER_BUCKET, challenger_shares, follow_shares
 from installcast.schema.days import day_key
@@ -14,11 +14,11 @@ from installcast.schema.roles import DEFAULT_RECIPE
 
 def promote_candidate(project: Project, record: ModelRecord) -> tuple[str, str]:
     """Release the candidate as the settings ask. Returns the action and the reason, which a rerun repeats."""
-    log, settings = ReleaseLog(project.lake), project.settings
+    log = ReleaseLog(project.lake)
     follow_shares(project, record.vertical)
     while True:
         state = log.state(record.vertical)
-        action, reason, after = _decide(settings, record, state)
+        action, reason, after = _decide(project, record, state)
         if after == state:
             return action, reason
         load_bundle(project.lake, record.release.bundle)
@@ -30,7 +30,7 @@ def promote_candidate(project: Project, record: ModelRecord) -> tuple[str, str]:
             return action, reason
 
 
-def reason_to_withhold(state: VerticalState, record: ModelRecord) -> str | None:
+def reason_to_withhold(project: Project, state: VerticalState, record: ModelRecord) -> str | None:
     """Why neither the pipeline nor an approval may release the candidate."""
     if not record.accepted or record.target_changes:
         return record.reason
@@ -40,14 +40,15 @@ def reason_to_withhold(state: VerticalState, record: ModelRecord) -> str | None:
         return "a rollback holds this vertical until `installcast resume`"
     if record.version in state.withdrawn:
         return "this version was taken out of service manually; `installcast promote` brings it back"
-    return None
+    return reason_to_hold(standing_alerts(project, record.day), record.vertical)
 
 
-def _decide(settings: Settings, record: ModelRecord, state: VerticalState) -> tuple[str, str, VerticalState]:
+def _decide(project: Project, record: ModelRecord, state: VerticalState) -> tuple[str, str, VerticalState]:
     if state.is_champion(record.version):
         return "promoted", record.reason, state
-    if reason := reason_to_withhold(state, record):
+    if reason := reason_to_withhold(project, state, record):
         return "kept", reason, state
+    settings = project.settings
     mode = settings.release.promotion
     if record.recipe != DEFAULT_RECIPE or (mode == "challenger" and state.champion):
         bucket = CHALLENGER_BUCKET if record.recipe == DEFAULT_RECIPE else record.recipe

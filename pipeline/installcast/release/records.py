@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, field_serializer
 from installcast.config.release import Gates
 from installcast.lake import Kind, Manifest, Params, Project
 from installcast.metrics import Metrics
+from installcast.model import Field as ModelField
 from installcast.model.candidate import CANDIDATES, Candidate
 from installcast.registry import Release, Target
 from installcast.registry.n1_curve import N1Curve, N1Params
@@ -102,6 +103,10 @@ class GatesParams(Params, frozen=True):
     champion: Release | None = None
     target_changes: dict[Task, TargetChange] = Field({}, exclude_if=lambda changes: not changes)
     left_to_global: list[Task] = Field([], exclude_if=lambda tasks: not tasks)
+    # What monitoring has found.
+    shifts: dict[Task, date] = Field({}, exclude_if=lambda shifts: not shifts)  # the first day of each
+    accepted_days: dict[Task, list[date]] = Field({}, exclude_if=lambda days: not days)
+    new_campaigns: list[GateResult] = Field([], exclude_if=lambda results: not results)
 
     @field_serializer("champion")
     def _as_first_stored(self, champion: Release | None) -> dict[str, Any] | None:
@@ -113,10 +118,14 @@ class MonitoringParams(Params, frozen=True):
     gates: Gates
     max_auc_drop: int | float
     old_targets: list[tuple[str, Task]] = []  # by version: the models whose label the settings have changed since
+    shifts: list[tuple[str, Task, date]] = []  # by vertical: days before these say nothing of how days now differ
+    campaign_fields: list[ModelField] = []
+    campaigns_accepted_through: date | None = None
 
 
 class Monitoring(BaseModel, frozen=True):
     results: list[MonitoringResult]
+    new_campaigns: list[GateResult] = []  # of all verticals' rows together
 
 
 GATES = Kind(
@@ -127,7 +136,7 @@ GATES = Kind(
     key="version",
     added=("production", "targets", "serving.ad", "serving.bid_columns", "serving.has_bids"),
 )
-MONITORING = Kind("monitoring", MonitoringParams, Monitoring, (), "forever", added=("old_targets",))
+MONITORING = Kind("monitoring", MonitoringParams, Monitoring, (), "forever", version=2)
 
 
 def version_of(candidate: Manifest) -> str:

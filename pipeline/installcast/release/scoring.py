@@ -1,23 +1,27 @@
 """Choosing the held-out rows for the gates, and scoring them with a candidate and its baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from installcast.attribution import ATTRIBUTED, event_view
 from installcast.config import Settings
 from installcast.datasets import EXAMPLES, GATE, Examples, define_model_rows
 from installcast.lake import ADMITTED, Manifest, Runtime
-from installcast.metrics import Metrics, best_constant
+from installcast.metrics import Metrics, best_constant, sigmoid
 from installcast.model import Model
 from installcast.model.encoding import as_numbers
 from installcast.schema.columns import BUILT_IN_FIELDS
 from installcast.schema.roles import STREAMS, Task
+from installcast.training.recalibration import mean_shift
 
+MOST_ROWS_SCORED = 200_000  # of those that a model learnt from
 # With this many, bias is known to about 10% at the gates' confidence.
 _WANTED_POSITIVES = 600
 _SAMPLED_LABELS = 16
@@ -40,11 +44,23 @@ class Scored:
     def take(self, rows: NDArray[np.bool_]) -> "Scored":
         return self if rows.all() else Scored(self.examples.take(rows), self.scores[rows])
 
+    def levelled(self, rows: NDArray[np.bool_]) -> "Scored":
+        """With the log odds of `rows` moved alike, until they expect the positives that those have."""
+        if not rows.any():
+            return self
+        margins, scores = logit(np.clip(self.scores[rows], 1e-12, 1 - 1e-12)), self.scores.copy()
+        scores[rows] = sigmoid(margins + mean_shift(margins, self.examples.take(rows)))
+        return Scored(self.examples, scores)
+
     def known(self) -> "Scored":
         return self.take(~np.isnan(self.scores))
 
     def metrics(self) -> Metrics:
         return Metrics.of(self.examples.labels, self.scores, self.examples.weights)
+
+
+def on_days(examples: Examples, days: Sequence[date]) -> NDArray[np.bool_]:
+    return np.isin(examples.days, np.array(days, "datetime64[D]"))
 
 
 def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:

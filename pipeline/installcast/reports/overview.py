@@ -4,15 +4,14 @@ from collections import Counter
 
 from installcast.lake import Project
 from installcast.quality import day_quality, overrides
-from installcast.registry import ReleaseLog, VerticalState
+from installcast.registry import ReleaseLog
 from installcast.registry.updates import served_update
-from installcast.release import GateResult, MonitoringResult, monitoring_results
+from installcast.release.alerts import standing_alerts
 from installcast.reports.quality import stored_days, trend_charts
 from installcast.reports.view import View, day_in_route
 from installcast.schema.days import UNDATED, day_key, days_between, shift
 
 _CALENDAR_DAYS = 28
-_MONITORED_DAYS = 7
 
 
 def overview(project: Project, key: str | None = None) -> View:
@@ -39,20 +38,8 @@ def overview(project: Project, key: str | None = None) -> View:
         if release
         else {},
         "release": release,
-        "alerts": _alerts(project, release.states) if release else [],
+        "alerts": standing_alerts(project),
         "overrides": [each for each in overrides(project) if each.first <= sunday and calendar[0] <= each.last],
         "prefix": project.settings.airflow.prefix,
     }
     return View("overview", content, day_key(covered[-1]) if covered else "")
-
-
-def _alerts(project: Project, states: dict[str, VerticalState]) -> list[tuple[MonitoringResult, GateResult]]:
-    """Each limit that a champion broke on the newest day that it was monitored."""
-    serving = {state.champion.version for state in states.values() if state.champion}
-    newest = {(each.version, each.task): each for each in monitoring_results(project, _MONITORED_DAYS)}
-    return [
-        (result, gate)
-        for result in newest.values()
-        for gate in result.gate_results
-        if result.version in serving and gate.outcome == "failed"
-    ]

@@ -3,11 +3,10 @@
 from datetime import date
 
 from installcast.lake import Project
-from installcast.planner.models import ready_day
-from installcast.release.monitoring import champion_alerts, monitoring_step
-from installcast.release.records import MONITORING
+from installcast.planner import build
+from installcast.planner.models import monitoring_steps, ready_day
+from installcast.release.monitoring import champion_alerts
 from installcast.schema.errors import NotReadyError
-from installcast.tasks.train import ensure_examples
 
 
 def monitor(project: Project, day: date | None = None) -> dict[str, list[str]]:
@@ -16,5 +15,5 @@ def monitor(project: Project, day: date | None = None) -> dict[str, list[str]]:
         day = ready_day(project, day)
     except NotReadyError:
         return {"alerts": []}
-    step = monitoring_step(project, day, ensure_examples(project, day))
-    return {"alerts": champion_alerts(project, MONITORING.result(project.lake.ensure(step)).results if step else [])}
+    build(project, monitoring_steps(project, day))
+    return {"alerts": champion_alerts(project, day)}

@@ -9,10 +9,11 @@ from typing import Any
 
 from installcast.features import skipped_features
 from installcast.ingest import check_sources
-from installcast.lake import Project
+from installcast.lake import ADMITTED, Project
 from installcast.planner import active_features, in_parallel
 from installcast.planner.models import ready_day
 from installcast.planner.pending import plan
+from installcast.release.monitoring import left_out_notes
 from installcast.schema.errors import NotReadyError
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
@@ -47,6 +48,11 @@ def dry_run(project: Project, day: date | None = None) -> dict[str, Any]:
     return {"steps": steps}
 
 
+def newest_day_is_blocked(project: Project, day: date | None = None) -> bool:
+    newest = project.lake.as_of(ADMITTED.path(project.settings.main_name), day or date.max)
+    return newest is not None and ADMITTED.result(newest).blocked
+
+
 def read_files(project: Project) -> None:
     check_sources(project)
     for source in project.settings.sources:
@@ -77,7 +83,8 @@ def catch_up(project: Project, day: date | None = None) -> dict[str, Any]:
         summary |= {"alerts": [], "models": [], "notes": [str(error)], "experiments": []}
     else:
         summary |= {"alerts": monitor(project, day)["alerts"], "models": _train_all(project, day)}
-        summary |= {"notes": shortfalls(project, day), "experiments": analyse(project, day)["verdicts"]}
+        summary |= {"notes": [*shortfalls(project, day), *left_out_notes(project, day)]}
+        summary |= {"experiments": analyse(project, day)["verdicts"]}
     serving, problems = champions(project), serving_problems(project, day)
     return {"served": bool(serving) and not problems, "champions": serving, "problems": problems, **summary}
 

@@ -15,6 +15,7 @@ from installcast.planner.kinds import kind_of
 from installcast.planner.pending import Planned, plan
 from installcast.registry import ReleaseLog
 from installcast.registry.updates import served_bundle
+from installcast.release.monitoring import champion_alerts
 from installcast.release.overview import served_updates
 from installcast.release.records import GATES
 from installcast.schema.days import UNDATED, day_key, days_between, parse_day
@@ -41,8 +42,9 @@ def status(project: Project) -> dict[str, Any]:
         states = [state for state in _STATES if state in found]
         reasons = list(dict.fromkeys(reason for state in states for reason in found[state]))
         days.append({"day": day_key(day), "state": states[0] if states else "complete", "reasons": reasons})
-    serving = {"champions": champions(project), "problems": serving_problems(project)}
-    return {"days": days, "models": _models(planned), "updates": served_updates(project), **serving}
+    serving: dict[str, Any] = {"champions": champions(project), "problems": serving_problems(project)}
+    serving |= {"updates": served_updates(project), "alerts": champion_alerts(project)}
+    return {"days": days, "models": _models(planned), **serving}
 
 
 def champions(project: Project) -> list[dict[str, Any]]:

@@ -8,7 +8,14 @@ from installcast.datasets import EXAMPLES, trainable_verticals
 from installcast.lake import Manifest, Project
 from installcast.model.candidate import CANDIDATES
 from installcast.planner import build, recipes
-from installcast.planner.models import candidate_steps, examples_steps, needs_discovery, ready_day, trained_verticals
+from installcast.planner.models import (
+    candidate_steps,
+    examples_steps,
+    monitoring_steps,
+    needs_discovery,
+    ready_day,
+    trained_verticals,
+)
 from installcast.registry import ReleaseLog
 from installcast.schema.days import day_key
 from installcast.schema.roles import Task
@@ -27,8 +34,9 @@ def needs_pool(project: Project, day: date | None = None) -> bool:
 
 
 def plan_training(project: Project, day: date | None = None) -> list[dict[str, str]]:
-    """Build the examples, and list a job for each recipe and each vertical that has enough of them."""
+    """Monitor, build the examples, and list a job for each recipe and each vertical that has enough of them."""
     day, jobs = ready_day(project, day), []
+    build(project, monitoring_steps(project, day))  # whoever trains, an alert is there in time to hold promotion
     for recipe in recipes(project):
         verticals = trained_verticals(recipe, ensure_examples(recipe, day))
         jobs += [{"recipe": recipe.recipe, "vertical": name, "day": day_key(day)} for name in verticals]
