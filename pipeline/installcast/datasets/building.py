@@ -21,7 +21,7 @@ from installcast.attribution import (
 from installcast.attribution.lookups import lookups_bringing
 from installcast.config.modelling import Training
 from installcast.datasets.artifact import EXAMPLES, ROW_COLUMNS, SAMPLING_STEPS, Counts, ExamplesParams, StoredExamples
-from installcast.datasets.days import IN_SAMPLE, Days, Rates, load_rates, vertical_sql
+from installcast.datasets.days import Days, vertical_sql
 from installcast.datasets.inputs import carried_columns, model_inputs
 from installcast.datasets.labels import LabelSources, Maturity, label_sources
 from installcast.features import days_until_known
@@ -104,7 +104,7 @@ def _build(
             raise runtime.error(f"logs.{log}.columns.vertical", cause)
         rates = {name: counts.negative_rate for name, counts in verticals.items() if counts.negative_rate < 1}
         pooled = _pooled(verticals)
-        shared_ids = _shared_ids(engine, rates, pooled.rows)
+        shared_ids = _shared_ids(engine, pooled.rows)
 
     stored = days.ensure(runtime, params, rates)
     output.files = {
@@ -152,13 +152,14 @@ def measure_maturity(engine: Engine, sources: LabelSources, described: str) -> M
 
 def _define_labelled(engine: Engine, params: ExamplesParams, maturity: Maturity) -> None:
     matured = params.late_labels == "matured" and np.isfinite(maturity.mature_until)
+    mature = f"EPOCH(event_time) <= {maturity.mature_until}" if matured else "TRUE"
+    engine.define("counted", f"SELECT user_key FROM parents WHERE {mature}")
     engine.define(
         "labelled",
-        f"""SELECT row_key, user_key, {vertical_sql(params.vertical)} AS vertical,
-                positives.example_id IS NOT NULL AS label
+        f"""SELECT {vertical_sql(params.vertical)} AS vertical, positives.example_id IS NOT NULL AS label
             FROM placed LEFT JOIN (SELECT DISTINCT example_id FROM outcomes) AS positives
                 ON positives.example_id = placed.example_id
-            {f"WHERE EPOCH(placed.event_time) <= {maturity.mature_until}" if matured else ""}""",
+            WHERE {mature}""",
     )
 
 
@@ -181,14 +182,11 @@ def _pooled(verticals: dict[str, Counts]) -> Counts:
     return Counts(rows=rows, positives=rows - negatives, negative_rate=kept / negatives if kept else 1.0)
 
 
-def _shared_ids(engine: Engine, rates: Rates, rows: int) -> list[int]:
+def _shared_ids(engine: Engine, rows: int) -> list[int]:
     if rows < _LARGE_LOG_ROWS:
         return []
-    load_rates(engine, rates)
     shared = engine.rows(
-        f"""SELECT user_key FROM labelled LEFT JOIN sampling USING (vertical)
-            WHERE user_key IS NOT NULL AND (label OR {IN_SAMPLE}) GROUP BY user_key
-            HAVING SUM(CASE WHEN label THEN 1 ELSE 1 / COALESCE(negative_rate, 1) END) > {rows * _SHARED_ID_SHARE}
-            ORDER BY user_key"""
+        f"""SELECT user_key FROM counted WHERE user_key IS NOT NULL GROUP BY user_key
+            HAVING COUNT(*) > {rows * _SHARED_ID_SHARE} ORDER BY user_key"""
     )
     return [row["user_key"] for row in shared]

@@ -27,7 +27,6 @@ from installcast.schema.roles import GLOBAL
 # A day keeps more negatives than its first window needs, so that it also serves later windows with less traffic.
 _SPARE_NEGATIVES = 1.5
 
-IN_SAMPLE = f"row_key % {SAMPLING_STEPS} < COALESCE(negative_rate, 1) * {SAMPLING_STEPS}"
 
 Rates = Mapping[str, float]  # by vertical, the share of the negatives that is kept
 
@@ -79,7 +78,7 @@ def vertical_sql(column: str | None) -> str:
     return f"COALESCE({column or 'NULL'}, '{GLOBAL}')"
 
 
-def load_rates(engine: Engine, rates: Rates) -> None:
+def _load_rates(engine: Engine, rates: Rates) -> None:
     """As the table `sampling`."""
     columns = {"vertical": pa.array(list(rates), pa.string()), "negative_rate": pa.array(rates.values(), pa.float64())}
     engine.load("sampling", pa.table(columns))
@@ -117,11 +116,11 @@ def _define_sampled(runtime: Runtime, engine: Engine, params: DayExamplesParams,
     """A sample of the day's rows, and the rows of the day's outcomes, which their own day may have left out."""
     lookups = lookups_bringing(params.lookups, filter(None, [params.vertical]))
     join_lookups(runtime, engine, "parents", lookups, "placed")
-    load_rates(engine, params.negative_rates or {})
+    _load_rates(engine, params.negative_rates or {})
     positive, file = "SELECT example_id FROM outcomes", output.scratch / "sampled.parquet"
     engine.write(
         f"""SELECT {columns} FROM placed LEFT JOIN sampling ON sampling.vertical = {vertical_sql(params.vertical)}
-            WHERE {IN_SAMPLE}
+            WHERE row_key % {SAMPLING_STEPS} < COALESCE(negative_rate, 1) * {SAMPLING_STEPS}
             UNION ALL SELECT {columns} FROM recent WHERE ({params.matchable}) AND example_id IN ({positive})""",
         file,
     )

@@ -1,7 +1,7 @@
 """A window's stored examples as one compact table, with their labels."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,7 +19,7 @@ from installcast.lake.parquet_footers import read_footer
 from installcast.model.encoding import split_dictionary
 from installcast.schema.days import epoch_seconds, parse_day
 
-_COLUMNS_AT_ONCE = 4
+_THREADS, _CELLS_AT_ONCE = 4, 10_000_000  # for each thread
 _ONE_READER = threading.Lock()
 
 
@@ -58,47 +58,65 @@ def seconds_of(times: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:
 def _read(window: _Window) -> pa.Table:
     """Columns are read a few at a time, so the wide form is never in memory whole."""
     footers = {path: read_footer(path) for path in window.examples}
+    names = [name for name in footers[window.examples[0]].schema.names if name not in ("example_id", "negative_rate")]
 
-    def read(name: str) -> pa.Array:
+    def read(chosen: Sequence[str]) -> dict[str, pa.Array]:
         pieces = []
         for path, footer in footers.items():
-            with pq.ParquetFile(path, metadata=footer, read_dictionary=[] if name == "example_id" else [name]) as file:
-                pieces.append(file.read([name], use_threads=False))
-        return _joined([piece[name] for piece in pieces])
+            with pq.ParquetFile(path, metadata=footer, read_dictionary=names, pre_buffer=False) as file:
+                pieces.append(file.read(chosen, use_threads=False))
+        table = {name: [piece[name] for piece in pieces] for name in chosen}
+        return {name: (_ids if name == "example_id" else _joined)(column) for name, column in table.items()}
 
-    order, labels = _labelled_rows(window, read) if window.labels else (np.argsort(read("row_key").to_numpy()), {})
-    names = [name for name in footers[window.examples[0]].schema.names if name not in ("example_id", "negative_rate")]
-    with ThreadPoolExecutor(min(pa.cpu_count(), _COLUMNS_AT_ONCE)) as pool:
-        columns = dict(zip(names, pool.map(lambda name: _reordered(read(name), order), names), strict=True))
-    return pa.table(columns | labels)
+    def read_in_order(chosen: Sequence[str]) -> dict[str, pa.Array]:
+        return {name: _reordered(column, order) for name, column in read(chosen).items()}
+
+    if window.labels:
+        order, labels = _labelled_rows(
+            window, read(["example_id", "row_key", "vertical", "arrival_time", "event_time"])
+        )
+    else:
+        order, labels = np.argsort(read(["row_key"])["row_key"].to_numpy()), {}
+    step = max(_CELLS_AT_ONCE // max(sum(footer.num_rows for footer in footers.values()), 1), 1)
+    with ThreadPoolExecutor(min(pa.cpu_count(), _THREADS)) as pool:
+        groups = pool.map(read_in_order, (names[first : first + step] for first in range(0, len(names), step)))
+        return pa.table({name: column for group in groups for name, column in group.items()} | labels)
 
 
-def _labelled_rows(window: _Window, read: Callable[[str], pa.Array]) -> tuple[NDArray[np.intp], dict[str, pa.Array]]:
+def _labelled_rows(window: _Window, rows: Mapping[str, pa.Array]) -> tuple[NDArray[np.intp], dict[str, pa.Array]]:
     """The positions of the window's rows, and their labels. A sampled day may repeat a positive row."""
     outcomes = _outcomes(window.labels)
-    found = pc.index_in(read("example_id"), value_set=outcomes["example_id"].combine_chunks())
-    positive, keys = found.is_valid().to_numpy(zero_copy_only=False), read("row_key").to_numpy()
+    found = pc.index_in(rows["example_id"], value_set=outcomes["example_id"].combine_chunks())
+    positive, keys = found.is_valid().to_numpy(zero_copy_only=False), rows["row_key"].to_numpy()
     kept = np.ones(len(keys), np.bool_)
     if rates := dict(window.negative_rates):
-        codes, verticals = split_dictionary(read("vertical"))
+        codes, verticals = split_dictionary(rows["vertical"])
         limits = np.array([rates.get(name, 1) for name in verticals.to_pylist()]) * SAMPLING_STEPS
         kept &= positive | (keys % SAMPLING_STEPS < limits[codes])
-    kept &= seconds_of(read("arrival_time")) >= window.arrived_from
-    kept &= seconds_of(read("event_time")) <= window.happened_until
-    rows = np.flatnonzero(kept)
-    order = rows[np.unique(keys[rows], return_index=True)[1] if rates else np.argsort(keys[rows], kind="stable")]
+    kept &= seconds_of(rows["arrival_time"]) >= window.arrived_from
+    kept &= seconds_of(rows["event_time"]) <= window.happened_until
+    places = np.flatnonzero(kept)
+    order = places[np.unique(keys[places], return_index=True)[1] if rates else np.argsort(keys[places])]
     times = {OUTCOME_TIME: outcomes[OUTCOME_TIME].take(found.take(order))} if window.outcome_times else {}
     return order, times | {"label": pa.array(positive[order])}
 
 
 def _outcomes(paths: Sequence[Path]) -> pa.Table:
     """The earliest first."""
-    schema = pa.schema({"example_id": pa.string(), OUTCOME_TIME: pa.timestamp("us")})
+    schema = pa.schema({"example_id": pa.large_string(), OUTCOME_TIME: pa.timestamp("us")})
     tables = []
     for path in paths:
         with pq.ParquetFile(path, metadata=read_footer(path)) as file:
             tables.append(file.read(use_threads=False).cast(schema))
     return pa.concat_tables(tables).sort_by(OUTCOME_TIME)
+
+
+def _ids(pieces: list[pa.ChunkedArray]) -> pa.Array:
+    """A window's ids can exceed the 2 GB of plain text arrays."""
+    return pa.concat_arrays(
+        [chunk.cast(pa.large_string()) for piece in pieces for chunk in piece.chunks]
+        or [pa.array([], pa.large_string())]
+    )
 
 
 def _joined(pieces: list[pa.ChunkedArray]) -> pa.Array:

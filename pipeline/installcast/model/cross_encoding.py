@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from installcast.model.encoding import Codes
 from installcast.model.list_encoding import FieldCodes, recoded
 from installcast.solver import narrow
+from installcast.solver.kernels import kernel
 
-# Up to this many possible pairs, a table indexed by both codes is quicker than hashing.
+# Up to this many possible pairs, a table indexed by both codes is quicker than searching.
 _DENSE_CELLS = 1 << 22
 
 
@@ -60,8 +59,10 @@ class CrossEncoder:
         known_first, known_last = self.keys >> 32, self.keys & 0xFFFFFFFF
         height, width = max(_extent(first), _extent(known_first)), max(_extent(last), _extent(known_last))
         if height * width > _DENSE_CELLS:
-            positions = pc.index_in(pa.array(_keys(first, last)), value_set=pa.array(self.keys))
-            return narrow(positions.fill_null(-1).to_numpy() + 1, self.size)
+            starts = np.append(0, np.cumsum(np.bincount(known_first, minlength=height)))
+            return narrow(
+                _search(first.astype(np.int32), last.astype(np.int32), starts, known_last.astype(np.int32)), self.size
+            )
         table = narrow(np.zeros(height * width, np.int32), self.size)
         table[_cells(known_first, known_last, width)] = np.arange(1, self.size)
         codes: Codes = table.take(_cells(first, last, width))
@@ -73,6 +74,22 @@ class CrossEncoder:
     @classmethod
     def from_arrays(cls, fields: int, array: Callable[[str], NDArray[Any]], name: str = "pairs") -> Self | None:
         return cls(array(name), cls.from_arrays(fields - 1, array, f"prefix_{name}")) if fields > 1 else None
+
+
+@kernel
+def _search(first: Codes, last: Codes, starts: NDArray[np.int64], known_last: Codes) -> Codes:
+    """By bisection among the known pairs of each row's `first`, which lie from `starts[first]` to the next start."""
+    codes = np.zeros(len(first), np.int32)
+    for row in range(len(first)):
+        low = starts[first[row]]
+        count = starts[first[row] + 1] - low
+        while count > 1:
+            half = count >> 1
+            low += half * (known_last[low + half] <= last[row])
+            count -= half
+        if count and known_last[low] == last[row]:
+            codes[row] = low + 1
+    return codes
 
 
 def _list_among(columns: Sequence[FieldCodes]) -> csr_array | None:

@@ -27,6 +27,12 @@ class Factors:
     def __init__(self, design: Design, request: Mapping[str, Estimate], ad: Mapping[str, Estimate]) -> None:
         self.request, self.ad = _Side(design, request), _Side(design, ad)
 
+    def add_to(self, margins: Singles, variances: Singles) -> None:
+        """Add the products' means and variances to the rows'."""
+        for request, ad in zip(self.request.moments, self.ad.moments, strict=True):
+            _move(margins, self.request.groups, request[:, 0].copy(), self.ad.groups, ad)
+            _add_variances(variances, self.request.groups, request, self.ad.groups, ad)
+
     def step(self, rows: Rows, variances: Singles, variance_share: float) -> None:
         """Move each factor's two sides in turn, and add the products' variances to the rows' `variances`."""
         request, ad = self.request, self.ad
@@ -58,10 +64,12 @@ class _Side:
         self._variances = [start[name].variances.T.astype(np.float64, order="C") for name in self._names]
         self._penalties = np.array([start[name].penalty for name in self._names], np.float64)
         self._shares = np.bincount(self.groups) / design.rows
-        self.moments = np.zeros((self._penalties.shape[1], len(examples), 2), np.float32)
-        for name in self._names:
-            self.moments[:, :, 0] += distinct.lookup(name, start[name].means).T
-            self.moments[:, :, 1] += distinct.lookup(name, start[name].variances, power=2).T
+        self.moments = np.empty((self._penalties.shape[1], len(examples), 2), np.float32)
+        for factor, moments in enumerate(self.moments):
+            sums = np.zeros((2, len(examples)), np.float32)
+            for codes, means, variances in zip(self._columns, self._means, self._variances, strict=True):
+                codes.add(sums[0], sums[1], means[factor].astype(np.float32), variances[factor])
+            moments[:, 0], moments[:, 1] = sums
 
     def step(self, factor: int, other: "_Side", rows: Rows, variance_share: float) -> None:
         """Take one Newton step in each code's entry for `factor`, and pass on a share of the new variances."""

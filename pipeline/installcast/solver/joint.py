@@ -54,12 +54,11 @@ def fit_joint(
     are worth less than `tolerance` times the log loss of a constant.
     """
     state = row_state(labels, offsets, row_weights)
-    _check_design(design, len(labels), {*request, *ad})
-    if rank < 0 or sweeps < 1:
-        raise ValueError("the rank must not be negative, and a fit needs at least one sweep")
+    _check(design, len(labels), {*request, *ad}, rank, sweeps)
     level, positives, total = best_constant(state)
     if not (0 < positives < total and design.fields):
-        return Posterior(level, _first_weights(design, {}), {}, {}, left_out=np.full(len(labels), level))
+        constant = np.full(len(labels), level)
+        return Posterior(level, _first_weights(design, {}), {}, {}, 1.0, 0.0, constant, constant.astype(np.float32))
     _normalise_weights(state, positives / total)
 
     first = _first_posterior(design, level, (request, ad), rank if request and ad else 0, start)
@@ -67,8 +66,11 @@ def fit_joint(
     factors = Factors(design, first.request, first.ad) if first.rank else None
     warm_up = 0 if start and start.rank else _WARM_UP_SWEEPS
     intercept, row_offsets, rows = first.intercept, state[0].copy(), Rows(state)
-    rows.margins += first.margins(design)
-    variances = first.variances(design).astype(np.float32)
+    rows.margins += intercept
+    variances = np.zeros_like(rows.margins)
+    parts: list[_Weights | Factors] = [*terms.values(), *([factors] if factors else [])]
+    for part in parts:
+        part.add_to(rows.margins, variances)
     for _ in range(4 if start else 0):  # A margin and its row's pull on it are found from each other.
         rows.moderate(variances)
 
@@ -95,20 +97,25 @@ def fit_joint(
     sides = (factors.request.estimates(), factors.ad.estimates()) if factors else ({}, {})
     scale, shift = rows.calibration(variances, row_offsets, level)
     left_out = scale * (rows.left_out_margins(variances) - row_offsets).astype(np.float64) + shift
-    return Posterior(intercept, weights, *sides, scale, shift, left_out)
+    return Posterior(intercept, weights, *sides, scale, shift, left_out, rows.margins - row_offsets)
 
 
-def _check_design(design: Design, labels: int, factored: set[str]) -> None:
+def _check(design: Design, labels: int, factored: set[str], rank: int, sweeps: int) -> None:
     if design.fields and design.rows != labels:
         raise ValueError(f"the design has {design.rows} rows but there are {labels} labels")
     if missing := factored - set(design.fields):
         raise ValueError(f"the design lacks the fields {sorted(missing)}, which are to have factors")
+    if rank < 0 or sweeps < 1:
+        raise ValueError("the rank must not be negative, and a fit needs at least one sweep")
 
 
 class _Weights:
     def __init__(self, design: Design, name: str, start: Estimate) -> None:
         self._column = column(design, name)
         self.estimate = Estimate(start.means.astype(np.float64), start.variances, start.penalty)
+
+    def add_to(self, margins: Singles, variances: Singles) -> None:
+        self._column.add(margins, variances, self.estimate.means.astype(np.float32), self.estimate.variances)
 
     def step(self, rows: Rows, row_variances: Singles) -> None:
         """Take one Newton step, then MacKay's update: the well-determined weights' count over their sum of squares."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from installcast.solver.design import Design
-from installcast.solver.kernels import Doubles
+from installcast.solver.kernels import Doubles, Singles
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Posterior:
     shift: float = 0.0
     # For each row of the fit, about the log odds that it would have been given had it been left out.
     left_out: Doubles = field(default_factory=lambda: np.zeros(0))
+    row_margins: Singles = field(default_factory=lambda: np.zeros(0, np.float32))  # `margins` of those rows
 
     @property
     def rank(self) -> int:

@@ -26,7 +26,7 @@ from installcast.training.trained import Trained
 
 SAMPLE_ROWS = 200_000
 _FIRST_SWEEPS = 12
-_WARM_TOLERANCE = 5e-4  # a fit with a start ends after a sweep that is worth less than this share of the log loss
+_WARM_TOLERANCE = 5e-4  # a warm start ends after a sweep that is worth less than this share of the log loss
 _MOST_HISTORIES = 12  # where fields are many; those of the terms with most values
 _MOST_FIELDS_A_SIDE = 8  # that have factors
 _LEAST_NEW_VALUES = 1.02  # a pair with no more values than this times those of one of its fields repeats that field
@@ -78,8 +78,9 @@ def train_from(
 ) -> Trained:
     """Go on from an `earlier` fit, which must have learnt from no held-out row. Only the half-life is chosen anew."""
     assert isinstance(earlier.penalties, JointPenalties)
-    coded, rows, fitted = _fit_terms(examples.train, inputs, training, earlier.penalties, earlier.model, prior)
-    tune = examples.tune.take(slice(SAMPLE_ROWS))
+    train, tune = examples.train, examples.tune.take(slice(SAMPLE_ROWS))
+    coded = design_of(train, inputs, training, earlier.penalties, prior)
+    rows, fitted = _fit_terms(train, coded, earlier.penalties, earlier.model, prior, warm=True)
     tuning = None if prior else Rows(tune, coded.served_design(fitted.columns, tune.rows), np.zeros(len(tune)))
     choices = [choice for choice in earlier.choices if choice.part != RECENCY]
     return _trained(coded, rows, fitted, earlier.penalties.shift, tuning, training, choices)
@@ -92,31 +93,42 @@ def refit_model(
     penalties: JointPenalties,
     start: Model | None = None,
     prior: Model | None = None,
+    coded: JointDesign | None = None,
+    warm: bool = False,
 ) -> Model:
-    """Fit the terms that have `penalties`, which go on being learnt, on all the rows."""
-    coded, rows, fitted = _fit_terms(examples, inputs, training, penalties, start, prior)
+    """Fit the terms that have `penalties`, which go on being learnt, on all the rows.
+
+    The rows may be `coded` already. A `warm` start is an earlier day's refit, which has seen nearly all of them.
+    """
+    coded = coded or design_of(examples, inputs, training, penalties, prior)
+    rows, fitted = _fit_terms(examples, coded, penalties, start, prior, warm)
     return fit_recency(rows, fitted, penalties.half_life_days).added_to(_model(coded, rows, fitted, penalties.shift))
+
+
+def design_of(
+    examples: Examples, inputs: ModelInputs, training: Training, penalties: JointPenalties, prior: Model | None
+) -> JointDesign:
+    return JointDesign(examples, inputs, [table.fields for table in penalties.tables], training, prior)
 
 
 def _fit_terms(
     examples: Examples,
-    inputs: ModelInputs,
-    training: Training,
+    coded: JointDesign,
     penalties: JointPenalties,
     start: Model | None,
     prior: Model | None,
-) -> tuple[JointDesign, Rows, Fitted]:
-    coded = JointDesign(examples, inputs, [table.fields for table in penalties.tables], training, prior)
+    warm: bool,
+) -> tuple[Rows, Fitted]:
     columns, first = list(penalties_by_column(penalties)), first_posterior(coded, penalties, start)
-    rows, warm = Rows(examples, coded.design(columns), _prior_margins(prior, examples)), bool(start and start.start)
-    if not warm:
+    rows = Rows(examples, coded.design(columns), _prior_margins(prior, examples))
+    if not (start and start.start):
         first = replace(first, intercept=mean_shift(rows.margins, examples))
     fitted = rows.fit(columns, first, _last_sweeps(examples), _WARM_TOLERANCE if warm else 0)
     if penalties.vectors and not first.rank:
         sides = factor_sides([field for field in coded.fields if field.name in penalties.vectors], frozenset())
         fitted = rows.add_factors(fitted, *sides, penalties.rank)
         fitted = rows.fit(columns, fitted.posterior, FACTOR_SWEEPS)
-    return coded, rows, fitted
+    return rows, fitted
 
 
 def _trained(

@@ -10,6 +10,7 @@ from installcast.datasets import Examples, ModelInputs
 from installcast.model import Cross, FactorTerm, Model
 from installcast.model.candidate import JointPenalties
 from installcast.training import joint, two_step
+from installcast.training.joint_design import JointDesign
 from installcast.training.trained import Penalties, Trained
 
 
@@ -39,6 +40,27 @@ def refit_model(
     return two_step.refit_model(examples, inputs, crosses, training, penalties, start, prior)
 
 
+def refit_with_tables_only(
+    examples: Examples,
+    inputs: ModelInputs,
+    crosses: Sequence[Cross],
+    training: Training,
+    penalties: Penalties,
+    start: Model | None,
+    prior: Model | None,
+    negative_rate: float,
+    warm: bool,
+) -> Model:
+    """`refit_model` and then `with_tables_only`, on one encoding. A `warm` start is an earlier day's refit."""
+    given, coded = (examples, inputs, crosses, training, penalties), None
+    if isinstance(penalties, JointPenalties):
+        coded = None if prior else joint.design_of(examples, inputs, training, penalties, None)
+        model = joint.refit_model(examples, inputs, training, penalties, start, prior, coded, warm)
+    else:
+        model = refit_model(*given, start, prior)
+    return with_tables_only(replace(model, negative_rate=negative_rate), *given, prior, start if warm else None, coded)
+
+
 def with_tables_only(
     model: Model,
     examples: Examples,
@@ -47,12 +69,13 @@ def with_tables_only(
     training: Training,
     penalties: Penalties,
     prior: Model | None = None,
-    start: Model | None = None,
+    earlier: Model | None = None,
+    coded: JointDesign | None = None,
 ) -> Model:
     """The refitted `model` with, if export's first format cannot hold it, one that is fitted without those terms.
 
     That format has tables of one or two fields, each of which reads one value from one column. A joint fit of
-    them starts from the like of `start`, or else from `model`.
+    them starts from the like of an `earlier` refit, or else from `model`, and may share the rows as `coded` for that.
     """
     unfit = {field.name for field in inputs.fields if field.is_list}
     unfit |= {inputs.user.name} if inputs.user and inputs.user_columns > 1 else set()
@@ -71,7 +94,8 @@ def with_tables_only(
     if isinstance(penalties, JointPenalties):
         tables = tuple(table for table in penalties.tables if fits(table.fields))
         kept = penalties.model_copy(update={"tables": tables, "vectors": {}})
-        tables_only = joint.refit_model(examples, inputs, training, kept, (start and start.tables_only) or model, prior)
+        start = earlier.tables_only if earlier else None
+        tables_only = joint.refit_model(examples, inputs, training, kept, start or model, prior, coded, bool(start))
     else:
         trained = train_model(examples, inputs, crosses, training, prior)
         first = None if prior else trained.model

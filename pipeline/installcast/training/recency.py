@@ -105,5 +105,7 @@ def _fit_of(rows: Rows, fitted: Fitted) -> RecencyFit:
     names = [name for name in tables if design.size(name) * _LEAST_ROWS_A_VALUE <= count]
     penalties = {name: float(fitted.posterior.weights[name].penalty) for name in names} | {_ALL_ROWS: 1.0}
     design = Design((_ALL_ROWS,), (np.zeros(count, np.uint8),), (1,)) + design.select(names)
-    margins = rows.margins + rows.targets.offsets + fitted.posterior.log_odds(rows.design)
+    # Not the left-out margins: a row's label is in later rows' histories, which gives those a trend of their own.
+    own = fitted.posterior.scale * fitted.posterior.row_margins + fitted.posterior.shift
+    margins = rows.margins + rows.targets.offsets + own
     return RecencyFit(design, penalties, margins, rows.targets.labels, rows.targets.weights)

@@ -1,19 +1,18 @@
 """The step that fits a candidate's model again on all rows, with the penalties that were tuned for it."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 
 from pydantic import BaseModel
 
 from installcast.datasets import EXAMPLES, load_examples
 from installcast.lake import Kind, Lake, Manifest, Output, Params, Runtime, Step
-from installcast.model import Model, load_bundle, save_bundle
+from installcast.model import Bundle, Model, load_bundle, save_bundle
 from installcast.model.candidate import CANDIDATES
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training.candidate import as_stored, inputs_of
-from installcast.training.methods import refit_model, with_tables_only
+from installcast.training.methods import refit_with_tables_only
 from installcast.training.starts import start_of, started_step
 
 logger = logging.getLogger(__name__)
@@ -93,13 +92,12 @@ def _build(
 ) -> Refit:
     lake, params, trained = runtime.lake, CANDIDATES.params(candidate), CANDIDATES.result(candidate)
     logger.info("refitting %s of %s on all rows", task.upper(), params.vertical)
-    bundle, stored = load_bundle(lake, trained.bundle), examples_of(lake, candidate, task)
-    examples, model = load_examples(lake, stored, params.vertical, params.training.wanted_split), bundle.models[task]
-    own = trained.tasks[task]
+    stored, own = examples_of(lake, candidate, task), trained.tasks[task]
+    examples = load_examples(lake, stored, params.vertical, params.training.wanted_split)
     given = (examples, inputs_of(params, stored), params.crosses[task], params.training, own.joint or own.penalties)
     prior = _stored_refit(lake, global_candidate_of(lake, candidate), task) if own.from_global else None
-    earlier = load_bundle(lake, REFITS.result(start).bundle).models[task] if start else None
-    first = earlier or (None if prior and not own.joint else model)  # two steps cannot tell a correction from its prior
-    refitted = replace(refit_model(*given, first, prior), negative_rate=model.negative_rate)
-    models = {task: as_stored(with_tables_only(refitted, *given, prior, earlier), params, stored)}
-    return Refit(bundle=save_bundle(replace(bundle, models=models), output))
+    first = None  # where two steps correct a prior, since their model cannot tell its own weights from the prior's
+    if own.joint or not prior:
+        first = load_bundle(lake, REFITS.result(start).bundle if start else trained.bundle).models[task]
+    model = as_stored(refit_with_tables_only(*given, first, prior, own.negative_rate, bool(start)), params, stored)
+    return Refit(bundle=save_bundle(Bundle(params.vertical, params.pool_version, {task: model}), output))
