@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.harness import argument_parser, progress, report
 
-SECTIONS = ("families", "late_labels", "verticals", "crosses", "real_logs", "closed_loop")
+SECTIONS = ("methods", "families", "late_labels", "verticals", "crosses", "real_logs", "closed_loop")
 
 
 def main() -> None:
