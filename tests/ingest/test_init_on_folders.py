@@ -85,7 +85,7 @@ def test_empty_parts_and_omitted_keys_do_not_split_a_log_and_partitions_are_feat
         )
         for country, rows in parts.items()
     }
-    assert propose(tmp_path, files)[0].features.sides.keys() == {"ad", "country", "geo.city", "hour_of_day"}
+    assert propose(tmp_path, files)[0].features.sides.keys() == {"ad", "country", "geo.city", "tags", "hour_of_day"}
 
 
 def test_what_else_lies_in_the_folder_is_left_out_and_named(tmp_path, caplog):
@@ -96,7 +96,7 @@ def test_what_else_lies_in_the_folder_is_left_out_and_named(tmp_path, caplog):
     assert [name for name in others | unnamed if name in caplog.text] == list(others)
 
 
-def test_a_struct_is_learnt_by_its_members_without_the_list_and_the_ranker_takes_the_same_row(tmp_path):
+def test_a_struct_is_learnt_by_its_members_beside_a_list_and_the_ranker_takes_the_same_row(tmp_path):
     devices = [{"os": ("ios", "android")[n % 2], "geo": {"city": f"c{n % 7}"}} for n in range(3000)]
     columns = {
         "clicked": [n % 5 == 0 or n % 6 == 2 for n in range(3000)],
@@ -104,13 +104,13 @@ def test_a_struct_is_learnt_by_its_members_without_the_list_and_the_ranker_takes
         "tags": [["a"], []] * 1500,
     }
     proposed, text = propose(tmp_path, {"log.parquet": parquet(**columns)})
-    assert proposed.features.sides == {"device.os": "user", "device.geo.city": "user"}
-    assert "#   tags\n" in text
+    assert proposed.features.sides == {"device.os": "user", "device.geo.city": "user", "tags": "other"}
     proposed.file.write_text(text + "crosses: {methods: []}\nrelease: {mlflow: false}\n")
     project = Project.open(proposed.file)
     assert run(project)["served"]
     ranker = Ranker(project)
-    ios, android = (ranker.score({"features": {"device": device, "tags": ["a"]}}).ads[0].pctr for device in devices[:2])
+    requests = ({"device": devices[row], "tags": columns["tags"][row]} for row in (0, 1))
+    ios, android = (ranker.score({"features": features}).ads[0].pctr for features in requests)
     assert [ios, android] == pytest.approx(list(score_file(project, tmp_path / "log.parquet")["pctr"][:2]))
     assert (ios, android) == pytest.approx((7 / 15, 3 / 15), abs=0.04)
 

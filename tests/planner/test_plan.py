@@ -21,7 +21,11 @@ def test_a_dry_run_builds_nothing_and_lists_what_the_run_then_builds(project, tm
     )
     assert rebuilt(project, before) == set()
     printed("run", file)
-    built = {name for name in rebuilt(project, before) if not name.startswith(("refitted", "gates", "monitoring"))}
+    built = {
+        name
+        for name in rebuilt(project, before)
+        if not name.startswith(("refitted", "resplit", "gates", "monitoring", "day_examples"))
+    }
     assert built == {name for name, step in steps.items() if step["certain"]}
     assert printed("run", file, "--dry-run") == {"steps": []}
 

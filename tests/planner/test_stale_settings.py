@@ -40,7 +40,7 @@ CHANGES = {
     "logs.searches.time_zone": ("Asia/Tokyo", "files"),
     "logs.searches.placeholder_users": (["nobody"], "files"),
     "logs.conversions.labels_final": (True, "examples analysis"),
-    "tables.users.key": ("segments", f"files {CHECKS} snapshots"),
+    "tables.placements.key": ("site", f"files {CHECKS} examples analysis"),
     "tables.placements.joins": ("ad_id", f"{CHECKS} examples analysis"),
     "attribution.click_window_days": (2, "history attributed examples gates monitoring analysis"),
     "attribution.conversion_window_days": (3, "history attributed examples gates monitoring analysis"),
@@ -78,7 +78,7 @@ CHANGES = {
     "synthesized.app_activity.enabled": (False, f"examples {FIELDS}"),
     "training.window_days": (1, "examples candidate"),
     "training.min_count": (5, FIELDS),
-    "training.min_examples": (2600, FIELDS),
+    "training.min_examples": (7100, FIELDS),
     "training.min_positives": (51, FIELDS),
     "training.bins": (4, FIELDS),
     "training.split": ("user", FIELDS),
@@ -91,18 +91,18 @@ CHANGES = {
     "training.negative_rate": (0.5, "examples candidate"),
     "training.max_negatives": (10, "examples candidate"),
     "training.late_labels": ("naive", "examples candidate"),
-    "training.method": ("vanilla", "candidate"),
+    "training.method": ("vanilla", "examples candidate"),
     "training.verticals": ("alone", "candidate"),
-    "training.tune_by": ("auc", "candidate"),
-    "training.max_overfit": (0.5, "candidate"),
-    "training.l2": ([1], "candidate"),
-    "training.l1": ([1], "candidate"),
+    "training.tune_by": ("auc", "examples candidate"),
+    "training.max_overfit": (0.5, "examples candidate"),
+    "training.l2": ([1], "examples candidate"),
+    "training.l1": ([1], "examples candidate"),
     "crosses.methods": (["gbdt"], SEARCH),
     "crosses.top_k": (5, SEARCH),
     "crosses.max_rows": (2000, SEARCH),
     "crosses.mlp_reads_gbdt": (True, ""),
     "crosses.pinned": ([["age", "os"]], FIELDS),
-    "crosses.banned": ([["age", "os"]], SEARCH),
+    "crosses.banned": ([["age", "os"]], FIELDS),
     "quality.history_days": (1, "history"),
     "quality.checks": ({"feature_drift": {"limit": 0.9}}, "history feature_quality"),
     "quality.expectations": ([{"type": "expect_column_to_exist", "kwargs": {"column": "os"}}], "quality"),
@@ -165,7 +165,11 @@ def first_examples(simulated):
 
 def test_nothing_is_stale_after_a_run_and_every_stored_kind_is_declared(simulated, first_examples):
     assert stale_kinds(simulated, first_examples) == set()
-    assert {kind.partition("/")[0] for kind, _ in simulated.lake.names()} == KINDS.keys() - {"backtest", "update"}
+    assert {kind.partition("/")[0] for kind, _ in simulated.lake.names()} == KINDS.keys() - {
+        "backtest",
+        "update",
+        "resplit",
+    }
 
 
 @pytest.mark.parametrize("setting", CHANGES)
