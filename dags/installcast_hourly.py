@@ -11,13 +11,14 @@ afresh. To take an update out of service, roll its vertical back in the release 
 | It fails after retries | A crash, such as a full disk | Read the traceback |
 """
 
-from datetime import UTC, timedelta
+from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import DAG, CronTriggerTimetable, Param, get_current_context, task
 
 from installcast_wiring.alerts import alert
 from installcast_wiring.calls import call
+from installcast_wiring.days import run_hour
 from installcast_wiring.policy import dag_arguments
 from installcast_wiring.project import PROJECT
 
@@ -25,11 +26,10 @@ from installcast_wiring.project import PROJECT
 @task(execution_timeout=timedelta(minutes=50))
 def update() -> Any:
     context = get_current_context()
-    run = context["dag_run"]
-    hour = context["params"]["hour"] or (run.logical_date or run.run_after).astimezone(UTC).strftime("%Y-%m-%dT%H")
+    hour = run_hour(context)
     done = call("update", hour=hour, skip_if_not_ready=True)
     if done["alerts"]:
-        alert(context, f"{run.dag_id} at {hour}: {'; '.join(done['alerts'])}")
+        alert(context, f"the update of {hour}: {'; '.join(done['alerts'])}")
     return done
 
 

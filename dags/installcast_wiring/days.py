@@ -1,4 +1,4 @@
-"""Which day a run works on."""
+"""Which day or hour a run works on."""
 
 from datetime import UTC
 
@@ -21,3 +21,10 @@ def run_day(context: Context) -> str | None:
         return run.logical_date.astimezone(UTC).date().isoformat()
     days = [event.extra.get("day") for event in run.consumed_asset_events] or [context["params"].get("day")]
     return str(days[0]) if days[0] and all(day == days[0] for day in days) else None
+
+
+def run_hour(context: Context) -> str:
+    """The `hour` parameter, or else the hour in which the run was due, as YYYY-MM-DDTHH."""
+    run = context["dag_run"]
+    due = run.logical_date or run.run_after
+    return str(context["params"].get("hour") or due.astimezone(UTC).strftime("%Y-%m-%dT%H"))

@@ -79,6 +79,12 @@ def day_of(**run):
     return importlib.import_module("installcast_wiring.days").run_day(_context(**run))
 
 
+def hour_of(hour=None, **times):
+    run = {"logical_date": None} | {name: datetime.fromisoformat(time) for name, time in times.items()}
+    context = {"dag_run": SimpleNamespace(**run), "params": {"hour": hour}}
+    return importlib.import_module("installcast_wiring.days").run_hour(context)
+
+
 def look_for_logs(**run):
     """The sources to read, `waits`, or the way in which the sensor ends."""
     from airflow.sdk.execution_time.context import set_current_context
