@@ -121,11 +121,13 @@ def test_the_daily_run_takes_the_whole_day_later_and_its_champions_end_the_updat
     corrections = list(updated.folder.glob("data/update/**/*.npz"))
     monkeypatch.setattr(clean, "retention_days", lambda _: 0)
     launch.deliver(updated.settings.file.parent, LOGS, TODAY, range(12, 24))
-    assert {each["day"] for each in run(updated)["champions"]} == {str(TODAY)}
+    for model in run(updated)["models"]:  # the new campaign moves the day enough for an alert to hold them
+        release(updated, "promote", model["vertical"], model["version"], actor="ann", reason="the shift is real")
     admitted = ADMITTED.result(updated.lake.manifest(ADMITTED.path("impressions"), TODAY))
     assert admitted.rows == (LOGS["impressions"]["at"].dt.date == TODAY).sum()
     assert status(updated)["updates"] == []
-    release(updated, "rollback", "global", actor="ann", reason="yesterday's was better")
+    earlier = ReleaseLog(updated.lake).state("global").previous[0].version
+    release(updated, "rollback", "global", earlier, actor="ann", reason="yesterday's was better")
     assert "@" not in scores(Ranker(updated))[2].model_version
     clean.clean(updated)
     assert corrections

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from installcast.attribution import AppLags, event_view, join_lookups
 from installcast.datasets import define_model_rows
+from installcast.datasets.artifact import SAMPLING_STEPS
 from installcast.datasets.labels import Maturity
 from installcast.lake import Manifest, Runtime
 from installcast.lake.engine import Engine
@@ -24,7 +25,6 @@ from installcast.schema.columns import BUILT_IN_FIELDS
 from installcast.schema.roles import GLOBAL, Task
 
 SECONDS_PER_HOUR = 3600
-_SAMPLING_STEPS = 1_000_000
 # As in training: a row whose outcome had less chance than this of being seen says next to nothing.
 _MIN_COMPLETENESS = 0.02
 # Apps that share a lag curve still differ in the share of their installs that comes within hours.
@@ -95,8 +95,8 @@ def read_rows(
             WHERE {group.matchable}""",
     )
     negatives = engine.rows("SELECT COUNT(*) AS total FROM labelled WHERE NOT label")[0]["total"]
-    kept = max(min(_SAMPLING_STEPS * params.max_negatives // max(negatives, 1), _SAMPLING_STEPS), 1)
-    engine.define("sampled", f"SELECT * FROM labelled WHERE label OR row_key % {_SAMPLING_STEPS} < {kept}")
+    kept = max(min(SAMPLING_STEPS * params.max_negatives // max(negatives, 1), SAMPLING_STEPS), 1)
+    engine.define("sampled", f"SELECT * FROM labelled WHERE label OR row_key % {SAMPLING_STEPS} < {kept}")
     join_lookups(runtime, engine, "sampled", params.lookups, "placed")
     define_model_rows(runtime, engine, "placed", group.lookups, "featured")
     table = engine.query(
@@ -121,7 +121,7 @@ def read_rows(
         values=table.select(sorted({field.column for field in group.fields})),
         margins=margins,
         labels=counts * positive / np.maximum(completeness, _MIN_COMPLETENESS),
-        weights=counts * completeness * np.where(positive, 1, _SAMPLING_STEPS / kept),
+        weights=counts * completeness * np.where(positive, 1, SAMPLING_STEPS / kept),
         trust=np.ones(table.num_rows),
         hours=(arrived // SECONDS_PER_HOUR).astype(np.int64),
         users=table["requester"].to_numpy(),
