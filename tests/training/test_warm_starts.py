@@ -7,7 +7,7 @@ import pytest
 
 from installcast.config.loading import overridden
 from installcast.config.modelling import Training
-from installcast.datasets import GATE, TRAIN
+from installcast.datasets import GATE, TRAIN, load_examples
 from installcast.metrics import log_loss
 from installcast.model import load_bundle
 from installcast.model.candidate import CANDIDATES
@@ -21,8 +21,9 @@ from installcast.tasks.run import prepare, read_files
 from installcast.tasks.train import ensure_candidate
 from installcast.training import train_model
 from installcast.training.joint import train_from
+from installcast.training.refit import examples_of, refitted_model
 from installcast.training.starts import start_of
-from tests.commands.network import configure, copy_of, day
+from tests.commands.network import configure, copy_of, day, true_ctr
 from tests.model.test_bundle import store
 from tests.training.test_joint import INPUTS, names, tastes  # noqa: F401
 
@@ -140,3 +141,19 @@ def test_a_model_that_learnt_from_rows_which_are_now_held_out_is_no_start(projec
     facts["tasks"]["ctr"]["split"]["held_out_from"] = "2024-03-04T18:00:00"
     project.lake.amend(earlier.kind, earlier.key, lambda manifest: manifest.model_copy(update={"facts": facts}))
     assert "now held out" in start_choice(candidate_of(project, 4)).reason
+
+
+@pytest.mark.slow
+def test_a_vertical_with_sampled_negatives_starts_from_its_own_correction_and_stays_calibrated(tmp_path):
+    log = LOG | {"columns": LOG["columns"] | {"vertical": "site"}}
+    changes = {"logs": {"impressions": log}, "synthesized": {"click_feedback": {"by": []}}}
+    project = configure(tmp_path, range(1, 5), training=JOINT | {"negative_rate": 0.7}, **changes)
+    read_files(project)
+    prepare(project)
+    for number in (3, 4):
+        candidate = ensure_candidate(project, "mail", day(number))
+        *_, refit = build(project, refit_steps(project, candidate))
+    assert start_choice(candidate).kept and start_of(project.lake, refit).name == "refitted/default/ctr-mail/2024-03-03"
+    rows = load_examples(project.lake, examples_of(project.lake, candidate, "ctr"), "mail").rows
+    truth = true_ctr(np.array(rows["c_ad"].to_pylist(), int))
+    assert np.abs(refitted_model(project.lake, candidate, "ctr").predict(rows) - truth).mean() < 0.025

@@ -27,6 +27,7 @@ from installcast.datasets.labels import LabelSources, Maturity, label_sources
 from installcast.features import days_until_known
 from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
+from installcast.lake.events import Arrivals
 from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, MAX_VERTICALS, STREAMS, Task
 
@@ -71,6 +72,7 @@ def _days(project: Project, task: Task, day: date, sources: LabelSources) -> Day
     rules, first = project.settings.attribution, sources.examples[0].day if sources.examples else day
     outcome_days = math.ceil(sources.window_days) + rules.max_delay_days
     earlier = arrivals(project, STREAMS[task][0], shift(first, -outcome_days), shift(first, -1))
+    earlier = [each for each in earlier if each.result(Arrivals).rows]  # as when they were in the window
     serve_days = math.ceil(rules.click_window_days) + rules.max_delay_days + 1
     return Days((project.recipe, task), day, sources.examples, sources.outcomes, earlier, outcome_days, serve_days)
 

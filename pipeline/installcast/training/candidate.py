@@ -23,12 +23,9 @@ from installcast.schema.roles import GLOBAL, Task
 from installcast.training.evaluation import evaluate_parts
 from installcast.training.joint import train_from
 from installcast.training.methods import train_model
-from installcast.training.starts import earlier_candidate, started_step, why_not_from
-from installcast.training.trained import Trained
+from installcast.training.starts import WARM_START, earlier_candidate, load_starts, started_step
 
 logger = logging.getLogger(__name__)
-
-_WARM_START = "warm start"
 
 
 def candidate_step(
@@ -93,32 +90,29 @@ def _build(
     day: date,
     stored: Mapping[Task, Manifest],
     global_candidate: Manifest | None,
-    start: Manifest | None,
+    earlier: Manifest | None,
     runtime: Runtime,
     params: CandidateParams,
     output: Output,
 ) -> Candidate:
     lake, vertical, models, tasks = runtime.lake, params.vertical, {}, {}
     priors = load_bundle(lake, CANDIDATES.result(global_candidate).bundle).models if global_candidate else {}
-    earlier = CANDIDATES.result(start) if start else None
-    starts = load_bundle(lake, earlier.bundle).models if earlier else {}
+    starts = load_starts(lake, earlier) if earlier else {}
     for task, manifest in stored.items():
         examples = load_examples(lake, manifest, vertical, params.training.wanted_split)
         if not examples.trainable:
             continue
         logger.info("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
         inputs, summary = inputs_of(params, manifest), EXAMPLES.result(manifest)
-        counts, before, prior = summary.verticals[vertical], earlier and earlier.tasks.get(task), priors.get(task)
-        reason = before and why_not_from(before, starts[task], params, day, examples, inputs, summary.days, counts)
-        if start and before and before.joint and before.chosen and not reason and before.from_global == bool(prior):
-            own = tuple(choice for choice in before.choices if choice.part != _WARM_START)
-            trained = train_from(examples, inputs, params.training, Trained(starts[task], before.joint, (), own), prior)
-            chosen, told = before.chosen, f"from the model of {start.key}, with the terms chosen on {before.chosen.day}"
-            started = [Choice(part=_WARM_START, kept=True, reason=told)]
-        else:
-            trained = train_model(examples, inputs, params.crosses[task], params.training, prior)
-            chosen = Chosen(day=day, rows=counts.rows, positives=counts.positives)
-            started = [Choice(part=_WARM_START, kept=False, reason=reason)] if reason else []
+        counts, prior = summary.verticals[vertical], priors.get(task)
+        chosen = Chosen(day=day, rows=counts.rows, positives=counts.positives)
+        trained, started = None, []
+        if start := starts.get(task):
+            reason = start.refusal(params.training, chosen, summary.days, examples.split, inputs.lookups, bool(prior))
+            started = [Choice(part=WARM_START, kept=not reason, reason=reason or start.described)]
+            if not reason:
+                trained, chosen = train_from(examples, inputs, params.training, start.trained, prior), start.chosen
+        trained = trained or train_model(examples, inputs, params.crosses[task], params.training, prior)
         model = replace(trained.model, negative_rate=counts.negative_rate)
         models[task], penalties = as_stored(model, params, manifest), trained.penalties
         tasks[task] = TrainedTask(

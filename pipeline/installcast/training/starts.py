@@ -1,17 +1,21 @@
 """Which stored model a day's fit starts from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import date
 
 from pydantic import BaseModel
 
-from installcast.datasets import Examples, ModelInputs
-from installcast.datasets.artifact import Counts
+from installcast.config.modelling import Training
 from installcast.lake import Lake, Manifest, Step
-from installcast.model import Model, is_intact
-from installcast.model.candidate import CANDIDATES, CandidateParams, TrainedTask
+from installcast.model import Lookup, is_intact, load_bundle
+from installcast.model.candidate import CANDIDATES, Chosen, TrainedTask
 from installcast.schema.days import day_key, shift
+from installcast.schema.roles import Task
+from installcast.schema.split import Split
+from installcast.training.trained import Trained
 
+WARM_START = "warm start"  # as a part that is chosen
 _MOST_DAYS_BACK = 7
 _MOST_GROWTH = 1.3  # of the rows or the positives, either way, beyond which other terms may be the best
 
@@ -61,28 +65,44 @@ def earlier_candidate(lake: Lake, step: Step) -> Manifest | None:
     return None if changed else earlier
 
 
-def why_not_from(
-    earlier: TrainedTask,
-    model: Model,
-    params: CandidateParams,
-    day: date,
-    examples: Examples,
-    inputs: ModelInputs,
-    days: list[str],
-    counts: Counts,
-) -> str | None:
-    """Why a task's model must be fitted from nothing, and not from the `earlier` one. None if it need not."""
-    chosen, before, now = earlier.chosen, earlier.split, examples.split
-    if not (chosen and before and model.start) or model.lookups != inputs.lookups:
-        return "the features have changed"
-    if (day - chosen.day).days >= params.training.warm_start_days:
-        return f"the terms of {day_key(chosen.day)} are due to be chosen again"
-    moved_back = before.held_out_from and now.held_out_from and now.held_out_from < before.held_out_from
-    if before.by != now.by or moved_back:
-        return "the earlier model learnt from rows that are now held out"
-    sizes = ((counts.rows, chosen.rows), (counts.positives, chosen.positives))
-    if any(max(pair) > _MOST_GROWTH * min(pair) for pair in sizes):
-        return f"the terms were chosen on {chosen.rows:,} rows with {chosen.positives:,} positives"
-    if {each for each in earlier.days if each >= days[0]} != {each for each in days if each <= earlier.days[-1]}:
-        return "a day has been blocked or filled in since the earlier model"
-    return None
+@dataclass(frozen=True)
+class Start:
+    """One task's model in an earlier candidate."""
+
+    day: date
+    stored: TrainedTask
+    trained: Trained
+    chosen: Chosen
+
+    @property
+    def described(self) -> str:
+        return f"from the model of {day_key(self.day)}, with the terms chosen on {day_key(self.chosen.day)}"
+
+    def refusal(
+        self, training: Training, now: Chosen, days: list[str], split: Split, lookups: Sequence[Lookup], correct: bool
+    ) -> str | None:
+        """Why a model of those `days` must be fitted from nothing, if it must. It may `correct` a prior."""
+        stored, chosen, before = self.stored, self.chosen, self.stored.split
+        if self.trained.model.lookups != tuple(lookups) or stored.from_global != correct:
+            return "the features have changed"
+        if (now.day - chosen.day).days >= training.warm_start_days:
+            return f"the terms of {day_key(chosen.day)} are due to be chosen again"
+        since = before.held_out_from if before else None
+        if not before or before.by != split.by or (since and split.held_out_from and split.held_out_from < since):
+            return "the earlier model learnt from rows that are now held out"
+        sizes = ((now.rows, chosen.rows), (now.positives, chosen.positives))
+        if any(max(pair) > _MOST_GROWTH * min(pair) for pair in sizes):
+            return f"the terms were chosen on {chosen.rows:,} rows with {chosen.positives:,} positives"
+        if {day for day in stored.days if day >= days[0]} != {day for day in days if day <= stored.days[-1]}:
+            return "a day has been blocked or filled in since the earlier model"
+        return None
+
+
+def load_starts(lake: Lake, candidate: Manifest) -> dict[Task, Start]:
+    result, starts = CANDIDATES.result(candidate), {}
+    for task, model in load_bundle(lake, result.bundle).models.items():
+        stored = result.tasks[task]
+        if stored.joint and stored.chosen and model.start:
+            choices = tuple(choice for choice in stored.choices if choice.part != WARM_START)
+            starts[task] = Start(candidate.day, stored, Trained(model, stored.joint, choices=choices), stored.chosen)
+    return starts
