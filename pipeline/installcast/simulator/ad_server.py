@@ -29,6 +29,7 @@ class Served:
     prices: Floats
     buckets: pa.Array
     scores: Floats
+    shown: Codes | None = None  # the requests that these are for, in order, where some got no ad
 
 
 def serve_by_budget(market: Marketplace, requests: Requests) -> Served:

@@ -38,7 +38,10 @@ _EFFECTS: dict[Task, _Effects] = {
             **{"placement_id": 0.25, "site": 0.2, "slot_size": 0.25, "hour_of_day": 0.1},
             **{"country": 0.2, "city": 0.1, "device_model": 0.1, "gender": 0.1},
         },
-        slopes={"rating": 0.1, "format": 0.4, "os": -0.15, "age": 0.1, "connection": -0.15, "session_depth": -0.07},
+        slopes={
+            **{"rating": 0.1, "format": 0.4, "os": -0.15, "age": 0.1},
+            **{"connection": -0.15, "session_depth": -0.07, "slot": -0.5},
+        },
         traits={"clicker": 0.6, "engaged": 0.25},
         interest=1.0,
         accidents=1.0,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from installcast.simulator.fields import Floats
 
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
-CONVERSION_WINDOW_DAYS = 7
+CONVERSION_WINDOW_DAYS = VALUE_WINDOW_DAYS = 7
 INSTALLS_WITHIN_WINDOW = 0.92
 
 
@@ -22,6 +22,10 @@ class Delay:
     def at(self, quantiles: Floats) -> NDArray[np.timedelta64]:
         shares, seconds = list(self.seconds_by_share), list(self.seconds_by_share.values())
         return np.exp(np.interp(quantiles, shares, np.log(seconds))).astype(np.int64).astype("timedelta64[s]")
+
+    def share_by(self, seconds: float) -> float:
+        shares, times = list(self.seconds_by_share), list(self.seconds_by_share.values())
+        return float(np.interp(np.log(seconds), np.log(times), shares))
 
     def draw(self, random: np.random.Generator, rows: int) -> NDArray[np.timedelta64]:
         return self.at(random.random(rows))
@@ -50,6 +54,8 @@ VIEW_THROUGH = Delay({0: 10 * MINUTE, 1: DAY})
 PURCHASE = Delay({0: MINUTE, 0.4: 2 * HOUR, 0.8: 2 * DAY, 1: 14 * DAY})
 OWN_REPORT = Delay({0: 0.5, 0.98: 10, 0.995: HOUR, 1: 2 * DAY})
 PARTNER_REPORT = Delay({0: 5, 0.85: 10 * MINUTE, 0.96: DAY, 1: 3 * DAY})
+POSTBACK_DAYS = 3  # at the least, from an install to its place in a count
+POSTBACK = Delay({0: POSTBACK_DAYS * DAY, 1: (POSTBACK_DAYS + 1) * DAY})
 RESEND = Delay({0: 1, 0.7: 10 * MINUTE, 1: 2 * DAY})
 
 

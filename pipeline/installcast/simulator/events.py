@@ -5,6 +5,7 @@ An event's id is its request's number followed by one digit for the kind of even
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import expit
 
 from installcast.simulator import delays
@@ -18,6 +19,7 @@ _RESENT_SHARES = {"impressions": 0.002, "clicks": 0.005, "conversions": 0.015}
 _INSTALLS_RESENT_UNDER_NEW_ID = 0.015
 _PLAIN_CLICKS_ON_VIDEOS = 0.01
 _PURCHASE_LOG_ODDS = -1.3
+_CAMPAIGNS_WITHHELD = 0.15
 
 
 class Events:
@@ -29,14 +31,25 @@ class Events:
         self._impression_ids = self._ids(np.arange(len(requests)), _IMPRESSION)
         self._shown_at = requests.served_at + delays.RENDERING.draw(self._random, len(requests))
         self._installs = np.flatnonzero(~np.isnat(outcomes.installed_at))
-        buyer = market.population.traits["buyer"][requests.users[self._installs]]
-        self._purchases = self._sample(self._installs, expit(_PURCHASE_LOG_ODDS + buyer))
+        self._counted = self._installs[:0]
+        if market.scenario.unmatched_cvr:
+            anonymous = market.population.is_anonymous[requests.users]
+            self._counted = np.flatnonzero(anonymous & outcomes.converted)
+            self._installs = self._installs[~anonymous[self._installs]]
+        users, self._purchase_kinds, self._amounts = requests.users[self._installs], np.array(_PURCHASE), None
+        if market.revenue:
+            payers, numbers, self._amounts = market.revenue.draw(self._random, users, served.ads[self._installs])
+            self._purchases, self._purchase_kinds = self._installs[payers], _PURCHASE + numbers
+        else:
+            buyer = market.population.traits["buyer"][users]
+            self._purchases = self._sample(self._installs, expit(_PURCHASE_LOG_ODDS + buyer))
         purchase_lags = delays.PURCHASE.draw(self._random, len(self._purchases))
         self._purchased_at = outcomes.installed_at[self._purchases] + purchase_lags
 
     def logs(self) -> dict[str, pa.Table]:
         tables = {"impressions": self._impressions(), "clicks": self._clicks(), "conversions": self._conversions()}
-        return {name: self._with_resends(table, _RESENT_SHARES[name]) for name, table in tables.items()}
+        tables = {name: self._with_resends(table, _RESENT_SHARES[name]) for name, table in tables.items()}
+        return tables | ({"conversion_counts": self._counts()} if self._market.scenario.unmatched_cvr else {})
 
     def request_rows(self, ids: pa.ChunkedArray) -> Codes:
         """The row of the request that each event id belongs to."""
@@ -46,7 +59,8 @@ class Events:
     def truth(self) -> pa.Table:
         lags = self._purchased_at - self._outcomes.clicked_at[self._purchases]
         purchased = np.zeros(len(self._requests), dtype=bool)
-        purchased[self._purchases] = lags <= np.timedelta64(delays.CONVERSION_WINDOW_DAYS, "D")
+        purchased[self._purchases[lags <= np.timedelta64(delays.CONVERSION_WINDOW_DAYS, "D")]] = True
+        revenue = self._market.revenue
         return pa.table(
             {
                 "impression_id": self._impression_ids,
@@ -55,6 +69,7 @@ class Events:
                 **vars(self._outcomes),
                 "purchased": purchased,
                 **(self._market.demand.truth(self._served.ads) if self._market.scenario.drift else {}),
+                **({"install_value": revenue.expected(self._requests.users, self._served.ads)} if revenue else {}),
             }
         )
 
@@ -99,20 +114,32 @@ class Events:
         again = self._sample(installs, _INSTALLS_RESENT_UNDER_NEW_ID)
         resent_at = arrivals[again] + delays.RESEND.draw(self._random, len(again))
         reported_at = self._purchased_at + delays.PARTNER_REPORT.draw(self._random, len(self._purchases))
-        return pa.concat_tables(
-            [
-                self._postbacks(installs, _INSTALL, times[installs], arrivals[installs]),
-                self._postbacks(again, _INSTALL_AGAIN, times[again], resent_at),
-                self._postbacks(self._purchases, _PURCHASE, self._purchased_at, reported_at),
-            ]
-        )
+        purchases = self._postbacks(self._purchases, self._purchase_kinds, "purchase", self._purchased_at, reported_at)
+        tables = [
+            self._postbacks(installs, _INSTALL, "install", times[installs], arrivals[installs]),
+            self._postbacks(again, _INSTALL_AGAIN, "install", times[again], resent_at),
+            purchases if self._amounts is None else purchases.append_column("revenue", pa.array(self._amounts)),
+        ]
+        return pa.concat_tables(tables, promote_options="default")
 
-    def _postbacks(self, rows: Codes, kind: int, times: Times, arrivals: Times) -> pa.Table:
+    def _counts(self) -> pa.Table:
+        """By campaign and day of arrival. Some installs have their campaign withheld."""
+        rows = self._counted
+        arrivals = self._outcomes.installed_at[rows] + delays.POSTBACK.draw(self._random, len(rows))
+        campaigns = self._market.demand.fields["campaign"].take(self._served.ads[rows]).values()
+        postbacks = {
+            "day": arrivals.astype("datetime64[D]").astype("datetime64[s]"),
+            "campaign": pc.if_else(self._random.random(len(rows)) < _CAMPAIGNS_WITHHELD, None, campaigns),
+        }
+        counted = pa.table(postbacks).group_by(list(postbacks), use_threads=False).aggregate([([], "count_all")])
+        return counted.rename_columns({"count_all": "installs"})
+
+    def _postbacks(self, rows: Codes, kinds: int | Codes, event: str, times: Times, arrivals: Times) -> pa.Table:
         return pa.table(
             {
-                "conversion_id": self._ids(rows, kind),
+                "conversion_id": self._ids(rows, kinds),
                 "click_id": self._ids(rows, _OUTCOME),
-                "event": pa.repeat("purchase" if kind == _PURCHASE else "install", len(rows)),
+                "event": pa.repeat(event, len(rows)),
                 "time": times,
                 "arrived_at": arrivals,
             }

@@ -14,6 +14,7 @@ import yaml
 
 from installcast.schema.errors import InputError
 from installcast.simulator.ad_server import Served, serve_by_budget
+from installcast.simulator.delays import POSTBACK_DAYS
 from installcast.simulator.events import Events
 from installcast.simulator.files import CHUNK_ROWS, DailyLog, file_a_day, write_table
 from installcast.simulator.history import History
@@ -31,7 +32,9 @@ AdServer = Callable[[Marketplace, Requests], Served]
 _SETTINGS = "installcast.yaml"
 _EVENT_LOGS = ("impressions", "clicks", "conversions")
 _HISTORY_LOGS = ("searches", "app_lists", "app_activity")
-_OUTPUTS = (*_EVENT_LOGS, *_HISTORY_LOGS, "ads", "placements.csv", "users.csv", "truth", _SETTINGS)
+_COUNTS = "conversion_counts"
+_ADDED_OPTIONS = ("drift", "revenue", "slots", "unmatched_cvr")
+_OUTPUTS = (*_EVENT_LOGS, *_HISTORY_LOGS, _COUNTS, "ads", "placements.csv", "users.csv", "truth", _SETTINGS)
 
 
 def write_logs(
@@ -42,6 +45,8 @@ def write_logs(
     The logs are clean daily files, unless `vendor` is given. Writing the same scenario again with more days extends the
     folder, and keeps settings that are already there.
     """
+    if vendor and (scenario.revenue or scenario.unmatched_cvr):
+        raise InputError("the vendor feed has no revenue and no counts; simulate those with the clean feed")
     _check_folder(scenario, folder, vendor)
     market = Marketplace(scenario)
     write_table(folder / "placements.csv", market.supply.table())
@@ -49,13 +54,7 @@ def write_logs(
     (folder / "truth" / "crosses.json").write_text(json.dumps(planted_crosses(scenario), indent=1))
 
     history = History(market) if scenario.history else None
-    logs = {"truth": DailyLog(scenario, "served_at", file_a_day(scenario, folder / "truth/impressions", ".parquet"))}
-    for name in (*_EVENT_LOGS, *(_HISTORY_LOGS if history else ())):
-        time_column = "arrived_at" if name in _EVENT_LOGS else "time"
-        if vendor:
-            logs[name] = DailyLog(scenario, time_column, vendor.writer(scenario, folder, name, time_column))
-        else:
-            logs[name] = DailyLog(scenario, time_column, file_a_day(scenario, folder / name, log_suffix(scenario)))
+    logs = _daily_logs(scenario, folder, vendor)
     for day in range(scenario.days):
         if vendor and not vendor.has_landed(scenario.midnight(day)):
             break
@@ -71,6 +70,8 @@ def write_logs(
                 writers["searches"](history.searches(day))
                 writers["app_lists"](history.app_lists(day))
                 writers["app_activity"](history.app_activity(day))
+        if day < POSTBACK_DAYS:  # none can have come yet, and a file with no rows is taken for a fault
+            (folder / _COUNTS / f"{date}{log_suffix(scenario)}").unlink(missing_ok=True)
         logger.info("Simulated %s (day %d of %d)", date, day + 1, scenario.days)
 
     settings = folder / _SETTINGS
@@ -85,9 +86,23 @@ def read_truth(folder: Path) -> pa.Table:
     return pyarrow.parquet.read_table(folder / "truth" / "impressions")
 
 
+def _daily_logs(scenario: Scenario, folder: Path, vendor: VendorFeed | None) -> dict[str, DailyLog]:
+    time_columns = dict.fromkeys(_EVENT_LOGS, "arrived_at")
+    time_columns |= dict.fromkeys(_HISTORY_LOGS if scenario.history else (), "time")
+    time_columns |= {_COUNTS: "day"} if scenario.unmatched_cvr else {}
+    logs = {"truth": DailyLog(scenario, "served_at", file_a_day(scenario, folder / "truth/impressions", ".parquet"))}
+    for name, time_column in time_columns.items():
+        if vendor:
+            logs[name] = DailyLog(scenario, time_column, vendor.writer(scenario, folder, name, time_column))
+        else:
+            logs[name] = DailyLog(scenario, time_column, file_a_day(scenario, folder / name, log_suffix(scenario)))
+    return logs
+
+
 def _log_rows(
     market: Marketplace, requests: Requests, served: Served, history: History | None, vendor: VendorFeed | None
 ) -> dict[str, pa.Table]:
+    requests = requests if served.shown is None else requests.take(served.shown)
     outcomes = market.outcomes(requests, served.ads)
     if history is not None:
         installs = ~np.isnat(outcomes.installed_at)
@@ -101,7 +116,8 @@ def _log_rows(
 def _check_folder(scenario: Scenario, folder: Path, vendor: VendorFeed | None) -> None:
     """Refuse to overwrite real logs, or to mix the days of two marketplaces."""
     record = folder / "truth" / "scenario.json"
-    unrecorded = ("days",) if scenario.drift else ("days", "drift")  # so that folders from before `drift` still extend
+    # Later options are recorded only where they are set, so that older folders still extend.
+    unrecorded = ("days", *(name for name in _ADDED_OPTIONS if getattr(scenario, name) == getattr(Scenario, name)))
     parameters = {name: value for name, value in asdict(scenario).items() if name not in unrecorded}
     description = json.dumps(parameters | ({"hours_per_file": vendor.hours_per_file} if vendor else {}), default=str)
     taken = [name for name in (*_OUTPUTS, *(["installs"] if vendor else [])) if (folder / name).exists()]

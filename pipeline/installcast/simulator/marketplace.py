@@ -14,6 +14,7 @@ from installcast.simulator.demand import Demand
 from installcast.simulator.fields import Codes, Flags, Floats, Times, decode, take_rows
 from installcast.simulator.population import Population
 from installcast.simulator.requests import Requests, draw_requests
+from installcast.simulator.revenue import Revenue
 from installcast.simulator.scenario import Scenario
 from installcast.simulator.supply import VERTICALS, Supply
 
@@ -45,6 +46,7 @@ class Marketplace:
         self.population, self.supply, self.demand = Population(scenario), Supply(scenario), Demand(scenario)
         self.clicking = Behaviour(scenario, "ctr", self.population, self.supply, self.demand)
         self.installing = Behaviour(scenario, "cvr", self.population, self.supply, self.demand)
+        self.revenue = Revenue(scenario, self.population, self.demand) if scenario.revenue else None
 
         # Intercepts are solved on a pilot sample, so that every seed gives each vertical its stated rates.
         pilot = draw_requests(scenario, self.population, self.supply, day=-1, count=_PILOT_REQUESTS, first=0)
@@ -86,10 +88,10 @@ class Marketplace:
     def probabilities(self, requests: Requests, ads: Codes) -> tuple[Floats, Floats]:
         """The true pCTR and pCVR of showing `ads[i]` to `requests[i]`."""
         verticals = self.verticals(requests)
-        return (
-            expit(self.clicking.margins(requests, ads) + self._ctr_intercepts[verticals]),
-            expit(self.installing.margins(requests, ads) + self._cvr_intercepts[verticals]),
-        )
+        pcvr = expit(self.installing.margins(requests, ads) + self._cvr_intercepts[verticals])
+        if factor := self.scenario.unmatched_cvr:
+            pcvr = np.where(self.population.is_anonymous[requests.users], np.minimum(factor * pcvr, 0.9), pcvr)
+        return expit(self.clicking.margins(requests, ads) + self._ctr_intercepts[verticals]), pcvr
 
     def outcomes(self, requests: Requests, ads: Codes) -> Outcomes:
         """What comes of showing `ads[i]` to `requests[i]`."""

@@ -27,6 +27,7 @@ NO_ADVERTISING_ID = "00000000-0000-0000-0000-000000000000"
 _IMPRESSIONS_PER_USER_DAY = 3
 _USER_LIMITS = (50, 1_000_000)
 _ANONYMOUS_SHARE = 0.03
+_OPTED_OUT_SHARE = 0.3  # where their installs come as counts
 _CITIES = 3_000
 _DEVICE_MODELS = 2_000
 _COUNTRIES = ("US", "IN", "BR", "GB", "DE", "JP", "FR", "CA", "MX", "ID", "AU", "ES", "IT", "KR", "TR", "PH")
@@ -55,7 +56,9 @@ class Population:
         random = scenario.random("population")
         self.size = int(np.clip(scenario.impressions_per_day // _IMPRESSIONS_PER_USER_DAY, *_USER_LIMITS))
         self.fields = _draw_fields(scenario, self.size)
-        self.is_anonymous = random.random(self.size) < _ANONYMOUS_SHARE
+        self.is_anonymous = random.random(self.size) < (
+            _OPTED_OUT_SHARE if scenario.unmatched_cvr else _ANONYMOUS_SHARE
+        )
         self.known = np.flatnonzero(~self.is_anonymous)
         self.ids = pc.if_else(self.is_anonymous, NO_ADVERTISING_ID, _advertising_ids(random, self.size))
         self.home_verticals = draw_verticals(random, self.size)

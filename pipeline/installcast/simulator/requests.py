@@ -90,5 +90,7 @@ def draw_requests(
         "noise_many": Categorical(draw_long_tail(random, noise_values, count), numbered("n", noise_values)),
         "noise_number": draw_field(random, range(_NOISE_VALUES), count),
     }
+    if scenario.slots > 1:
+        context["slot"] = draw_field(scenario.random("slots", day, first), range(1, scenario.slots + 1), count)
     numbers = (day + 1) * MAX_IMPRESSIONS_PER_DAY + first + np.arange(count)
     return Requests(day, numbers, served_at, users, placements, context, random.random((count, 4)))

@@ -19,8 +19,7 @@ _WEEKLY_TRAFFIC = (0.95, 0.93, 0.93, 0.95, 1.0, 1.12, 1.12)  # from Monday
 class Scenario:
     """A marketplace and some days of its traffic.
 
-    The marketplace follows from `seed`, `start`, `impressions_per_day`, `planted` and `drift` alone. So a longer
-    scenario continues a shorter one.
+    The marketplace does not depend on `days`, so a longer scenario continues a shorter one.
     """
 
     seed: int = 0
@@ -31,6 +30,10 @@ class Scenario:
     file_format: Literal["csv", "parquet"] = "csv"
     history: bool = True
     drift: bool = False
+    revenue: bool = False  # purchases have amounts
+    slots: int = 1  # on a page; the lower ones are clicked less
+    # Installs of users with no id come only as counts, and their CVR is this many times what it would have been.
+    unmatched_cvr: float | None = None
 
     def __post_init__(self) -> None:
         if self.seed < 0:

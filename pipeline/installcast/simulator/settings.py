@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from installcast.simulator.delays import CONVERSION_WINDOW_DAYS
+from installcast.simulator.delays import CONVERSION_WINDOW_DAYS, VALUE_WINDOW_DAYS
 from installcast.simulator.population import NO_ADVERTISING_ID
 from installcast.simulator.scenario import Scenario
 from installcast.simulator.vendor_events import OUR_MEDIA_SOURCE
@@ -24,7 +24,8 @@ def settings_for(scenario: Scenario) -> dict[str, Any]:
             "placements": {"path": "placements.csv", "key": "placement_id", "columns": _same("vertical")},
             "users": {"path": "users.csv", "key": "user_id"},
         },
-        "attribution": {"conversion_window_days": CONVERSION_WINDOW_DAYS},
+        "attribution": {"conversion_window_days": CONVERSION_WINDOW_DAYS}
+        | ({"value_events": ["purchase"], "value_window_days": VALUE_WINDOW_DAYS} if scenario.revenue else {}),
         "features": {
             "demand": [
                 *("ad_id", "ad_group", "campaign", "advertiser", "app"),
@@ -38,6 +39,7 @@ def settings_for(scenario: Scenario) -> dict[str, Any]:
                 *(["day_of_week"] if scenario.drift else []),
             ],
             "numeric": ["session_depth", "noise_number"],
+            **({"training_only": {"slot": 1}} if scenario.slots > 1 else {}),
         },
         "synthesized": {
             "ad_interests": {"text": ["creative_text", "landing_page_text"]},
@@ -88,6 +90,10 @@ def _logs(scenario: Scenario) -> dict[str, dict[str, Any]]:
         "clicks": {**_same("click_id", "impression_id", "spend"), **report},
         "conversions": {**_same("conversion_id", "click_id"), **report},
     }
+    if scenario.revenue:
+        columns["conversions"]["value"] = "revenue"
+    if scenario.unmatched_cvr:
+        columns["conversion_counts"] = {"time": "day", "campaign": "campaign", "count": "installs"}
     if scenario.history:
         columns["searches"] = {"user": "user_id", **_same("time", "query", "monetized")}
         columns["app_lists"] = {"user": "user_id", **_same("time", "app")}
