@@ -50,6 +50,9 @@ CHANGES = {
     "attribution.conversion_event": ("purchase", "history attributed gates"),
     "attribution.completed_view_event": ("seen", "files attributed gates monitoring"),
     "attribution.video_formats": (["rewarded"], "attributed gates monitoring"),
+    "attribution.value_window_days": (1, ""),  # no log has a value
+    "attribution.count_delay_days": ([1, 2], ""),
+    "features.training_only": ({"battery": "low"}, f"{CHECKS} examples candidate"),
     "features.demand": (["ad_id", "category", "rating"], f"{COLUMNS} monitoring"),
     "features.supply": (["site", "slot_size"], COLUMNS),
     "features.user": (["age", "gender"], COLUMNS),
@@ -138,6 +141,9 @@ CHANGES = {
     "serving.reserve_ecpm": (1, ""),
     "serving.bucket_salt": ("other", ""),
     "serving.refresh_seconds": (1, ""),
+    "serving.exploration": (0.1, ""),
+    "serving.score_log": (True, ""),
+    "serving.score_log_seconds": (1, ""),
     "serving.max_ads": (5, ""),
     "serving.max_request_bytes": (5, ""),
     "airflow.prefix": ("other", ""),
@@ -147,8 +153,8 @@ CHANGES = {
     "airflow.notifier": ({"name": "some.Notifier"}, ""),
     "recipes": ({"coarse": {"training": {"bins": 4}}}, "examples"),
 }
-# These name other files or another workspace, or have one valid value. Tests of ingest and SQL features cover them.
-NOT_CHANGED = {"version", "workspace", "path", "synthesized.sql"}
+# These name other files or another workspace, or have one valid value here. Other tests cover them.
+NOT_CHANGED = {"version", "workspace", "path", "synthesized.sql", "attribution.value_events"}
 
 
 def stale_kinds(project, examples):
@@ -170,6 +176,7 @@ def test_nothing_is_stale_after_a_run_and_every_stored_kind_is_declared(simulate
         "backtest",
         "update",
         "resplit",
+        "added_ads",
     }
 
 

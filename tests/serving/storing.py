@@ -13,7 +13,11 @@ from installcast.schema.roles import GLOBAL, Task
 
 
 def store_table(project: Project, kind: str, day: date, rows: pa.Table, table: str = "events") -> Manifest:
-    return project.lake.ensure(Step(kind, day.isoformat(), lambda output: pq.write_table(rows, output.path(table))))
+    def build(output: Output) -> None:
+        pq.write_table(rows, output.path(table))
+        output.facts["columns"] = {name: name.removeprefix("c_") for name in rows.column_names}
+
+    return project.lake.ensure(Step(kind, day.isoformat(), build))
 
 
 def store_release(

@@ -12,24 +12,27 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=1
 
 # Round values make ties common.
 probabilities = st.sampled_from([0.1, 0.2, 0.5]) | st.floats(1e-9, 1)
-bids = st.builds(Bid, st.sampled_from([0.0, 0.5, 1.0]) | st.floats(1e-6, 1e6), st.booleans())
+pricings = st.sampled_from(["cpm", "cpc", "ocpc", "cpi"])
+bids = st.builds(Bid, st.sampled_from([0.0, 0.5, 1.0]) | st.floats(1e-6, 1e6), pricings)
 entrants = st.lists(st.tuples(probabilities, probabilities, bids) | st.floats(0, 500), max_size=12)
 reserves = st.sampled_from([0, 50, 100]) | st.floats(0, 1000)
 
 
 def offers_of(entries):
     return [
-        offer(str(number), number, *entry, "v") if isinstance(entry, tuple) else outside_offer(str(number), entry)
+        offer(str(number), number, (*entry[:2], None), entry[2], "v")
+        if isinstance(entry, tuple)
+        else outside_offer(str(number), entry)
         for number, entry in enumerate(entries)
     ]
 
 
 def test_a_worked_auction():
     offers = [
-        offer("cpc", 0, 0.02, 0.1, Bid(0.5, False), "v"),
-        offer("ocpc", 1, 0.04, 0.2, Bid(3, True), "v"),
+        offer("cpc", 0, (0.02, 0.1, None), Bid(0.5), "v"),
+        offer("ocpc", 1, (0.04, 0.2, None), Bid(3, "ocpc"), "v"),
         outside_offer("brand", 12),
-        offer("under the reserve", 2, 0.001, 0.1, Bid(1, False), "v"),
+        offer("under the reserve", 2, (0.001, 0.1, None), Bid(1), "v"),
     ]
     winners = run_auction(offers, k=4, reserve_ecpm=2)
     assert [winner.id for winner in winners] == ["ocpc", "brand", "cpc"]
@@ -47,7 +50,7 @@ def test_winners_are_the_best_and_pay_what_keeps_their_place(entries, k, reserve
     assert [winner.id for winner in winners] == [each.id for each in in_order[:k]]
     for winner, runner_up in zip(winners, [*(each.ecpm for each in in_order[1:]), reserve], strict=False):
         assert 0 <= winner.price <= winner.bid
-        assert winner.price * (1 if winner.outside else 1000 * winner.pctr) == pytest.approx(runner_up)
+        assert winner.price * winner.ecpm / winner.bid == pytest.approx(runner_up)
 
 
 @seeded
@@ -56,7 +59,7 @@ def test_the_winner_pays_no_more_for_bidding_more(entries, reserve, factor):
     winners = run_auction(offers_of(entries), 1, reserve)
     if winners and not winners[0].outside:
         pctr, pcvr, bid = entries[winners[0].position]
-        entries[winners[0].position] = (pctr, pcvr, Bid(bid.value * factor, bid.optimized))
+        entries[winners[0].position] = (pctr, pcvr, Bid(bid.amount * factor, bid.pricing))
         (again,) = run_auction(offers_of(entries), 1, reserve)
         assert (again.id, again.price) == (winners[0].id, pytest.approx(winners[0].price))
 
@@ -90,18 +93,20 @@ def test_the_compiled_selection_is_a_stable_sort_by_ecpm(ads, count):
     alone = [index.best(codes, index.bidders[place : place + 1], 1, 1)[0] for place in range(len(index.bidders))]
     for ad, pctr, pcvr, ecpm in alone:
         assert (pctr, pcvr) == pytest.approx(1 / (1 + np.exp(-np.array(ads[int(ad)][:2]))))
-        assert ecpm == pytest.approx(offer(None, None, pctr, pcvr, ad_bids[int(ad)], "v").ecpm, rel=1e-14, abs=0)
+        assert ecpm == pytest.approx(
+            offer(None, None, (pctr, pcvr, None), ad_bids[int(ad)], "v").ecpm, rel=1e-14, abs=0
+        )
     assert index.best(codes, index.bidders, 1, count) == sorted(alone, key=lambda row: -row[3])[:count]
 
 
 def test_the_index_scores_any_number_of_tasks():
-    ids, margins = ("a", "b"), {"ctr": [0.0, 1.0], "cvr": [2.0, -1.0], "purchase": [-3.0, 0.5]}
+    ids, margins = ("a", "b"), {"ctr": [0.0, 1.0], "cvr": [2.0, -1.0], "value": [-3.0, 0.5]}
     field, encoders = Field(name="ad", column="c_ad", side="demand"), {"ad": Vocabulary(ids, np.array([1, 2]))}
     models = {
         task: Model((field,), (), encoders, (0, 0), (TableTerm(("ad",), 1, np.array([0, *weights])),))
         for task, weights in margins.items()
     }
-    index = AdIndex(models, dict.fromkeys(models, pa.table({"c_ad": ids})), [Bid(1, False), Bid(9, True)], None)
+    index = AdIndex(models, dict.fromkeys(models, pa.table({"c_ad": ids})), [Bid(1), Bid(9, "ocpc")], None)
     a, b = 1 / (1 + np.exp(-np.transpose(list(margins.values()))))
     best = index.best(np.zeros(0, np.int64), index.bidders, 1, 2)
-    np.testing.assert_allclose(best, [[1, *b, 9000 * b.prod()], [0, *a, 1000 * a[0]]])
+    np.testing.assert_allclose(best, [[1, *b, 9000 * b[0] * b[1]], [0, *a, 1000 * a[0]]])

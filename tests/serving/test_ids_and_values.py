@@ -38,7 +38,7 @@ def test_a_table_lookup_is_the_same_in_sql_and_in_the_ranker(make_project, keys,
     project = make_project(SETTINGS)
     lookup = Lookup(kind=f"admitted/t{kind.hex}", table="events", key="c_key", on="c_on", columns=("c_value",))
     rows = pa.table({"c_key": pa.array(keys, pa.string()), "c_value": pa.array(list(map(repr, keys)), pa.string())})
-    table = FeatureTable(project.lake, lookup, store_table(project, lookup.kind, DAY, rows))
+    table = FeatureTable.read(project.lake, lookup, store_table(project, lookup.kind, DAY, rows), {})
     asked = pa.table({"c_on": IDS, "place": range(len(IDS))})
     with project.duckdb() as engine:
         engine.connection.register("asked", asked)

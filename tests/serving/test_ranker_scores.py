@@ -176,7 +176,7 @@ def test_one_task_and_no_catalogue_or_bids(market, make_project):
 def test_ads_that_cannot_bid_are_left_out(market):
     tables = random_tables(0)
     ads = tables["admitted/ads"]
-    ads["c_pricing"][:4] = ["CPM", "CPC", "oCPC", None]
+    ads["c_pricing"][:4] = ["flat", "CPC", "oCPC", None]
     ads["c_max_bid"][:4], ads["c_goal"][:4] = ["9", None, "9", "0.7"], ["9", "9", "-1", "9"]
     market.store(tables, date(DAY.year, 3, 3))
     ranking = market.ranker().rank({"features": REQUEST, "ads": ads["c_id"][:4]})

@@ -19,6 +19,11 @@ def arrival_days(project: Project, name: str) -> list[date]:
     return project.lake.days(_kind(project, name))
 
 
+def admitted_kind(name: str) -> str:
+    """Where the events stand before attribution."""
+    return ADMITTED.path("conversions" if name == "payments" else name)
+
+
 def event_view(
     runtime: Runtime,
     engine: Engine,
@@ -30,7 +35,8 @@ def event_view(
     """Define `view` over the manifests' events.
 
     `example_id` names the impression behind an event, or the click where there are no impressions. The table
-    `repeats` of attributed clicks holds those that are not their impression's outcome.
+    `repeats` of attributed clicks holds those that are not their impression's outcome, and that of payments all
+    but an install's first.
     """
     paths = [path for table in tables for path in runtime.lake.paths(manifests, table)]
     engine.view(f"{view}_stored", paths, EVENT_COLUMNS | dict.fromkeys(columns, "VARCHAR"))
@@ -50,5 +56,5 @@ def has_events(manifest: Manifest) -> bool:
 
 
 def _kind(project: Project, name: str) -> str:
-    joined = name in ("clicks", "conversions") and name != project.settings.main_name
+    joined = name in ("clicks", "conversions", "payments") and name != project.settings.main_name
     return (ATTRIBUTED if joined else ADMITTED).path(name)

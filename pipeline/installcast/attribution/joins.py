@@ -10,17 +10,18 @@ from datetime import date
 from functools import partial
 
 from installcast.attribution.artifact import ATTRIBUTED, AttributionParams
-from installcast.attribution.events import arrival_days, arrivals, event_view, first_event_day
+from installcast.attribution.events import admitted_kind, arrival_days, arrivals, event_view, first_event_day
 from installcast.attribution.lookups import join_lookups, lookup_inputs, table_lookups
 from installcast.attribution.matching import CLOCK_SKEW_SECONDS, ConversionRules, within_window
+from installcast.attribution.payments import PaymentRules
 from installcast.config import Settings
-from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
+from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.lake.events import Arrivals
 from installcast.schema.columns import sql_text
 from installcast.schema.days import SECONDS_PER_DAY, shift, start_of
 
-_PARENTS = {"clicks": "impressions", "conversions": "clicks"}
+_PARENTS = {"clicks": "impressions", "conversions": "clicks", "payments": "conversions"}
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ def attributed_streams(settings: Settings) -> list[str]:
 
 
 def attribution_days(project: Project, name: str) -> list[date]:
-    return sorted({*arrival_days(project, _PARENTS[name]), *project.lake.days(ADMITTED.path(name))})
+    return sorted({*arrival_days(project, _PARENTS[name]), *project.lake.days(admitted_kind(name))})
 
 
 def attribution_step(project: Project, name: str, day: date) -> Step:
-    settings, lake, own = project.settings, project.lake, ADMITTED.path(name)
+    settings, lake, own = project.settings, project.lake, admitted_kind(name)
     rules = settings.attribution
     window = rules.window_days(name)
     first = min(
@@ -52,13 +53,20 @@ def attribution_step(project: Project, name: str, day: date) -> Step:
         shift(first_event_day(arrivals(project, _PARENTS[name], day, day), day), -CLOCK_SKEW_SECONDS / SECONDS_PER_DAY),
     )
     first = max(first, shift(day, -window - rules.max_delay_days))
-    rule = _is_outcome(settings) if name == "clicks" else ConversionRules.of(settings)
-    column = _format_column(settings) if isinstance(rule, str) else rule.click_app
+    rule, column = _rule(settings, name)
     lookups = table_lookups(project, [column] if column else [])
     params = AttributionParams(window_days=window, column=column, lookups=lookups, rule=rule)
     join = _Join(day, arrivals(project, _PARENTS[name], first, day), lake.between(own, first, day))
     inputs = [*join.parents, *join.children, *lookup_inputs(lake, lookups, day, day)]
     return ATTRIBUTED.step(project, [name], day, params, inputs, partial(_build, join))
+
+
+def _rule(settings: Settings, name: str) -> tuple[ConversionRules | PaymentRules | str, str | None]:
+    """With the parent's column that it reads."""
+    if name == "clicks":
+        return _is_outcome(settings), _format_column(settings)
+    rules = ConversionRules.of(settings)
+    return PaymentRules.of(settings) if name == "payments" else rules, rules.click_app
 
 
 def _build(join: _Join, runtime: Runtime, params: AttributionParams, output: Output) -> Arrivals:
@@ -69,17 +77,20 @@ def _build(join: _Join, runtime: Runtime, params: AttributionParams, output: Out
         event_view(runtime, engine, "parent_events", join.parents, in_log, ("events", "repeats"))
         join_lookups(runtime, engine, "parent_events", params.lookups, "parents", join.day)
         if isinstance(rule, str):
-            return _write_clicks(engine, join, params.window_days, rule, output)
+            matches = f"""
+                SELECT {_joined_columns(engine)}, {rule} AS counts
+                FROM ({_pending_children(join)}) AS child JOIN parents AS parent ON parent.event_id = child.parent_id
+                WHERE {within_window(params.window_days)}"""
+            return _write_with_repeats(engine, join, matches, output)
+        if isinstance(rule, PaymentRules):
+            matches = rule.matches(f"{_joined_columns(engine)}, TRUE AS counts", params.window_days)
+            return _write_with_repeats(engine, join, matches, output)
         engine.define("ranked", _arrived_today(join, rule.matches(_joined_columns(engine)), "example_id"))
         first = f"SELECT {_stored_columns(engine, 'ranked')} FROM ranked WHERE arrival_rank = 1"
         return Arrivals(rows=engine.write(first, output.path("events")))
 
 
-def _write_clicks(engine: Engine, join: _Join, window_days: float, is_outcome: str, output: Output) -> Arrivals:
-    matches = f"""
-        SELECT {_joined_columns(engine)}, {is_outcome} AS counts
-        FROM ({_pending_children(join)}) AS child JOIN parents AS parent ON parent.event_id = child.parent_id
-        WHERE {within_window(window_days)}"""
+def _write_with_repeats(engine: Engine, join: _Join, matches: str, output: Output) -> Arrivals:
     ranked = output.scratch / "ranked.parquet"
     engine.write(_arrived_today(join, matches, "example_id, counts"), ranked)
     engine.view("ranked", [ranked], {})

@@ -24,14 +24,14 @@ class LagCurve(BaseModel, frozen=True):
         return np.asarray(np.interp(age_seconds, self.seconds, self.shares, left=0))
 
 
-def estimate_lag(lag_seconds: NDArray[Any], age_seconds: NDArray[Any]) -> LagCurve:
+def estimate_lag(lag_seconds: NDArray[Any], age_seconds: NDArray[Any], amounts: NDArray[Any] | None = None) -> LagCurve:
     """Estimate F from the outcomes seen so far, each with its lag and the present age of its cause.
 
     Young clicks can only show short lags, so the plain distribution is too quick. Lynden-Bell's estimator takes each
     F(s) / F(t), for neighbours s < t, from the outcomes with lag <= t whose click is at least t old. Lags beyond the
-    oldest click cannot be seen, so a short history understates the tail.
+    oldest click cannot be seen, so a short history understates the tail. Given `amounts`, F is the share of their sum.
     """
-    return curve_of(pooled_hazards(*lag_cells(lag_seconds, age_seconds)))
+    return curve_of(pooled_hazards(*lag_cells(lag_seconds, age_seconds), amounts))
 
 
 def lag_cells(lag_seconds: NDArray[Any], age_seconds: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -43,14 +43,22 @@ def lag_cells(lag_seconds: NDArray[Any], age_seconds: NDArray[Any]) -> tuple[NDA
     return cells, np.searchsorted(_GRID, age_seconds, side="right")
 
 
-def pooled_hazards(cells: NDArray[np.intp], ends: NDArray[np.intp]) -> NDArray[np.float64]:
+def pooled_hazards(
+    cells: NDArray[np.intp], ends: NDArray[np.intp], amounts: NDArray[Any] | None = None
+) -> NDArray[np.float64]:
     """The reverse hazard of each cell: of the outcomes reported by its end, the share that came within it."""
     whole = cells < ends
-    entering = np.bincount(cells[whole], minlength=len(_GRID))
-    at_risk = np.cumsum(entering - np.bincount(ends[whole], minlength=len(_GRID) + 1)[:-1])
+
+    def entering_and_at_risk(weights: NDArray[Any] | None) -> tuple[NDArray[Any], NDArray[Any]]:
+        entering = np.bincount(cells[whole], weights, len(_GRID))
+        return entering, np.cumsum(entering - np.bincount(ends[whole], weights, len(_GRID) + 1)[:-1])
+
+    entering, at_risk = entering_and_at_risk(None)
     # Near lag 0 few are at risk because few are that quick, which is no reason to distrust the count.
     trusted = (at_risk >= _MIN_AT_RISK) | (np.arange(len(_GRID)) <= np.argmax(at_risk))
-    return np.where(trusted, entering / np.maximum(at_risk, 1), 0)
+    if amounts is not None:
+        entering, at_risk = entering_and_at_risk(amounts[whole])
+    return np.where(trusted, np.minimum(entering / np.maximum(at_risk, 1e-12), 1), 0)
 
 
 def shares_of(hazards: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -6,6 +6,7 @@ from datetime import date
 from installcast.lake import ADMITTED, EVENTS, CachingLake, Lake, Manifest, Project, Runtime
 from installcast.lake.engine import Engine
 from installcast.model import Lookup, table_lookup
+from installcast.registry.ad_changes import ADDED_ADS
 from installcast.schema.days import UNDATED, days_between
 from installcast.schema.ids import canonical_id_sql
 
@@ -56,7 +57,8 @@ def lookup_inputs(lake: Lake, lookups: Iterable[Lookup], first: date, last: date
     """Every manifest that rows served from `first` to `last` read."""
     distinct = {(lookup.kind, lookup.table, lookup.lag_days): lookup for lookup in lookups}.values()
     lake = CachingLake(lake)
-    found = (lookup.manifest(lake, day) for lookup in distinct for day in days_between(first, last))
+    found = [lookup.manifest(lake, day) for lookup in distinct for day in days_between(first, last)]
+    found += [_added_ads(lake, lookup, day) for lookup in distinct for day in days_between(first, last)]
     return list({manifest.name: manifest for manifest in found if manifest}.values())
 
 
@@ -78,6 +80,12 @@ def join_lookups(
     engine.define(view, f"SELECT {select} FROM {source_view} AS events {' '.join(joins)}")
 
 
+def _added_ads(lake: Lake, lookup: Lookup, day: date) -> Manifest | None:
+    """The ads that the ranker had been given by that day, and that the ads table lacked."""
+    is_of_ads = lookup.kind in (ADMITTED.path("ads"), EVENTS.path("ads"))
+    return lake.as_of(ADDED_ADS.path(), day) if is_of_ads else None
+
+
 def _serve_days(engine: Engine, view: str) -> list[date]:
     return sorted(row["day"] for row in engine.rows(f"SELECT DISTINCT CAST(serve_time AS DATE) AS day FROM {view}"))
 
@@ -85,20 +93,29 @@ def _serve_days(engine: Engine, view: str) -> list[date]:
 def _define_copies(runtime: Runtime, engine: Engine, lookup: Lookup, days: Sequence[date], alias: str) -> str:
     """Define `alias` as the copies of a table that `days` read. Returns the condition that picks a row's copy."""
     # Rows with no time are being served now.
-    copy_of = {day: lookup.manifest(runtime.lake, date.max if day == UNDATED else day) for day in days}
-    copies = {manifest.key: manifest for manifest in copy_of.values() if manifest}
-    required = dict.fromkeys((lookup.key, *lookup.columns), "VARCHAR")
+    lake = runtime.lake
+    read_on = {
+        day: (copy, _added_ads(lake, lookup, day))
+        for day in days
+        if (copy := lookup.manifest(lake, date.max if day == UNDATED else day))
+    }
+    name_of = {day: (copy.key, added and added.key) for day, (copy, added) in read_on.items()}
+    copies = {name_of[day]: manifests for day, manifests in read_on.items()}
+    required, key = dict.fromkeys((lookup.key, *lookup.columns), "VARCHAR"), lookup.key
     selects = []
-    for number, key in enumerate(copies or [""]):
-        engine.view(f"{alias}_{number}", runtime.lake.paths([copies[key]] if copies else [], lookup.table), required)
-        columns = ", ".join(lookup.columns)
-        selects.append(f"SELECT {number} AS copy_number, {lookup.key} AS lookup_key, {columns} FROM {alias}_{number}")
+    for number, (stored, added) in enumerate(copies.values() or [(None, None)]):
+        view, select = f"{alias}_{number}", f"SELECT {number} AS copy_number, {key} AS lookup_key"
+        engine.view(view, lake.paths(filter(None, [stored]), lookup.table), required)
+        selects.append(f"{select}, {', '.join(lookup.columns)} FROM {view}")
+        if added:
+            engine.view(f"{view}_added", lake.paths([added], "events"), required)
+            listed = f"SELECT {canonical_id_sql(key)} FROM {view}"
+            selects.append(f"{select}, {', '.join(lookup.columns)} FROM {view}_added WHERE {key} NOT IN ({listed})")
     engine.define(f"{alias}_spelt", " UNION ALL ".join(selects))
     engine.define(alias, _with_canonical_keys(engine, f"{alias}_spelt", lookup.columns))
-    if not copies or (len(copies) == 1 and all(copy_of.values())):
+    if not copies or (len(copies) == 1 and len(read_on) == len(days)):
         return ""
-    numbers = {key: number for number, key in enumerate(copies)}
-    cases = " ".join(f"WHEN DATE '{day}' THEN {numbers[copy.key]}" for day, copy in copy_of.items() if copy)
+    cases = " ".join(f"WHEN DATE '{day}' THEN {list(copies).index(name)}" for day, name in name_of.items())
     return f" AND {alias}.copy_number = CASE CAST(events.serve_time AS DATE) {cases} END"
 
 

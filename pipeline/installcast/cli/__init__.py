@@ -45,6 +45,7 @@ app.command()(quality.exclude)
 app.command()(quality.withdraw)
 app.command()(report.report)
 app.command()(serving.serve)
+app.command()(serving.ads)
 app.command()(serving.export)
 app.command()(simulate.simulate)
 for command in app.registered_commands:

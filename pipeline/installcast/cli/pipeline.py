@@ -87,7 +87,7 @@ def predict(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows in the main log's layout; outcomes are optional.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.", show_default=False)],
 ) -> None:
-    """Score a file's rows, in order, into the columns pctr and pcvr, and count unknown values."""
+    """Score a file's rows, in order, into the columns pctr, pcvr and value, and count unknown values."""
     project = open_project(config)
     from installcast.tasks.predict import predict
 

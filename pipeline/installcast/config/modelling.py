@@ -41,10 +41,16 @@ class Features(Section):
     clustered: dict[str, Annotated[int, Field(ge=2, le=1000)]] = {}
     lists: dict[str, Annotated[str, Field(min_length=1)]] = {}  # the separator of each
     max_list_values: Annotated[int, Field(ge=1, le=1000)] = MAX_VALUES
+    training_only: dict[str, Annotated[str, Field(min_length=1)]] = {}  # the value at which serving holds each
 
     @property
     def sides(self) -> dict[str, Side]:
         return {name: side for side in SIDES for name in getattr(self, side)}
+
+    @property
+    def listed(self) -> dict[str, str]:
+        """Every column that is a field, with the key under which it is listed."""
+        return {**self.sides, **dict.fromkeys(self.training_only, "training_only")}
 
     def check_lists(self, lists: Collection[str]) -> None:
         """Raise a SettingError where these list fields are put to a use that needs one value a row."""
@@ -66,6 +72,10 @@ class Features(Section):
                 seen[stored_name(name)] = side
         if not seen:
             raise SettingError("demand", f"list at least one column under one of {', '.join(SIDES)}")
+        for name in self.training_only:
+            crossed = (each for cross in self.crosses for each in cross)
+            if stored_name(name) in (*seen, *map(stored_name, crossed)):
+                raise SettingError("training_only", f"{name!r} is for training alone, so name it nowhere else")
         for key in ("numeric", "clustered", "lists"):
             for name in getattr(self, key):
                 if name not in self.sides:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from installcast.config.section import Section
+from installcast.config.section import Section, Share
 
 MAX_K = 100
 
@@ -17,3 +17,6 @@ class Serving(Section):
     refresh_seconds: Annotated[PositiveFloat, Field(le=86_400)] = 10
     max_ads: PositiveInt = 10_000
     max_request_bytes: PositiveInt = 2_000_000
+    exploration: Share = 0  # of the requests
+    score_log: bool = False
+    score_log_seconds: Annotated[PositiveFloat, Field(le=3600)] = 60  # between two writes

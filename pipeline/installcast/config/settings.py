@@ -18,7 +18,8 @@ from installcast.config.sources import Attribution, Log, Logs, Source, Tables, h
 from installcast.config.synthesized import Synthesized
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.errors import InputError
-from installcast.schema.roles import DEFAULT_RECIPE, ID_ROLES, OUTCOME_ROLES, TIME_ROLES, Task
+from installcast.schema.roles import DEFAULT_RECIPE, ID_ROLES, OUTCOME_ROLES, STREAMS, TIME_ROLES, Task
+from installcast.schema.score_log import SERVED_ROLES
 
 
 class Recipe(Section):
@@ -82,19 +83,30 @@ class Settings(Section):
         """The log whose files hold `events`, which for clicks and conversions may be their parent's log."""
         if events in self.logs.named:
             return events
+        if events == "payments":
+            return "conversions" if self.logs.conversions and "value" in self.logs.conversions.columns else None
         if events not in ("clicks", "conversions"):
             return None
         return next((name for name, log in self.logs.named.items() if holds(log, events)), None)
 
     @property
     def tasks(self) -> tuple[Task, ...]:
-        available: dict[Task, object] = {"ctr": self.logs.impressions, "cvr": self.log_of("conversions")}
-        return tuple(task for task, source in available.items() if source)
+        return tuple(task for task, streams in STREAMS.items() if all(map(self.log_of, streams)))
+
+    @property
+    def rate_tasks(self) -> tuple[Task, ...]:
+        """CTR and CVR, whose outcomes the logs hold as they are."""
+        return tuple(task for task in self.tasks if task != "value")
 
     def role_column(self, role: str) -> str | None:
         """The stored name of the column that plays `role` in the main log or a table joined to it."""
         holders = (self.main_log, *self.tables.named.values())
-        return next((source.column(role) for source in holders if role in source.columns), None)
+        from_score_log = SERVED_ROLES.get(role) if self.joins_score_log else None
+        return next((source.column(role) for source in holders if role in source.columns), from_score_log)
+
+    @property
+    def joins_score_log(self) -> bool:
+        return "request_id" in self.main_log.columns
 
     @model_validator(mode="before")
     @classmethod
@@ -106,17 +118,42 @@ class Settings(Section):
     @model_validator(mode="after")
     def _features_are_known_at_request_time(self) -> Self:
         roles = {column: role for role in self.main_log.columns for column in self.main_log.stored_columns(role)}
-        for name, side in self.features.sides.items():
+        for name, side in self.features.listed.items():
             role = roles.get(stored_name(name))
             if role in OUTCOME_ROLES:
                 raise SettingError(
                     f"features.{side}", f"{name!r} is the outcome ({role}) and would give the label away"
                 )
-            if role in (*TIME_ROLES, *ID_ROLES) and name not in BUILT_IN_FIELDS:
+            if role in (*TIME_ROLES, *ID_ROLES, "request_id") and name not in BUILT_IN_FIELDS:
                 raise SettingError(
                     f"features.{side}",
                     f"{name!r} is the log's {role}, whose values never come again; for time, use hour_of_day",
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _value_follows_a_conversion(self) -> Self:
+        roles, rules = self.logs.conversions.columns if self.logs.conversions else {}, self.attribution
+        if rules.value_events or "value" in roles:
+            if missing := next((role for role in ("value", "event", "time") if role not in roles), None):
+                raise SettingError(f"logs.conversions.columns.{missing}", "missing; value cannot be learnt without it")
+            if (event := (rules.conversion_event or "install").lower()) in map(str.lower, rules.value_events):
+                raise SettingError(
+                    "attribution.value_events", f"{event!r} is the conversion; list those that follow it"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _counts_correct_a_model(self) -> Self:
+        needs = {
+            "conversions that are matched one by one, whose model the counts correct": self.log_of("conversions"),
+            "a `user` role in the main log, since the counts are of clicks with no user": self.main_log.column("user"),
+            "a `campaign` role in that log or in the ads table": self.role_column("campaign"),
+            "logs with times": self.main_log.dated,
+            "`training.verticals: from_global`, since a campaign spans verticals": self.training.verticals != "alone",
+        }
+        if self.logs.conversion_counts and (need := next((need for need, met in needs.items() if not met), None)):
+            raise SettingError("logs.conversion_counts", f"this needs {need}")
         return self
 
     @model_validator(mode="after")

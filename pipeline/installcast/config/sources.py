@@ -5,7 +5,15 @@ import re
 from typing import Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from installcast.config.section import Section, SettingError
 from installcast.schema.columns import stored_name
@@ -110,6 +118,7 @@ class Logs(Section):
     impressions: Log | None = None
     clicks: Log | None = None
     conversions: Log | None = None
+    conversion_counts: Log | None = None
     searches: Log | None = None
     app_lists: Log | None = None
     app_activity: Log | None = None
@@ -178,10 +187,15 @@ class Attribution(Section):
     conversion_event: str | None = None  # where conversions name their event; by default `install`
     completed_view_event: str = COMPLETED_VIEW
     video_formats: list[str] = ["video"]
+    value_events: list[str] = []  # by default every event, other than the conversion, that has a value
+    value_window_days: PositiveFloat = 7
+    # The least and the most from an install to its count. These are Apple's, for a first postback.
+    count_delay_days: tuple[NonNegativeFloat, NonNegativeFloat] = (3, 4)
 
     def window_days(self, outcomes: str) -> float:
-        """Within which `clicks` or `conversions` count."""
-        return self.click_window_days if outcomes == "clicks" else self.conversion_window_days
+        """Within which `clicks`, `conversions` or `payments` count."""
+        others = {"clicks": self.click_window_days, "payments": self.value_window_days}
+        return others.get(outcomes, self.conversion_window_days)
 
 
 def holds(log: Log, outcome: str) -> bool:

@@ -101,7 +101,7 @@ def pool_entries(project: Project, pool: Pool | None) -> list[Entry]:
 
 def crossable_fields(project: Project) -> dict[str, Field]:
     """The model's fields, among which pins and bans must be, although a recipe may drop some."""
-    settings, fields = project.settings, {field.name: field for field in model_inputs(project).fields}
+    settings, fields = project.settings, {field.name: field for field in model_inputs(project).crossable}
     if project.recipe == DEFAULT_RECIPE:
         for key in ("pinned", "banned"):
             for name in (name for cross in getattr(settings.crosses, key) for name in cross):

@@ -55,7 +55,7 @@ def _params(project: Project) -> SearchParams:
     chosen = settings.crosses.model_dump(include=_CROSSES) | settings.training.model_dump(include=_TRAINING)
     if settings.training.method == "joint":  # the search fits plain weights, which values seen once would overfit
         chosen["min_count"] = max(chosen["min_count"], 2)
-    return SearchParams(fields=inputs.fields, own_crosses=inputs.crosses, **chosen)
+    return SearchParams(fields=inputs.crossable, own_crosses=inputs.crosses, **chosen)
 
 
 def _searches(

@@ -34,6 +34,13 @@ class DayExamplesParams(_RowParams, frozen=True):
     negative_rates: dict[str, float] | None  # by vertical, 1 if absent; None where the window is not sampled
 
 
+class CountsParams(Params, frozen=True):
+    campaign: str  # the columns of the counts
+    count: str
+    click_campaign: str
+    delay_days: tuple[float, float]
+
+
 class ExamplesParams(_RowParams, frozen=True):
     gaps: tuple[date, ...]
     final: bool
@@ -42,6 +49,7 @@ class ExamplesParams(_RowParams, frozen=True):
     max_negatives: int
     late_labels: Literal["corrected", "matured", "naive"]
     lag_column: str | None = Field(None, exclude_if=lambda value: value is None)
+    counts: CountsParams | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Counts(BaseModel, frozen=True):
@@ -63,5 +71,6 @@ class StoredExamples(Maturity, frozen=True):
 
 
 DAY_EXAMPLES = Kind("day_examples", DayExamplesParams, NoResult, ("examples", "labels"))
-# It writes no file, and lists those of its days.
-EXAMPLES = Kind("examples", ExamplesParams, StoredExamples, ("examples", "labels"), added=("matchable",))
+# It lists the files of its days and of their payments, and writes only those that concern counts.
+_TABLES = ("examples", "labels", "payments", "counts", "counted_clicks")
+EXAMPLES = Kind("examples", ExamplesParams, StoredExamples, _TABLES, added=("matchable",))

@@ -1,7 +1,7 @@
 """A task's examples as of a day: labelled, sampled, and given the features that serving would have had."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -21,6 +21,7 @@ from installcast.attribution import (
 from installcast.attribution.lookups import lookups_bringing
 from installcast.config.modelling import Training
 from installcast.datasets.artifact import EXAMPLES, ROW_COLUMNS, SAMPLING_STEPS, Counts, ExamplesParams, StoredExamples
+from installcast.datasets.counts import counted_days, counts_params, write_counts
 from installcast.datasets.days import Days, vertical_sql
 from installcast.datasets.inputs import carried_columns, model_inputs
 from installcast.datasets.labels import LabelSources, Maturity, label_sources
@@ -46,8 +47,11 @@ def examples_step(project: Project, task: Task, day: date, left_out: Collection[
     sources = replace(sources, examples=[each for each in sources.examples if each.day not in left_out])
     keys = (lookup.on for lookup in model.lookups if lookup.on not in ROW_COLUMNS)
     fields = (*model.fields, *filter(None, [model.user]))
+    counts = counts_params(project) if task == "cvr" else None
+    counted = counted_days(project, day) if counts else []
     params = ExamplesParams(
         columns=sorted({*(field.column for field in fields), *keys, *carried_columns(settings)}),
+        counts=counts,
         lookups=list(model.lookups),
         vertical=settings.role_column("vertical"),
         gaps=sources.gaps,
@@ -63,8 +67,9 @@ def examples_step(project: Project, task: Task, day: date, left_out: Collection[
     # An ad can be served some hours before it is seen.
     first_served = shift(first_event_day(sources.examples, day), -1)
     first_served = max(first_served, shift(day, -settings.training.window_days - settings.attribution.max_delay_days))
-    inputs = [*sources.examples, *sources.outcomes, *lookup_inputs(project.lake, model.lookups, first_served, day)]
-    build = partial(_build, settings.main_name, sources, _days(project, task, day, sources))
+    tables = lookup_inputs(project.lake, model.lookups, first_served, day)
+    inputs = [*sources.examples, *sources.outcomes, *counted, *tables]
+    build = partial(_build, settings.main_name, task, sources, counted, _days(project, task, day, sources))
     return EXAMPLES.step(project, [project.recipe, task], day, params, inputs, build)
 
 
@@ -88,7 +93,14 @@ def trainable_verticals(examples: Manifest, limits: Training) -> list[str]:
 
 
 def _build(
-    log: str, sources: LabelSources, days: Days, runtime: Runtime, params: ExamplesParams, output: Output
+    log: str,
+    task: Task,
+    sources: LabelSources,
+    counted: Sequence[Manifest],
+    days: Days,
+    runtime: Runtime,
+    params: ExamplesParams,
+    output: Output,
 ) -> StoredExamples:
     """Counts and lags need only ids and times, so no feature of a stored day is looked up again."""
     with runtime.engine() as engine:
@@ -107,11 +119,13 @@ def _build(
         rates = {name: counts.negative_rate for name, counts in verticals.items() if counts.negative_rate < 1}
         pooled = _pooled(verticals)
         shared_ids = _shared_ids(engine, pooled.rows)
+        if params.counts:
+            write_counts(runtime, engine, params, counted, output)
 
     stored = days.ensure(runtime, params, rates)
-    output.files = {
-        table: [key for each in stored for key in each.files.get(table, ())] for table in ("examples", "labels")
-    }
+    output.files |= {table: _files(stored, table) for table in ("examples", "labels")}
+    if task == "value":
+        output.files["payments"] = _files(sources.outcomes, "events") + _files(sources.outcomes, "repeats")
     return StoredExamples(
         **dict(maturity),
         days=[manifest.key for manifest in sources.examples],
@@ -120,6 +134,10 @@ def _build(
         shared_ids=shared_ids,
         sampling=rates,
     )
+
+
+def _files(manifests: Sequence[Manifest], table: str) -> list[str]:
+    return [key for manifest in manifests for key in manifest.files.get(table, ())]
 
 
 def measure_maturity(engine: Engine, sources: LabelSources, described: str) -> Maturity:

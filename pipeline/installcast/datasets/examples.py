@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from installcast.datasets.artifact import EXAMPLES, Counts
 from installcast.datasets.reading import read_examples, seconds_of
+from installcast.datasets.revenue import revenue_of
 from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, split_rows
 from installcast.lake import Lake, Manifest
 from installcast.model.encoding import split_dictionary
@@ -55,6 +56,9 @@ class Examples:
     mature: NDArray[np.bool_]
     negative_rates: NDArray[np.float64] | None = None  # None where no negatives were left out
     split: Split = _BY_USER  # what gave `fold`
+    # Of the value task: each install's revenue so far, and the share of the eventual one that would be seen by now.
+    revenue: NDArray[np.float64] | None = None
+    revenue_shares: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -132,6 +136,9 @@ def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split:
         negative_rates=rates if (rates < 1).any() else None,
         split=split,
     )
+    if "payments" in manifest.files:
+        revenue, shares = revenue_of(lake, manifest, table)
+        examples = replace(examples, revenue=revenue, revenue_shares=np.ones(len(times)) if naive else shares)
     kept = completeness >= _MIN_COMPLETENESS
     if vertical != GLOBAL:
         kept &= pc.is_in(table["vertical"], pa.array([vertical])).to_numpy()

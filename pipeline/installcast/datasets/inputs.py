@@ -13,6 +13,7 @@ from installcast.lake.engine import Engine
 from installcast.model import Field, Lookup
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.errors import suggest
+from installcast.schema.score_log import SERVED
 
 # Kept beside the fields of examples, for gates and for measuring the ranker.
 _CARRIED_ROLES = ("vertical", "ad", "bid", "pricing_type", "target_cpi", "production_pctr", "production_pcvr")
@@ -29,6 +30,11 @@ class ModelInputs:
     user: Field | None = None  # whose history is used: one of `fields`, or else one that reads the user's id
     user_columns: int = 1  # from how many columns that field takes its value
     lag_days: int | None = None  # how old the history is that a request can know; None in an undated log
+
+    @property
+    def crossable(self) -> tuple[Field, ...]:
+        """A field for training alone has its own weights and no other term."""
+        return tuple(field for field in self.fields if field.served_at is None)
 
     @property
     def has_lists(self) -> bool:
@@ -68,7 +74,10 @@ def _for_joint_method(inputs: ModelInputs, settings: Settings) -> ModelInputs:
 
 
 def carried_columns(settings: Settings) -> list[str]:
-    return list(filter(None, [*map(settings.role_column, _CARRIED_ROLES), lag_column(settings)]))
+    columns = list(filter(None, [*map(settings.role_column, _CARRIED_ROLES), lag_column(settings)]))
+    if settings.logs.conversion_counts:  # their correction reads these
+        columns += ["user_id", str(settings.role_column("campaign"))]
+    return columns + ([SERVED[name] for name in ("model_version", "pctr", "pcvr")] if settings.joins_score_log else [])
 
 
 def define_model_rows(runtime: Runtime, engine: Engine, events: str, lookups: Sequence[Lookup], view: str) -> None:
@@ -82,8 +91,7 @@ def _configured_fields(project: Project) -> list[Field]:
     features = project.settings.features
     fields, native_lists = [], _native_lists(project)
     for name, side in features.sides.items():
-        built_in = name in BUILT_IN_FIELDS and column_holder(project, stored_name(name)) is None
-        column = name if built_in else stored_name(name)
+        column = _column_of(project, name)
         field = Field(name=name, column=column, side=side, numeric=name in features.numeric)
         if name in features.lists or column in native_lists:
             as_list = {"max_values": features.max_list_values, "separator": features.lists.get(name)}
@@ -91,10 +99,17 @@ def _configured_fields(project: Project) -> list[Field]:
         fields.append(field)
         if name in features.clustered:
             fields.append(Field(name=f"{name}_cluster", column=column, side=side, clusters=features.clustered[name]))
+    for name, value in features.training_only.items():
+        fields.append(Field(name=name, column=_column_of(project, name), side="other", served_at=value))
     vertical = project.settings.role_column("vertical")
     if vertical and not any(field.column == vertical or field.name == "vertical" for field in fields):
         fields.append(Field(name="vertical", column=vertical, side="supply"))
     return fields
+
+
+def _column_of(project: Project, name: str) -> str:
+    built_in = name in BUILT_IN_FIELDS and column_holder(project, stored_name(name)) is None
+    return name if built_in else stored_name(name)
 
 
 def _native_lists(project: Project) -> set[str]:

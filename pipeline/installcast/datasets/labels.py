@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from installcast.attribution import AppLags, LagCurve, arrival_days, arrivals, has_events
+from installcast.attribution import AppLags, LagCurve, admitted_kind, arrival_days, arrivals, has_events
 from installcast.config import Settings
 from installcast.lake import ADMITTED, Manifest, Project
 from installcast.schema.days import SECONDS_PER_DAY, days_between, epoch_seconds, shift
@@ -78,10 +78,10 @@ def label_sources(project: Project, task: Task, day: date, days: int | None = No
     # Outcomes from after `day` count where the log calls them final, or no later examples mark `day` as the past.
     if final or day >= max(arrival_days(project, settings.main_name), default=day):
         horizon = shift(day, window_days + rules.max_delay_days)
-        last = max([day, *(later for later in project.lake.days(ADMITTED.path(outcomes)) if later <= horizon)])
+        last = max([day, *(later for later in project.lake.days(admitted_kind(outcomes)) if later <= horizon)])
     usable = list(filter(has_events, arrivals(project, examples, first, day)))
     first = usable[0].day if usable else day
-    gaps = _gaps(project, outcomes, first, last)
+    gaps = _gaps(project, "conversions" if outcomes == "payments" else outcomes, first, last)
     column = lag_column(settings) if task == "cvr" else None
     return LabelSources(usable, arrivals(project, outcomes, first, last), gaps, final, window_days, column)
 

@@ -63,7 +63,7 @@ def traffic_window(project: Project, day: date) -> Window:
     first_stored = project.lake.days(ADMITTED.path(settings.main_name))[0]
     days = max(chosen.window_days, (day - max(chosen.start or day, first_stored)).days + 1)
     columns = {role: settings.role_column(role) for role in _ROLES}
-    sources = {task: label_sources(project, task, day, days) for task in settings.tasks}
+    sources = {task: label_sources(project, task, day, days) for task in settings.rate_tasks}
     if column := lag_column(settings):
         columns["lag"] = column
     return Window(day, sources, columns, table_lookups(project, filter(None, columns.values())))

@@ -55,7 +55,7 @@ def synthesis(project: Project) -> Synthesis:
     """The fields of all active features, the lookups that bring them, and the crosses that they need."""
     settings = project.settings
     whole = sum((_feature(project, name).synthesis() for name in feature_names(settings)), Synthesis())
-    taken = set(settings.features.sides)
+    taken = set(settings.features.listed)
     for field in whole.fields:
         if field.name in taken:
             raise settings.error("synthesized", f"two fields are named {field.name!r}; rename your column")

@@ -62,7 +62,7 @@ def fit_corrections(rows: Rows, fields: Sequence[Field], champions: Sequence[Mod
         weights[0] = 0
         if np.abs(weights).max() >= _SMALLEST_CORRECTION:
             name = f"{field.name} (hourly)"
-            corrected.append(field.model_copy(update={"name": name, "hourly": True}))
+            corrected.append(field.model_copy(update={"name": name, "corrects": True}))
             encoders[name] = vocabulary
             terms.append(TableTerm((name,), 1, weights))
     return Model(tuple(corrected), (), encoders, (0.0, 0.0), tuple(terms))

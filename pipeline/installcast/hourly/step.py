@@ -33,7 +33,7 @@ def champion_groups(project: Project, champions: Mapping[str, Release], models: 
     """The champions' models that have rows to learn from before `hour`."""
     alike: dict[tuple[Task, date, tuple[Lookup, ...]], list[str]] = defaultdict(list)
     for vertical, release in champions.items():
-        for task in models[vertical].keys() & project.settings.tasks:
+        for task in models[vertical].keys() & project.settings.rate_tasks:
             alike[task, release.origins[task].day, models[vertical][task].lookups].append(vertical)
     groups = []
     for (task, day, lookups), verticals in sorted(alike.items(), key=lambda each: (each[0][0], each[1])):
@@ -101,6 +101,7 @@ def _examples(project: Project, task: Task, day: date) -> Manifest:
 
 def _fields(project: Project, models: Sequence[Model]) -> tuple[Field, ...]:
     shared = (field for field in models[0].fields if all(field in model.fields for model in models))
+    shared = (field for field in shared if not (field.corrects or field.served_at))
     plain = {field.name: field for field in shared if not (field.numeric or field.is_list or field.is_learnt)}
     named = project.settings.hourly.fields
     for name in named:

@@ -122,7 +122,16 @@ class Layout:
 
     @cached_property
     def _named(self) -> set[str]:
-        return set(map(stored_name, (*_texts(self.settings.model_dump(exclude_defaults=True)), *self.source.where)))
+        return set(
+            map(
+                stored_name,
+                (
+                    *_texts(self.settings.model_dump(exclude_defaults=True)),
+                    *self.source.where,
+                    *self.settings.features.training_only,
+                ),
+            )
+        )
 
     def params(self, file: SourceFile, content: str) -> FileParams:
         """All that decides how the file is read."""
@@ -142,7 +151,7 @@ def feature_needs(settings: Settings) -> list[Need]:
     needs: dict[str, Need] = {}
     for name, recipe in _recipes(settings).items():
         prefix = "" if name == DEFAULT_RECIPE else f"recipes.{name}."
-        for column, side in recipe.features.sides.items():
+        for column, side in recipe.features.listed.items():
             if column not in BUILT_IN_FIELDS:
                 needs.setdefault(stored_name(column), Need(f"{prefix}features.{side}", column))
             elif "time" not in settings.main_log.columns:

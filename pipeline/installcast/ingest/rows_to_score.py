@@ -60,7 +60,8 @@ def _needs(project: Project, layout: Layout) -> list[Need]:
     settings = project.settings
     in_log = stored_columns(project, layout.name)
     in_tables = {column for table in settings.tables.named for column in stored_columns(project, table)}
-    fields = (*join_needs(settings), *feature_needs(settings))
+    served = (need for need in feature_needs(settings) if not need.key.endswith("features.training_only"))
+    fields = (*join_needs(settings), *served)
     return [
         *(need for role, need in layout.needs.items() if role in _ROLES_TO_SCORE),
         *(need for need in fields if need.stored in in_log or need.stored not in in_tables),

@@ -31,11 +31,19 @@ class Events(Arrivals, frozen=True):
     first_bad_row: str | None = None
 
 
+class ScoreLogJoin(Params, frozen=True):
+    files: str  # the fingerprint of their names
+    request_id: str  # the main log's columns, by stored name
+    ad: str | None
+    filled: dict[str, str]  # its own columns, each with the served one that fills its gaps
+
+
 class AdmissionParams(Params, frozen=True):
     reasons: list[str]
     exclusions: list[str]
     files: list[str] | None  # a corrected file may give the same rows under new keys
     headers: dict[str, str] = {}  # of the columns that an exclusion may name
+    scores: ScoreLogJoin | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Admitted(Arrivals, frozen=True):

@@ -38,6 +38,11 @@ class Journal(Generic[Entry]):
             if self._storage.create(f"{self._prefix}/{number:08d}.json", entry.model_dump_json(indent=1).encode()):
                 return entry
 
+    def trim(self, kept: int) -> None:
+        """Remove all but the newest entries. Keep more than can be written while another writer decides."""
+        for key in self._keys()[:-kept]:
+            self._storage.delete(key)
+
     def _keys(self) -> list[str]:
         return [key for key in self._storage.keys(self._prefix) if journal_of(key) == self._prefix]
 

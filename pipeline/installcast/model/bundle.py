@@ -23,6 +23,7 @@ from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.roles import Task
 
 _START = "start_"
+_INNER_MODELS = ("tables_only", "size")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Bundle:
     vertical: str
     pool_version: str | None
     models: Mapping[Task, Model]
+
+    def as_served(self) -> "Bundle":
+        return replace(self, models={task: model.as_served() for task, model in self.models.items()})
 
 
 class _StoredTerm(BaseModel):
@@ -49,11 +53,14 @@ class _StoredModel(BaseModel):
     terms: tuple[_StoredTerm, ...]
     negative_rate: float
     tables_only: "_StoredModel | None" = pydantic.Field(None, exclude_if=lambda value: value is None)
+    size: "_StoredModel | None" = pydantic.Field(None, exclude_if=lambda value: value is None)
+    scale: float = pydantic.Field(1.0, exclude_if=lambda value: value == 1)
 
     def files(self, stem: str) -> Iterator[str]:
         yield from (f"{stem}.values.json", f"{stem}.npz")
-        if self.tables_only:
-            yield from self.tables_only.files(f"{stem}.tables_only")
+        for name in _INNER_MODELS:
+            if inner := getattr(self, name):
+                yield from inner.files(f"{stem}.{name}")
 
 
 class _StoredBundle(BaseModel):
@@ -138,7 +145,10 @@ def _pack(model: Model, stem: str) -> dict[str, bytes]:
     archive = io.BytesIO()
     np.savez(archive, **arrays)
     contents = {f"{stem}.values.json": json.dumps(values).encode(), f"{stem}.npz": archive.getvalue()}
-    return contents | (_pack(model.tables_only, f"{stem}.tables_only") if model.tables_only else {})
+    for name in _INNER_MODELS:
+        if inner := getattr(model, name):
+            contents |= _pack(inner, f"{stem}.{name}")
+    return contents
 
 
 def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> Model:
@@ -158,8 +168,13 @@ def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> M
 
     encoders = {field.name: unpack_encoder(position, field) for position, field in enumerate(stored.fields)}
     terms = tuple(unpack_term(position, term) for position, term in enumerate(stored.terms))
-    tables_only = _unpack(stored.tables_only, contents, f"{stem}.tables_only") if stored.tables_only else None
+    tables_only, size = (
+        _unpack(inner, contents, f"{stem}.{name}") if (inner := getattr(stored, name)) else None
+        for name in _INNER_MODELS
+    )
     margins = TrainingMargins(arrays["row_keys"], arrays["row_margins"]) if "row_keys" in arrays else None
     start = {name.removeprefix(_START): arrays[name] for name in arrays.files if name.startswith(_START)}
     model = Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate)
-    return replace(model, tables_only=tables_only, training_margins=margins, start=start or None)
+    return replace(
+        model, tables_only=tables_only, training_margins=margins, start=start or None, size=size, scale=stored.scale
+    )

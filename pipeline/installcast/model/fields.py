@@ -23,8 +23,10 @@ class Field(BaseModel, frozen=True):
     # Only a list field stores these, so the bundles and fingerprints of other models do not hold them.
     max_values: int | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
     separator: str | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
-    # Of an hourly update, which corrects only the values that it has seen.
-    hourly: bool = pydantic.Field(default=False, exclude_if=lambda value: not value)
+    # Of a correction, hourly or for counts, which has weights only for the values that it changes.
+    corrects: bool = pydantic.Field(default=False, exclude_if=lambda value: not value)
+    # Of a field for training alone: the value at which serving and `predict` hold it.
+    served_at: str | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def is_list(self) -> bool:

@@ -49,6 +49,9 @@ class Model:
     training_margins: TrainingMargins | None = None
     # A joint fit's own numbers, from which a later fit starts. Scores do not depend on them.
     start: Mapping[str, NDArray[Any]] | None = None
+    # The value task's probability is that of paying. A payer's expected revenue is `size.scale` times `size`'s.
+    size: "Model | None" = None
+    scale: float = 1.0
 
     @property
     def tables(self) -> list[TableTerm]:
@@ -73,6 +76,26 @@ class Model:
             tables_only=self.tables_only and self.tables_only.plus(corrections),
         )
 
+    def as_served(self) -> Self:
+        """With each field for training alone held at its value, which makes its weight part of the intercept."""
+        held = {field.name: field.served_at for field in self.fields if field.served_at is not None}
+        if not held:
+            return self
+        codes = {name: self.encoders[name].encode(pa.array([value])) for name, value in held.items()}
+        intercepts = list(self.intercepts)
+        for term in self.terms:
+            if term.fields[0] in held:
+                intercepts[term.step - 1] += float(term.margins(codes)[0])
+        return replace(
+            self,
+            fields=tuple(field for field in self.fields if field.name not in held),
+            encoders={name: encoder for name, encoder in self.encoders.items() if name not in held},
+            intercepts=(intercepts[0], intercepts[1]),
+            terms=tuple(term for term in self.terms if term.fields[0] not in held),
+            tables_only=self.tables_only and self.tables_only.as_served(),
+            size=self.size and self.size.as_served(),
+        )
+
     def encode(self, rows: pa.Table) -> dict[str, FieldCodes]:
         """`rows` has every field's column, by stored name."""
         return {field.name: self.encoders[field.name].encode(rows[field.column]) for field in self.fields}
@@ -84,6 +107,11 @@ class Model:
             if term.step <= steps:
                 margins += term.margins(field_codes)
         return margins
+
+    def values(self, rows: pa.Table) -> NDArray[np.float64]:
+        """Of the value task: the expected revenue of an install."""
+        assert self.size is not None
+        return self.predict(rows) * self.size.scale * self.size.predict(rows)
 
     def predict(self, rows: pa.Table, steps: int = 2) -> NDArray[np.float64]:
         return sigmoid(self.margins(rows, steps))

@@ -5,6 +5,7 @@ A kind is a class with `kind`, `fields`, `step`, `name`, `size`, `margins`, `arr
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -29,6 +30,7 @@ class TableTerm:
     step: int  # 1 or 2
     weights: NDArray[np.float64]
     cross: CrossEncoder | None = None
+    variances: NDArray[np.float32] | None = None  # of the weights; kept of an ad's own fields, for exploration
 
     @property
     def name(self) -> str:
@@ -48,11 +50,15 @@ class TableTerm:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """What the bundle stores. `from_arrays` asks for each by its name."""
-        return {"weights": self.weights} | (self.cross.arrays() if self.cross else {})
+        own = {"weights": self.weights} | ({} if self.variances is None else {"variances": self.variances})
+        return own | (self.cross.arrays() if self.cross else {})
 
     @classmethod
     def from_arrays(cls, fields: tuple[str, ...], step: int, array: Callable[[str], NDArray[Any]]) -> Self:
-        return cls(fields, step, array("weights"), CrossEncoder.from_arrays(len(fields), array))
+        variances = None
+        with suppress(KeyError):
+            variances = array("variances")
+        return cls(fields, step, array("weights"), CrossEncoder.from_arrays(len(fields), array), variances)
 
 
 @dataclass(frozen=True)

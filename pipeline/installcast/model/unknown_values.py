@@ -34,7 +34,7 @@ class UnknownValues:
         # A column's own field comes before its clusters, which speak for it only where it has none.
         for field in sorted(model.fields, key=lambda field: field.clusters is not None):
             encoder = model.encoders[field.name]
-            if isinstance(encoder, Bins) or field.column in counted:
+            if isinstance(encoder, Bins) or field.corrects or field.column in counted:
                 continue
             counted.add(field.column)
             column = rows[field.column]

@@ -12,6 +12,7 @@ from installcast.ingest import FILES
 from installcast.lake import ADMITTED, EVENTS, Kind
 from installcast.model.candidate import CANDIDATES
 from installcast.quality import DAY_CHECKS, FEATURE_CHECKS, HISTORY_CHECKS
+from installcast.registry.ad_changes import ADDED_ADS
 from installcast.registry.updates import UPDATES
 from installcast.release.backtest import BACKTESTS
 from installcast.release.records import GATES, MONITORING
@@ -19,7 +20,7 @@ from installcast.training.refit import REFITS
 from installcast.training.resplit import RESPLITS
 
 _IN_ORDER: tuple[Kind[Any, Any], ...] = (
-    *(FILES, EVENTS, DAY_CHECKS, HISTORY_CHECKS, ADMITTED, ATTRIBUTED),
+    *(FILES, ADDED_ADS, EVENTS, DAY_CHECKS, HISTORY_CHECKS, ADMITTED, ATTRIBUTED),
     *(TOPICS, AGGREGATES, SNAPSHOTS, FEATURE_CHECKS),
     *(DAY_EXAMPLES, EXAMPLES),
     *(MONITORING, PROPOSALS, POOLS, CANDIDATES, REFITS, RESPLITS, GATES, BACKTESTS, ANALYSES),

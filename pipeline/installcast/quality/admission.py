@@ -13,6 +13,7 @@ from installcast.quality.exclusion_sql import to_sql
 from installcast.quality.overrides import Override, overrides, readable_columns, stored_checks, tables_needed
 from installcast.quality.results import CheckSummary
 from installcast.quality.rows import define_rows
+from installcast.quality.served_scores import define_with_scores, score_log_files, score_log_join
 from installcast.schema.errors import NotReadyError
 from installcast.schema.hashing import fingerprint
 
@@ -24,6 +25,7 @@ class _Inputs:
     checked: bool
     lookups: Sequence[Lookup]
     tables: Sequence[Manifest]
+    scores: Sequence[str]  # the score log's files
 
 
 def admission_step(project: Project, name: str, day: date) -> Step:
@@ -42,14 +44,18 @@ def admission_step(project: Project, name: str, day: date) -> Step:
                 reasons += _unaccepted(stored_checks(project, day, outcome), decided)
     conditions = sorted({each.condition for each in decided if each.condition and each.log == name})
     lookups = tables_needed(project, name, events, conditions) if events and conditions else []
+    scores = (
+        score_log_files(project, events) if events and name == settings.main_name and settings.joins_score_log else []
+    )
     params = AdmissionParams(
+        scores=score_log_join(project, scores) if scores else None,
         reasons=reasons,
         exclusions=conditions,
         files=events.files.get("events") if events else None,
         headers=readable_columns(project, name, events, lookups) if events and conditions else {},
     )
     tables = lookup_inputs(project.lake, lookups, day, day)
-    inputs = _Inputs(name, events, bool(own) or name not in settings.sources, lookups, tables)
+    inputs = _Inputs(name, events, bool(own) or name not in settings.sources, lookups, tables, scores)
     return ADMITTED.step(project, [name], day, params, [events, *tables], partial(_build, inputs))
 
 
@@ -70,11 +76,14 @@ def _build(inputs: _Inputs, runtime: Runtime, params: AdmissionParams, output: O
         raise NotReadyError(f"{inputs.name} has not been checked for {events.key}; run `installcast run` first")
     stored, kept = EVENTS.result(events) if events else Events(), Arrivals()
     if events and not blocked:
-        kept = _write_remaining(runtime, params, inputs, events, output) if params.exclusions else stored
+        kept = (
+            _write_remaining(runtime, params, inputs, events, output) if params.exclusions or params.scores else stored
+        )
         output.files.setdefault("events", list(events.files.get("events", ())))
     excluded = 0 if blocked else stored.rows - kept.rows
     applied = [params.exclusions, [table.digest for table in inputs.tables]]
-    output.digest = fingerprint([events and events.digest, blocked, applied if excluded else None])
+    scores = [params.scores.model_dump()] if params.scores and not blocked else []
+    output.digest = fingerprint([events and events.digest, blocked, applied if excluded else None, *scores])
     return Admitted(
         rows=kept.rows,
         first_time=kept.first_time,
@@ -88,14 +97,17 @@ def _build(inputs: _Inputs, runtime: Runtime, params: AdmissionParams, output: O
 def _write_remaining(
     runtime: Runtime, params: AdmissionParams, inputs: _Inputs, events: Manifest, output: Output
 ) -> Arrivals:
-    """Write the rows that no condition excludes, unless that is all of them."""
-    excluded = " OR ".join(to_sql(condition, params.headers) for condition in params.exclusions)
+    """Write the rows that no condition excludes, with their served scores, unless that changes nothing."""
+    excluded = " OR ".join(to_sql(condition, params.headers) for condition in params.exclusions) or "FALSE"
     with runtime.duckdb() as engine:
         define_rows(runtime.lake, engine, "events", events, EVENTS.result(events).columns)
         join_lookups(runtime, engine, "events", inputs.lookups, "joined", events.day)
         engine.define("remaining", f"SELECT * FROM joined WHERE NOT ({excluded})")
         kept = Arrivals(**engine.rows("SELECT count(*) AS rows, min(event_time) AS first_time FROM remaining")[0])
-        if kept.rows < EVENTS.result(events).rows:
+        if kept.rows < EVENTS.result(events).rows or (kept.rows and params.scores):
             engine.view("stored", runtime.lake.paths([events], "events"), {})
-            engine.write(f"SELECT {', '.join(engine.columns('stored'))} FROM remaining", output.path("events"))
+            engine.define("kept", f"SELECT {', '.join(engine.columns('stored'))} FROM remaining")
+            if params.scores:
+                define_with_scores(runtime.lake, engine, "kept", inputs.scores, params.scores, "scored")
+            engine.write(f"SELECT * FROM {'scored' if params.scores else 'kept'}", output.path("events"))
     return kept

@@ -8,7 +8,7 @@ from installcast.schema.columns import stored_name
 from installcast.schema.roles import ID_ROLES, NUMERIC_ROLES, OUTCOME_ROLES, SIDES, TIME_ROLES
 
 # These come and go with experiments and with the system in production.
-_PASSING_ROLES = ("bucket", "production_pctr", "production_pcvr")
+_PASSING_ROLES = ("request_id", "bucket", "production_pctr", "production_pcvr")
 _TIME_COLUMNS = {role: "event_time" if role == "time" else role for role in TIME_ROLES}
 _ID_COLUMNS = {
     "impressions": {"impression_id": "event_id"},
@@ -31,7 +31,7 @@ class SourceColumns(Params, frozen=True):
         used = source.headers(*(role for role in source.columns if role not in unused))
         if name == settings.main_name or table:
             recipes = settings.recipes.values()
-            used += settings.features.sides
+            used += settings.features.listed
             used += [each for recipe in recipes for side in SIDES for each in recipe.features.get(side) or ()]
             used += [each.joins or each.key for each in settings.tables.named.values()]
         return cls(

@@ -36,7 +36,7 @@ class RateParams(Params, frozen=True):
         log = settings.log_of("conversions")
         late = log == "conversions" or (log is not None and "conversion_time" in settings.sources[log].columns)
         settled = min(math.ceil(settings.attribution.conversion_window_days), settings.quality.history_days)
-        return cls(tasks=settings.tasks, settled_days=settled if late else None)
+        return cls(tasks=settings.rate_tasks, settled_days=settled if late else None)
 
     @property
     def streams(self) -> set[str]:

@@ -96,5 +96,5 @@ def served_update(lake: Lake, state: VerticalState) -> ServedUpdate | None:
 def served_bundle(lake: Lake, state: VerticalState) -> Bundle:
     """The champion's models, with the corrections that serve."""
     assert state.champion is not None
-    bundle, update = load_bundle(lake, state.champion.bundle), served_update(lake, state)
+    bundle, update = load_bundle(lake, state.champion.bundle).as_served(), served_update(lake, state)
     return update.applied_to(lake, bundle) if update else bundle

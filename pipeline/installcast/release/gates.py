@@ -83,8 +83,12 @@ def constant(evaluation: Evaluation) -> GateResult:
     gain, least = Interval(-increase.estimate, -increase.high, -increase.low), limits.min_gain
     enough = not evaluation.too_few_positives(scored)
     outcome: GateOutcome = "insufficient"
-    # With a few dozen positives, the order of the rows is much stronger evidence than their loss.
-    if (gain.low > least and enough) or (gain.estimate > least and _ranks_above_chance(scored, limits.confidence)):
+    if evaluation.task == "value":  # a bid needs one even where no field predicts it
+        least = -limits.max_loss_increase
+        shown = gain.estimate > least and enough
+    else:  # with a few dozen positives, the order of the rows is much stronger evidence than their loss
+        shown = gain.estimate > least and _ranks_above_chance(scored, limits.confidence)
+    if (gain.low > least and enough) or shown:
         outcome = "passed"
     elif gain.high < least and enough:
         outcome = "failed"
@@ -148,6 +152,21 @@ def slices(evaluation: Evaluation) -> GateResult:
     return _bias_within(evaluation, "slices", interval, limits.max_slice_bias, where)
 
 
+def revenue(evaluation: Evaluation) -> GateResult | None:
+    """Each payer's is capped, so that one of them cannot fail the model."""
+    size, examples, limits = evaluation.model.size, evaluation.held_out.examples, evaluation.limits
+    if size is None or examples.revenue is None or examples.revenue_shares is None:
+        return None
+    sizes = size.scale * size.predict(examples.rows) if len(examples) else np.zeros(0)
+    expected = evaluation.held_out.scores * sizes * examples.revenue_shares
+    if examples.negative_rates is not None:
+        expected = np.where(examples.labels > 0, expected, expected / examples.negative_rates)
+    interval = ratio_interval(expected, np.minimum(examples.revenue, size.scale), examples.users, limits.confidence)
+    if too_few := evaluation.too_few_positives(evaluation.held_out):
+        return evaluation.result("revenue", "insufficient", interval, "none", too_few)
+    return _bias_within(evaluation, "revenue", interval, limits.max_slice_bias, seen="revenue")
+
+
 def champion(evaluation: Evaluation) -> GateResult | None:
     result = _no_worse_than(evaluation, "champion", evaluation.resplit or evaluation.held_out, evaluation.champion)
     if result and evaluation.renumbered:
@@ -171,9 +190,11 @@ def auc_drop(evaluation: Evaluation) -> GateResult | None:
     return evaluation.passed_unless(failed, "auc", interval, f"at least {least:.3f}", finding)
 
 
-def _bias_within(evaluation: Evaluation, gate: str, interval: Interval, limit: float, where: str = "") -> GateResult:
+def _bias_within(
+    evaluation: Evaluation, gate: str, interval: Interval, limit: float, where: str = "", seen: str = "positives"
+) -> GateResult:
     times = f"{interval.estimate:.2f} times ({interval.low:.2f} to {interval.high:.2f})"
-    finding = f"{where}it expects {times} the positives seen"
+    finding = f"{where}it expects {times} the {seen} seen"
     return evaluation.passed_unless(_excess(interval) > limit, gate, interval, f"{1 / limit:.3g} to {limit:g}", finding)
 
 
@@ -235,5 +256,5 @@ def _change(increase: Interval) -> str:
     return f"{-increase.estimate:z.1%} ({-increase.high:z.1%} to {-increase.low:z.1%}) below"
 
 
-CANDIDATE_GATES: tuple[Gate, ...] = (constant, overfit, bias, slices, champion, production)
-MONITORING_GATES: tuple[Gate, ...] = (constant, daily_bias, slices, auc_drop)
+CANDIDATE_GATES: tuple[Gate, ...] = (constant, overfit, bias, slices, revenue, champion, production)
+MONITORING_GATES: tuple[Gate, ...] = (constant, daily_bias, slices, revenue, auc_drop)

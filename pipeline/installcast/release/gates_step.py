@@ -24,6 +24,7 @@ from installcast.release.acceptance import (
     worst,
 )
 from installcast.release.alerts import accepted_days, alerts_through, shift_start
+from installcast.release.counts import with_counts
 from installcast.release.records import (
     GATES,
     MONITORING,
@@ -157,6 +158,9 @@ def _build(candidate: Manifest, runtime: Runtime, params: GatesParams, output: O
         if since := params.shifts.get(task):
             refitted[task] = at_new_level(refitted[task], examples[task], since, params.gates)
         results.append(check_refit(gated[task].evaluation, refitted[task], moved_days(params, task, examples[task])))
+    if "cvr" in refitted:
+        refitted["cvr"], counts = with_counts(runtime.lake, candidate, refitted["cvr"])
+        results += counts
     accepted = bool(accepted_tasks) and worst(results) != "failed"
     folders = dict.fromkeys(("bundle", "evaluated"), trained.bundle)
     if accepted and bundle:

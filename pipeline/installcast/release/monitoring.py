@@ -15,6 +15,7 @@ from installcast.release.alerts import (
     alerts_through,
     campaigns_accepted_through,
     left_out_days,
+    newest_monitored,
     shift_start,
     standing_alerts,
 )
@@ -22,6 +23,7 @@ from installcast.release.gates import MONITORING_GATES, Evaluation, apply_gates
 from installcast.release.new_campaigns import new_campaigns
 from installcast.release.records import MONITORING, Monitoring, MonitoringParams, MonitoringResult
 from installcast.release.scoring import MOST_ROWS_SCORED, Scored, rows_for
+from installcast.release.served_scores import check_served_scores
 from installcast.release.targets import target_change
 from installcast.schema.days import UNDATED, day_key, shift
 from installcast.schema.errors import DamagedError
@@ -76,6 +78,9 @@ def champion_alerts(project: Project, day: date | None = None) -> list[str]:
             f" ({change}), and that model is not monitored; `installcast promote` replaces it"
             for task, change in _target_changes(project, champion).items()
         ]
+    monitored = project.lake.manifest(MONITORING.path(), day or newest_monitored(project))
+    served = MONITORING.result(monitored).served_scores if monitored else []
+    alerts += [each.describe() for each in served if each.outcome == "failed"]
     return alerts + [each.describe() for each in standing_alerts(project, day)]
 
 
@@ -142,7 +147,7 @@ def _build(
     params: MonitoringParams,
     _: Output,
 ) -> Monitoring:
-    results, shifts = [], {(vertical, task): since for vertical, task, since in params.shifts}
+    results, served, shifts = [], [], {(vertical, task): since for vertical, task, since in params.shifts}
     for release in releases:
         for task, model in load_bundle(runtime.lake, release.bundle).models.items():
             if task not in examples or (release.version, task) in params.old_targets:
@@ -152,6 +157,8 @@ def _build(
             scored = _score(runtime, model, task, stored, window, day)
             if not len(scored.scores):
                 continue
+            logged = window.rows.filter(window.days == np.datetime64(day))
+            served.append(check_served_scores(release.version, task, model, logged, scored.examples.rows))
             since = np.datetime64(shifts.get((release.vertical, task), date.min))
             before = np.flatnonzero((since <= window.days) & (window.days < np.datetime64(day)))[:MOST_ROWS_SCORED]
             evaluation = Evaluation(
@@ -175,4 +182,8 @@ def _build(
             )
     given = params.campaign_fields, params.gates, params.campaigns_accepted_through
     launched = (new_campaigns(task, load_examples(runtime.lake, stored), *given) for task, stored in examples.items())
-    return Monitoring(results=results, new_campaigns=[each for each in launched if each])
+    return Monitoring(
+        results=results,
+        new_campaigns=[each for each in launched if each],
+        served_scores=[each for each in served if each],
+    )

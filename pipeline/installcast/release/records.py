@@ -126,6 +126,7 @@ class MonitoringParams(Params, frozen=True):
 class Monitoring(BaseModel, frozen=True):
     results: list[MonitoringResult]
     new_campaigns: list[GateResult] = []  # of all verticals' rows together
+    served_scores: list[GateResult] = []  # these say nothing of the logs or the market, so they hold no promotion
 
 
 GATES = Kind(

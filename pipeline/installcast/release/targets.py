@@ -30,9 +30,12 @@ def target_of(settings: Settings, task: Task) -> Target:
         **_labels_in_log(outcomes, holder, log.columns, log.where),
         **_completed_views(videos, rules.completed_view_event),
     }
-    if outcomes == "conversions":
+    if outcomes == "payments":
+        target["value events"] = _listed(rules.value_events)
+        target["value column"] = str(log.columns["value"]).casefold()
+    if outcomes != "clicks":
         event = rules.conversion_event or "install"
-        target["conversion event"] = event.lower() if holder == outcomes and "event" in log.columns else ""
+        target["conversion event"] = event.lower() if holder == "conversions" and "event" in log.columns else ""
         target["media sources"] = _listed(rules.media_sources)
     return target
 
@@ -52,7 +55,7 @@ def _labels_in_log(
     outcomes: str, holder: str, columns: Mapping[str, object], where: Mapping[str, Sequence[str]]
 ) -> Target:
     """A filter on a log of outcomes chooses the labels. On the examples' log, it only chooses the rows."""
-    label = next((str(columns[role]).casefold() for role in _LABEL_ROLES[outcomes] if role in columns), "")
+    label = next((str(columns[role]).casefold() for role in _LABEL_ROLES.get(outcomes, ()) if role in columns), "")
     kept = sorted(f"{column} in {', '.join(sorted(values))}" for column, values in where.items())
     return {
         "label column": label,

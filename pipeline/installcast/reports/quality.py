@@ -82,7 +82,7 @@ def trend_charts(project: Project, day: date, marked: date | None = None) -> dic
         return {}
     volume = {point.day: point.rows for point in points}
     drawn = {f"{name.capitalize()} a day": charts.by_day(volume, bars=True, marked=marked)}
-    for task in project.settings.tasks:
+    for task in project.settings.rate_tasks:
         rates = {point.day: getattr(point, task) for point in points}
         if any(rate is not None for rate in rates.values()):
             drawn[f"{task.upper()}, by day of arrival"] = charts.by_day(rates, percent, marked=marked)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from installcast.schema.roles import Task
+from installcast.metrics import sigmoid
 from installcast.serving import kernels
 from installcast.serving.auction import Bid
 from installcast.serving.kernels import Indices, Integers
-from installcast.serving.packing import Models, TaskField, TermPacker, pack_ads
+from installcast.serving.packing import Models, Task, TaskField, TermPacker, pack_ads
+from installcast.solver.kernels import Doubles
 
 MIN_N1 = 50  # a share of a short list would leave step 2 nothing to choose from
 
@@ -34,9 +35,10 @@ class AdIndex:
         }
         self.request_fields = [(task, name) for task, name in fields_of(models) if name not in ad_codes[task]]
         requests = TermPacker(models, self.request_fields)
-        values = np.array([bid.value for bid in bids], np.float64)
-        in_ecpm = np.array([[bid.depends_on(task) for bid in bids] for task in models], np.bool_)
-        demand = pack_ads(models, requests, ad_codes, values, in_ecpm, folded_crosses)
+        scale = models["size"].scale if "size" in models else 0
+        self._values = values = np.array([bid.per_impression(scale) for bid in bids], np.float64)
+        self.in_ecpm = np.array([[bid.depends_on(task) for bid in bids] for task in models], np.bool_)
+        demand = pack_ads(models, requests, ad_codes, values, self.in_ecpm, folded_crosses)
         self._packed = kernels.as_one_argument(requests.packed(), demand)
         self.has_step_2 = demand.folded_crosses < len(demand.crosses)
         self.bidders: Indices = np.flatnonzero(values).astype(np.uint32)
@@ -46,6 +48,11 @@ class AdIndex:
         n1 = max(n1_of(n1_share, len(ads)), count)
         best: list[list[float]] = kernels.best_ads(self._packed, codes, ads, n1, count).tolist()
         return best
+
+    def score_all(self, codes: Integers, ads: Indices) -> tuple[Doubles, Doubles]:
+        """The probabilities, models x ads, and the eCPMs."""
+        probabilities = sigmoid(kernels.all_margins(self._packed, codes, ads))
+        return probabilities, 1000 * self._values[ads] * probabilities.prod(axis=0, where=self.in_ecpm[:, ads])
 
     def n1_needed(self, codes: Integers, wanted: Sequence[int]) -> int:
         """The smallest N1 at which the first pass over all bidders lets each of `wanted` through."""

@@ -158,7 +158,7 @@ class _Exporter:
             }
             time = _SAMPLES_START + timedelta(hours=chance.randrange(7 * 24))
             read = self._router.parser.request(row, time)
-            ((pctr, pcvr),) = self._router.scorer(vertical, CONTROL).score([read], set())
+            ((pctr, pcvr, _),) = self._router.scorer(vertical, CONTROL).score([read], set())
             yield {"row": row, "time": time.isoformat(), "pctr": pctr, "pcvr": pcvr}
 
     def _sample_values(self, models: Iterable[Model]) -> dict[str, list[str]]:
@@ -186,12 +186,13 @@ class _Exporter:
 
 
 def _champions(data: ServingData, export_format: int) -> ServingData:
-    """Without the challengers, and with models that the format holds."""
+    """Without the challengers and the value task, and with models that the format holds."""
     releases = {place: release for place, release in data.releases.items() if place[1] == CONTROL}
     bundles = {}
     for release in releases.values():
         bundle = data.bundles[release.bundle]
         models = {task: model.tables_only or model for task, model in bundle.models.items()}
+        models.pop("value", None)
         if export_format == 1 and not all(map(_fits_format_1, models.values())):
             raise InputError(f"{release.version} has terms that export's format 1 cannot hold; add --format 2")
         bundles[release.bundle] = replace(bundle, models=models)

@@ -13,17 +13,18 @@ from installcast.lake import Lake, Manifest
 from installcast.model import Lookup
 from installcast.model.encoding import split_dictionary
 from installcast.model.ids import IdMap, canonical_ids, preferred_spellings
+from installcast.registry.ad_changes import AdChanges
 from installcast.schema.errors import DamagedError
+from installcast.serving.auction import PAUSED
 
 Value = str | float | None
 Row = dict[str, Value]  # by stored name
 
 
 class FeatureTable:
-    def __init__(self, lake: Lake, lookup: Lookup, manifest: Manifest | None) -> None:
-        """With no manifest the table is empty, as it was in training on such a day."""
-        self.lookup, self.manifest = lookup, manifest
-        stored = _read(lake, lookup, manifest)
+    def __init__(self, lookup: Lookup, manifest: Manifest | None, unchanged: pa.Table, changes: AdChanges) -> None:
+        self.lookup, self.manifest, self._unchanged, self.changes = lookup, manifest, unchanged, changes
+        stored = _changed(unchanged, changes) if changes else unchanged
         self.keys = stored[lookup.key].combine_chunks()
         self.columns = stored.select(lookup.columns)
         self.position_of = IdMap(self.keys, np.arange(len(self.keys)), default=-1)
@@ -34,6 +35,14 @@ class FeatureTable:
             indices, distinct = split_dictionary(column)
             self._cells[:, position] = indices + len(self._values)
             self._values += distinct.to_pylist()
+
+    @classmethod
+    def read(cls, lake: Lake, lookup: Lookup, manifest: Manifest | None, changes: AdChanges) -> "FeatureTable":
+        """With no manifest the table is empty, as it was in training on such a day."""
+        return cls(lookup, manifest, _read(lake, lookup, manifest), changes)
+
+    def with_changes(self, changes: AdChanges) -> "FeatureTable":
+        return self if changes == self.changes else FeatureTable(self.lookup, self.manifest, self._unchanged, changes)
 
     def fill(self, row: Row) -> None:
         """Add this table's columns to the row. A value that the row has already stays."""
@@ -77,6 +86,19 @@ class Joins:
             if table.lookup.on in ads.column_names:
                 ads = table.join(ads)
         return ads
+
+
+def _changed(ads: pa.Table, changes: AdChanges) -> pa.Table:
+    key = ads.column_names[0]
+    ids = canonical_ids(ads[key].combine_chunks())
+    is_changed = pc.is_in(ids, pa.array(list(changes), pa.string()))
+    rows = dict(zip(ids.filter(is_changed).to_pylist(), ads.filter(is_changed).to_pylist(), strict=True))
+    changed = [
+        rows.get(ad, {key: ad}) | change.columns | {PAUSED: PAUSED if change.paused else None}
+        for ad, change in changes.items()
+    ]
+    as_text = pa.schema([(name, pa.string()) for name in ads.column_names])
+    return pa.concat_tables([ads.filter(pc.invert(is_changed)), pa.Table.from_pylist(changed, as_text)]).sort_by(key)
 
 
 def _read(lake: Lake, lookup: Lookup, manifest: Manifest | None) -> pa.Table:

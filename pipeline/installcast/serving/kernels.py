@@ -49,7 +49,7 @@ class PackedAds(NamedTuple):
     """A catalogue under the tasks' models. A slot is one value of the ad's side of a cross, in one task."""
 
     margins: Doubles  # tasks x ads: the intercepts and the terms that read the ad alone
-    values: Doubles  # the bid, or the target CPI
+    values: Doubles  # what an impression is worth before the probabilities in `in_ecpm`
     in_ecpm: NDArray[np.bool_]  # tasks x ads: whether the task's probability multiplies the value
     slots: Indices  # ads x columns: first each task's folded columns, then the others
     task_starts: Integers  # where each task's folded columns start, and where the last end
@@ -156,6 +156,17 @@ def first_bounds(packed: Packed, given: Integers, ads: Indices) -> Singles:
     """A close upper bound on the eCPM that the ads have without the crosses left to step 2."""
     terms, demand = packed[0]
     return _ecpm_bounds(demand, _first_margins(terms, demand, row_codes(terms, given)[0], ads), ads)
+
+
+@kernel
+def all_margins(packed: Packed, given: Integers, ads: Indices) -> Doubles:
+    """Tasks x ads, with every cross."""
+    terms, demand = packed[0]
+    request = row_codes(terms, given)[0]
+    margins = _first_margins(terms, demand, request, ads)
+    if demand.folded_crosses < len(demand.crosses):
+        _look_up(demand, demand.crosses[demand.folded_crosses :], request, ads, margins)
+    return margins
 
 
 @kernel

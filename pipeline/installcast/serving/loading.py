@@ -4,15 +4,15 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 
 from installcast.config import Settings
-from installcast.lake import Project
+from installcast.lake import ADMITTED, Project
 from installcast.model import Bundle, Lookup, load_bundle, table_lookup
 from installcast.registry import Release, ReleaseLog, VerticalState
+from installcast.registry.ad_changes import AdChanges, ad_changes
 from installcast.registry.updates import served_update
-from installcast.schema.columns import stored_name
 from installcast.schema.days import shift
 from installcast.schema.errors import DamagedError, InstallcastError, NotReadyError
-from installcast.serving.auction import BidReader
 from installcast.serving.buckets import CONTROL
+from installcast.serving.catalogue import catalogue_lookup
 from installcast.serving.feature_tables import FeatureTable
 
 _OLDER_COPIES_TRIED = 3
@@ -56,21 +56,17 @@ def load_serving_data(
 
     # Logs may be dated ahead of this machine's clock.
     day = day or max(datetime.now(UTC).date(), *(shift(release.day, 1) for release in data.releases.values()))
-    catalogue, vertical_table = _catalogue_lookup(settings), _vertical_lookup(settings)
+    catalogue, vertical_table = catalogue_lookup(settings), _vertical_lookup(settings)
     needed = [
         lookup for bundle in data.bundles.values() for model in bundle.models.values() for lookup in model.lookups
     ]
+    changes = _intact_changes(project, before, data.problems) if catalogue else {}
     for lookup in dict.fromkeys(filter(None, (*needed, catalogue, vertical_table))):
-        data.tables[lookup] = _intact_table(project, lookup, day, before.tables.get(lookup), data.problems)
+        own = changes if lookup.kind == ADMITTED.path("ads") else {}
+        data.tables[lookup] = _intact_table(project, lookup, day, own, before.tables.get(lookup), data.problems)
     data.catalogue = data.tables[catalogue] if catalogue else None
     data.vertical_table = data.tables[vertical_table] if vertical_table else None
     return data
-
-
-def ad_column(settings: Settings) -> str:
-    """The stored name of the column that identifies an ad in a request."""
-    ads = settings.tables.ads
-    return stored_name(ads.joins or ads.key) if ads else settings.role_column("ad") or stored_name("id")
 
 
 def _load_first_intact(
@@ -79,7 +75,7 @@ def _load_first_intact(
     for release in filter(None, choices):
         try:
             known = data.bundles.get(release.bundle) or before.bundles.get(release.bundle)
-            data.bundles[release.bundle] = known or load_bundle(project.lake, release.bundle)
+            data.bundles[release.bundle] = known or load_bundle(project.lake, release.bundle).as_served()
         except InstallcastError as error:
             data.problems.append(f"cannot serve {release.version}: {error}")
         else:
@@ -101,32 +97,32 @@ def _load_update(project: Project, data: ServingData, before: ServingData, state
         data.problems.append(f"cannot serve an hourly update: {error}")
 
 
+def _intact_changes(project: Project, before: ServingData, problems: list[str]) -> AdChanges:
+    """A ranker does not start without them, since it would serve ads that are paused."""
+    try:
+        return ad_changes(project.lake)
+    except DamagedError as error:
+        if before.catalogue is None:
+            raise
+        problems.append(str(error))
+        return before.catalogue.changes
+
+
 def _intact_table(
-    project: Project, lookup: Lookup, day: date, before: FeatureTable | None, problems: list[str]
+    project: Project, lookup: Lookup, day: date, changes: AdChanges, before: FeatureTable | None, problems: list[str]
 ) -> FeatureTable:
     for _ in range(1 + _OLDER_COPIES_TRIED):
         manifest = lookup.manifest(project.lake, day)
         if before and manifest in (before.manifest, None):
-            return before
+            return before.with_changes(changes)
         try:
-            return FeatureTable(project.lake, lookup, manifest)
+            return FeatureTable.read(project.lake, lookup, manifest, changes)
         except DamagedError as error:
             problems.append(str(error))
             if before:
-                return before
+                return before.with_changes(changes)
             day = shift(manifest.day, lookup.lag_days - 1) if manifest else day
     raise DamagedError(problems[-1])
-
-
-def _catalogue_lookup(settings: Settings) -> Lookup | None:
-    """The ads table with the bids, and with the ad's fields that training took from the log instead."""
-    ads = settings.tables.ads
-    if ads is None:
-        return None
-    recipes = (recipe.features.get("demand") or () for recipe in settings.recipes.values())
-    demand = {stored_name(name) for names in (settings.features.demand, *recipes) for name in names}
-    columns = {*BidReader.of(settings).columns, *demand} - {ad_column(settings)}
-    return table_lookup(settings, "ads", columns)
 
 
 def _vertical_lookup(settings: Settings) -> Lookup | None:

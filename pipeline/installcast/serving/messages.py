@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from uuid import UUID
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, StrictStr, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
 from installcast.config.serving import MAX_K
@@ -64,6 +64,9 @@ class ScoreRequest(_Message):
     features: Columns = Field(description="The user, supply and context, under the column names of the logs.")
     ads: list[Ad] | None = Field(None, description="Ids from the ads table, or objects with the ads' columns.")
     time: Time = Field(None, description="By default the log's time column among the features, or now.")
+    request_id: Annotated[StrictStr, Field(min_length=1, max_length=200)] | None = Field(
+        None, description="Names the request in the score log, and fixes its draw where the ranker explores."
+    )
 
 
 class RankRequest(ScoreRequest):
@@ -72,11 +75,22 @@ class RankRequest(ScoreRequest):
     outside: tuple[OutsideCandidate, ...] = ()
 
 
+class AdUpdate(_Message):
+    columns: Columns = Field({}, description="New values, under the column names of the ads table.")
+    paused: StrictBool | None = None
+    reset: StrictBool = Field(False, description="First undo all earlier changes of this ad.")
+
+
+class AdUpdates(_Message):
+    ads: dict[str, AdUpdate] = Field(description="By id. One that the catalogue lacks is added.")
+
+
 @dataclass(slots=True)
 class ShadowScore:
     pctr: float | None
     pcvr: float | None
     model_version: str
+    value: float | None = None
 
 
 @dataclass(slots=True)
@@ -88,11 +102,12 @@ class ScoredAd:
     pcvr: float | None
     model_version: str
     shadow: dict[str, ShadowScore] = field(default_factory=dict)
+    value: float | None = None  # the expected revenue of a click
 
 
 @dataclass(slots=True)
 class RankedAd:
-    """`bid` and `price` are for a click or completed view; for an outside candidate, a thousand impressions."""
+    """`bid` and `price` are for a click or completed view, a CPI ad's install, or else a thousand impressions."""
 
     id: str | None
     position: int | None  # among the request's own `ads`, where those are objects
@@ -104,6 +119,7 @@ class RankedAd:
     price: float = 0.0
     outside: bool = False
     shadow: dict[str, ShadowScore] = field(default_factory=dict)
+    value: float | None = None  # the expected revenue of a click
 
 
 @dataclass(slots=True)
@@ -119,6 +135,9 @@ class Ranking:
     bucket: str
     unknown_fields: list[str]
     skipped: list[str]  # of the ads asked for, those that have no bid
+    skipped_reasons: dict[str, str] = field(default_factory=dict)
+    explored: bool = False
+    propensity: float | None = None  # the chance that this request had of putting the first ad first
 
 
 @dataclass(slots=True)

@@ -11,10 +11,12 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from installcast.schema.days import SECONDS_PER_DAY, UNDATED, day_key, epoch_seconds
+from installcast.serving.messages import Ranking
 from installcast.serving.ranker import Ranker
 
 SHARED_COUNTERS = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1)
+_PROBABILITIES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
 
 
 @dataclass
@@ -62,6 +64,20 @@ class Metrics(Collector):
         self.unknown = Counter(
             "installcast_unknown_values", "Answers in which the field had an unknown value", ["field"], registry=own
         )
+        self._pctr, self._pcvr = (
+            Histogram(f"installcast_{name}", "Of each auction's first ad", buckets=_PROBABILITIES, registry=own)
+            for name in ("pctr", "pcvr")
+        )
+        dropped = Counter("installcast_score_log_dropped_rows", "Rows that the score log lacks", registry=own)
+        if ranker.score_log:
+            ranker.score_log.on_drop = dropped.inc
+
+    def observe_winner(self, ranking: Ranking) -> None:
+        for winner in ranking.ads[:1]:
+            if winner.pctr is not None:
+                self._pctr.observe(winner.pctr)
+            if winner.pcvr is not None:
+                self._pcvr.observe(winner.pcvr)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

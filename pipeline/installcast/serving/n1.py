@@ -1,14 +1,16 @@
 """Measuring how many ads step 2 must score for the top k and their prices to be those of scoring all."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from installcast.config import Settings
-from installcast.model import Encoder, ListEncoder
+from installcast.model import Encoder, ListEncoder, Model
 from installcast.model.encoding import split_dictionary
 from installcast.registry.n1_curve import N1Curve, N1Params, N1Point
+from installcast.schema import roles
 from installcast.serving.ad_index import AdIndex, flat_codes, n1_of
 from installcast.serving.auction import BidReader
 from installcast.serving.packing import Models
@@ -24,20 +26,21 @@ def n1_params(settings: Settings) -> N1Params:
         top_k=serving.top_k,
         folded_crosses=serving.folded_crosses,
         ad=settings.role_column("ad"),
-        bid_columns=bids.columns,
+        bid_columns=bids.columns[:3],  # bids on value are left out
         has_bids=bids.configured,
     )
 
 
-def measure_n1(models: Models, rows: pa.Table, params: N1Params) -> N1Curve:
+def measure_n1(released: Mapping[roles.Task, Model], rows: pa.Table, params: N1Params) -> N1Curve:
     """Offer the distinct ads of held-out example `rows`, which come in random order, to the first of those rows."""
+    models: Models = {task: model.as_served() for task, model in released.items() if task != "value"}
     k, reader, ad = params.top_k, BidReader(params.bid_columns, params.has_bids), params.ad
     demand = sorted({field.column for model in models.values() for field in model.fields if field.side == "demand"})
     if not demand or not rows.num_rows:
         return N1Curve(k=k)
     ads = _distinct(rows[:_ROWS_SEARCHED], [ad] if ad and ad in rows.column_names else demand)
     terms = ads.select([column for column in reader.columns if column in ads.column_names] or demand[:1])
-    bids = reader.read(terms.to_pylist(), "cvr" in models)
+    bids = reader.read(terms.to_pylist(), models)
     whole, served, step_1 = (
         AdIndex(models, dict.fromkeys(models, ads.select(demand)), bids, folded)
         for folded in (None, params.folded_crosses, 0)

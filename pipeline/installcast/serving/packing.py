@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import not_
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,13 +12,14 @@ from scipy import sparse
 
 from installcast.model import CrossEncoder, FactorTerm, FieldCodes, ListEncoder, Model, TableTerm
 from installcast.model.terms import summed_vectors
-from installcast.schema.roles import Task
 from installcast.serving.kernels import FACTORS_A_PASS, Indices, Integers, PackedAds, PackedTerms
 from installcast.solver.kernels import Doubles
 
 _WELL_FILLED = 0.25  # beyond which adding a whole row as vectors is quicker than adding its entries one by one
 
-Models = Mapping[Task, Model]  # the kernels number the tasks in this order
+# The kernels number the tasks in this order. To them, the size of a payment is one more task.
+Task = Literal["ctr", "cvr", "value", "size"]
+Models = Mapping[Task, Model]
 # Each model encodes a field in its own way, so a field is named together with its task.
 TaskField = tuple[Task, str]
 

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import weakref
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -11,11 +13,16 @@ import numpy as np
 from pydantic import ValidationError
 
 from installcast.lake import Project
+from installcast.model import Bundle
 from installcast.schema.errors import InputError
-from installcast.serving.auction import offer, outside_offer, run_auction
-from installcast.serving.feature_tables import Row
+from installcast.serving.auction import Bid, offer, outside_offer, run_auction
+from installcast.serving.catalogue import update_ads
+from installcast.serving.exploration import Bidders, certain, deviations, explore
+from installcast.serving.feature_tables import FeatureTable, Row
+from installcast.serving.kernels import Indices
 from installcast.serving.loading import ServingData, load_serving_data
 from installcast.serving.messages import (
+    AdUpdates,
     ExplainedAd,
     Explanations,
     RankedAd,
@@ -28,6 +35,9 @@ from installcast.serving.messages import (
     refusal,
 )
 from installcast.serving.routing import Router
+from installcast.serving.score_log import ScoreLog
+from installcast.serving.scorers import CatalogueScorer
+from installcast.solver.kernels import Doubles
 
 logger = logging.getLogger(__name__)
 
@@ -47,11 +57,21 @@ class Ranker:
         self._refreshing = threading.Lock()
         self._problems: list[str] = []
         self._swap_in(load_serving_data(self._project, day, ServingData()))
+        self.score_log: ScoreLog | None = None
+        if self._settings.score_log:
+            self.score_log = ScoreLog(self._project.lake.storage, self._settings.score_log_seconds, day)
+            weakref.finalize(self, self.score_log.close)  # which also runs when Python exits
+
+    def close(self) -> None:
+        """Write what is left of the score log."""
+        if self.score_log:
+            self.score_log.close()
 
     @property
     def problems(self) -> list[str]:
-        """Why something older is served than the workspace asks for, as of the last refresh."""
-        return list(self._problems)
+        """Why something older is served than the workspace asks for, as of the last refresh, or is not logged."""
+        unlogged = self.score_log.problem if self.score_log else None
+        return [*self._problems, *filter(None, [unlogged])]
 
     @property
     def data(self) -> ServingData:
@@ -71,37 +91,72 @@ class Ranker:
                 self._report([f"cannot refresh: {error}"])
             return False
 
+    def update_ads(self, ads: Mapping[str, Any]) -> None:
+        """Add, re-price or pause ads, by id. This ranker obeys at once, and others at their next refresh."""
+        try:
+            updates = AdUpdates.model_validate({"ads": ads})
+        except ValidationError as error:
+            raise refusal(error) from None
+        update_ads(self._project, updates, self._day)
+        self.refresh()
+
     def rank(self, request: RankRequest | Mapping[str, Any]) -> Ranking:
         """Run the auction among the request's ads, or else the whole catalogue, and any outside candidates."""
-        request, router = self._checked(request, RankRequest), self._router
+        request, router, settings = self._checked(request, RankRequest), self._router, self._settings
         row = router.parser.request(request.features, request.time)
-        bucket, k = router.buckets.of(row.get("user_id")), request.k or self._settings.top_k
+        bucket, k = router.buckets.of(row.get("user_id")), request.k or settings.top_k
         unknown: set[str] = set()
         rows: list[Row] = []
+        offers: list[RankedAd] = []
+        uncertain: list[Bidders] = []
         if router.data.catalogue and not (request.ads and dict in set(map(type, request.ads))):
-            offers, skipped = self._catalogue_offers(router, request, row, bucket, k, unknown)
+            parts = router.catalogue_scorers(row, bucket)
+            bidding, skipped = _catalogue_bidders(router.data.catalogue, parts, request.ads)
+            for part, ads in zip(parts, bidding, strict=True):
+                if settings.exploration:
+                    uncertain.append(part.all_bidders(row, ads, unknown))
+                else:
+                    # One more than k, since the runner-up sets the last price. N1 was measured for top_k and no more.
+                    offers += part.offers(row, ads, k + 1, k <= settings.top_k, unknown)
         elif request.ads is None:
             raise InputError("ads: missing; this project has no ads table, so the request must bring the ads")
         else:
             rows = _ad_rows(router, row, request.ads)
-            offers, skipped = _inline_offers(router, rows, bucket, unknown)
+            offers, bids = _inline_offers(router, rows, bucket, unknown)
+            names = (each.id or f"ads.{each.position}" for each in offers)
+            skipped = [(name, bid.fault) for name, bid in zip(names, bids, strict=True) if bid.fault]
+            if settings.exploration:
+                offers, uncertain = [], [certain(offers)._replace(deviations=_deviations(router, rows, bucket, bids))]
         if request.outside:
             offers += [outside_offer(str(candidate.id), candidate.ecpm) for candidate in request.outside]
-        reserve = self._settings.reserve_ecpm if request.reserve_ecpm is None else request.reserve_ecpm
-        winners = run_auction(offers, k, reserve)
+        reserve = settings.reserve_ecpm if request.reserve_ecpm is None else request.reserve_ecpm
+        if settings.exploration:
+            groups = [*uncertain, certain(offers)]
+            winners, explored, propensity = explore(groups, k, reserve, settings.exploration, request.request_id)
+        else:
+            winners = run_auction(offers, k, reserve)
+            explored, propensity = False, 1.0 if winners else None
         if router.has_shadows and (own := [winner for winner in winners if not winner.outside]):
             shown = [rows[winner.position or 0] for winner in own] if rows else _ad_rows(router, row, _ids(own))
             _add_shadows(router, shown, own)
-        return Ranking(winners, bucket, sorted(unknown), skipped)
+        names_skipped, reasons = ([name for name, _ in skipped], dict(skipped)) if skipped else ([], {})
+        ranking = Ranking(winners, bucket, sorted(unknown), names_skipped, reasons, explored, propensity)
+        if self.score_log:
+            self.score_log.ranked(request.request_id, ranking)
+        return ranking
 
     def score(self, request: ScoreRequest | Mapping[str, Any]) -> Scores:
         """pCTR and pCVR of the request's ads, in order. With no ads, `features` is one whole row."""
-        router, rows, bucket = self._rows(self._checked(request, ScoreRequest))
+        request = self._checked(request, ScoreRequest)
+        router, rows, bucket = self._rows(request)
         unknown: set[str] = set()
         scored = _score(router, rows, bucket, unknown)
         if router.has_shadows:
             _add_shadows(router, rows, scored)
-        return Scores(scored, bucket, sorted(unknown))
+        scores = Scores(scored, bucket, sorted(unknown))
+        if self.score_log and request.request_id:
+            self.score_log.scored(request.request_id, scores)
+        return scores
 
     def explain(self, request: ScoreRequest | Mapping[str, Any]) -> Explanations:
         """As `score`, with what each field and cross adds to the log odds."""
@@ -117,6 +172,8 @@ class Ranker:
     def _swap_in(self, data: ServingData) -> None:
         self._router = Router(self._project.settings, data)
         self._report(data.problems)
+        if self._settings.exploration and not any(map(_knows_its_uncertainty, data.bundles.values())):
+            logger.warning("serving.exploration has no effect until a model of the joint method with ad fields serves")
         if left_out := self._router.ads_without_bid:
             logger.warning(
                 "%s ads of the catalogue have no usable bid or pricing type, and are left out", f"{left_out:,}"
@@ -142,23 +199,21 @@ class Ranker:
         rows = _ad_rows(router, row, [{}] if request.ads is None else request.ads)
         return router, rows, router.buckets.of(row.get("user_id"))
 
-    def _catalogue_offers(
-        self, router: Router, request: RankRequest, row: Row, bucket: str, k: int, unknown: set[str]
-    ) -> tuple[list[RankedAd], list[str]]:
-        assert router.data.catalogue is not None
-        eligible = None if request.ads is None else router.data.catalogue.positions(map(str, request.ads))
-        offers, bidding, parts = [], 0, router.catalogue_scorers(row, bucket)
-        for part in parts:
-            bidders = part.bidders_among(eligible)
-            # One more than k, since the runner-up sets the last price. N1 was measured for top_k and no more.
-            offers += part.offers(row, bidders, k + 1, k <= self._settings.top_k, unknown)
-            bidding += len(bidders)
-        if not request.ads or bidding == len(request.ads):
-            return offers, []
-        skipped = np.ones(len(request.ads), np.bool_)
-        for part in parts:
-            skipped &= part.bidder_at[eligible] < 0
-        return offers, [str(request.ads[position]) for position in np.flatnonzero(skipped).tolist()]
+
+def _catalogue_bidders(
+    catalogue: FeatureTable, parts: Sequence[CatalogueScorer], ads: Sequence[object] | None
+) -> tuple[list[Indices], list[tuple[str, str]]]:
+    """Each part's bidders among `ads`, and the other ads with the reason for each."""
+    eligible = None if ads is None else catalogue.positions(map(str, ads))
+    bidding = [part.bidders_among(eligible) for part in parts]
+    if not ads or eligible is None or sum(map(len, bidding)) == len(ads):
+        return bidding, []
+    skipped = np.flatnonzero(np.all([part.bidder_at[eligible] < 0 for part in parts], axis=0))
+    faults = ChainMap(*(part.faults for part in parts), {-1: "the catalogue lacks it"})
+    return bidding, [
+        (str(ads[place]), faults.get(position, "no champion serves its vertical"))
+        for place, position in zip(skipped.tolist(), eligible[skipped].tolist(), strict=True)
+    ]
 
 
 def _ad_rows(router: Router, row: Row, ads: Sequence[str | int | dict[str, Any]]) -> list[Row]:
@@ -184,29 +239,43 @@ def _score(router: Router, rows: Sequence[Row], bucket: str, unknown: set[str]) 
     for vertical, positions in _by_vertical(router, rows).items():
         scorer = router.scorer(vertical, bucket)
         probabilities = scorer.score([rows[position] for position in positions], unknown)
-        for position, (pctr, pcvr) in zip(positions, probabilities, strict=True):
-            scored[position] = ScoredAd(_id_of(router, rows[position]), pctr, pcvr, scorer.version)
+        for position, (pctr, pcvr, value) in zip(positions, probabilities, strict=True):
+            scored[position] = ScoredAd(_id_of(router, rows[position]), pctr, pcvr, scorer.version, {}, value)
     return [scored[position] for position in range(len(rows))]
 
 
 def _inline_offers(
     router: Router, rows: Sequence[Row], bucket: str, unknown: set[str]
-) -> tuple[list[RankedAd], list[str]]:
+) -> tuple[list[RankedAd], list[Bid]]:
     scored = _score(router, rows, bucket, unknown)
-    bids = router.bids.read(rows, has_cvr=all(ad.pcvr is not None for ad in scored))
+    has = {"cvr": all(ad.pcvr is not None for ad in scored), "value": all(ad.value is not None for ad in scored)}
+    bids = router.bids.read(rows, [task for task, served in has.items() if served])
     offers = [
-        offer(ad.id, position, ad.pctr, ad.pcvr, bid, ad.model_version)
+        offer(ad.id, position, (ad.pctr, ad.pcvr, ad.value), bid, ad.model_version)
         for position, (ad, bid) in enumerate(zip(scored, bids, strict=True))
     ]
-    return offers, [each.id or f"ads.{each.position}" for each in offers if not each.bid]
+    return offers, bids
+
+
+def _deviations(router: Router, rows: Sequence[Row], bucket: str, bids: Sequence[Bid]) -> Doubles:
+    found = np.zeros(len(rows))
+    for vertical, positions in _by_vertical(router, rows).items():
+        scorer, own = router.scorer(vertical, bucket), [rows[position] for position in positions]
+        variances = scorer.variances(own, [bids[position] for position in positions])
+        found[positions] = deviations(scorer.probabilities(own, set()).T, variances)
+    return found
 
 
 def _add_shadows(router: Router, rows: Sequence[Row], ads: Sequence[ScoredAd | RankedAd]) -> None:
     for vertical, positions in _by_vertical(router, rows).items():
         for bucket, scorer in router.shadows(vertical).items():
             probabilities = scorer.score([rows[position] for position in positions], set())
-            for position, (pctr, pcvr) in zip(positions, probabilities, strict=True):
-                ads[position].shadow[bucket] = ShadowScore(pctr, pcvr, scorer.version)
+            for position, (pctr, pcvr, value) in zip(positions, probabilities, strict=True):
+                ads[position].shadow[bucket] = ShadowScore(pctr, pcvr, scorer.version, value)
+
+
+def _knows_its_uncertainty(bundle: Bundle) -> bool:
+    return any(term.variances is not None for model in bundle.models.values() for term in model.tables)
 
 
 def _id_of(router: Router, row: Row) -> str | None:

@@ -4,13 +4,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from installcast.config import Settings
+from installcast.config.serving import Serving
 from installcast.registry import Release, with_global_fallback
 from installcast.schema.errors import NotReadyError
 from installcast.schema.roles import GLOBAL, Task
 from installcast.serving.auction import BidReader
 from installcast.serving.buckets import CONTROL, Buckets
+from installcast.serving.catalogue import ad_column
 from installcast.serving.feature_tables import Joins, Row
-from installcast.serving.loading import ServingData, ad_column
+from installcast.serving.loading import ServingData
 from installcast.serving.request_parsing import RequestParser
 from installcast.serving.scorers import CatalogueScorer, RowScorer, TaskModel
 
@@ -22,6 +24,7 @@ class Router:
         self.knows_ad_ids = bool(settings.tables.ads or settings.role_column("ad"))
         self.buckets = Buckets(data.states, settings.serving.bucket_salt)
         models = [model for bundle in data.bundles.values() for model in bundle.models.values()]
+        models += [model.size for model in models if model.size]
         self.vertical_column = settings.role_column("vertical")
         pricing, *amounts = self.bids.columns
         texts = (self.ad_column, self.vertical_column, pricing)
@@ -37,7 +40,7 @@ class Router:
         }
         self._shadows = {vertical: self._shadows_of(vertical) for vertical in self._verticals}
         self.has_shadows = any(self._shadows.values())
-        self._catalogues = self._index_catalogue(settings.serving.folded_crosses)
+        self._catalogues = self._index_catalogue(settings.serving)
 
     def vertical_of(self, row: Row) -> str:
         """The vertical whose models answer: the row's own if it has any, or else `global`."""
@@ -106,7 +109,7 @@ class Router:
             self._shared[identity] = RowScorer(served)
         return self._shared.get(identity)
 
-    def _index_catalogue(self, folded_crosses: int | None) -> dict[tuple[str, str], CatalogueScorer]:
+    def _index_catalogue(self, settings: Serving) -> dict[tuple[str, str], CatalogueScorer]:
         catalogue = self.data.catalogue
         if catalogue is None:
             return {}
@@ -118,7 +121,7 @@ class Router:
             part = (scorer, vertical if self._vertical_is_the_ads else GLOBAL)
             if part not in shared:
                 own = self._ads_of(vertical, ads) if self._vertical_is_the_ads else ads
-                shared[part] = CatalogueScorer(scorer, catalogue, own, self.bids, folded_crosses)
+                shared[part] = CatalogueScorer(scorer, catalogue, own, self.bids, settings)
             catalogues[vertical, bucket] = shared[part]
         return catalogues
 

@@ -1,7 +1,7 @@
 """Scoring rows, or the catalogue, with the models that answer one vertical and bucket."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from operator import call, not_
 from typing import Any
@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from installcast.config.serving import Serving
 from installcast.metrics import sigmoid
 from installcast.model import Model
 from installcast.registry import Release
-from installcast.schema.roles import Task
+from installcast.schema import roles
 from installcast.serving.ad_index import AdIndex, fields_of, flat_codes
-from installcast.serving.auction import BidReader, offer
+from installcast.serving.auction import PAUSED, Bid, BidReader, Predictions, offer
 from installcast.serving.explanation import explain
+from installcast.serving.exploration import Bidders, deviations
 from installcast.serving.feature_tables import FeatureTable, Joins, Row
 from installcast.serving.kernels import Indices, Integers, row_codes, row_margins
 from installcast.serving.messages import Explanation, RankedAd
-from installcast.serving.packing import TaskField, TermPacker
+from installcast.serving.packing import Task, TaskField, TermPacker
+from installcast.solver.kernels import Doubles
 
-Probabilities = tuple[float | None, float | None]
+_PREDICTED: tuple[Task, ...] = ("ctr", "cvr", "size")
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ class _RowEncoder:
             self._parts[-1][1].extend(each.model.encoders[field.name].encode_one for field in own)
             self._parts[-1][2].extend(field.column for field in own)
             self._has_lists |= any(field.is_list for field in own)
-            # A synthesized field is rightly empty for a key with no history, and an update lacks most values.
-            self._watched += [None if field.column.startswith("s_") or field.hourly else field.name for field in own]
+            # A synthesized field is rightly empty for a key with no history, and a correction lacks most values.
+            self._watched += [None if field.column.startswith("s_") or field.corrects else field.name for field in own]
 
     def encode(self, row: Row, unknown: set[str]) -> list[int]:
         """Adds to `unknown` the fields whose value, or all of whose values, a model has no weight for."""
@@ -61,34 +64,62 @@ class _RowEncoder:
 
 
 class RowScorer:
-    def __init__(self, served: Mapping[Task, TaskModel]) -> None:
-        self.served = served
-        self.models = {task: each.model for task, each in served.items()}
-        self.version = "+".join(dict.fromkeys(each.release.version for each in served.values()))
+    def __init__(self, tasks: Mapping[roles.Task, TaskModel]) -> None:
+        self._tasks = tasks
+        self.served: dict[Task, TaskModel] = dict(tasks.items())
+        if (value := tasks.get("value")) and value.model.size:
+            self.served["size"] = replace(value, model=value.model.size)
+        self.models = {task: each.model for task, each in self.served.items()}
+        self.version = "+".join(dict.fromkeys(each.release.version for each in tasks.values()))
         self._fields = fields_of(self.models)
-        self._encoder = _RowEncoder(served, self._fields)
+        self._encoder = _RowEncoder(self.served, self._fields)
         self._terms = TermPacker(self.models, self._fields).packed()
         self._intercepts = np.array([sum(model.intercepts) for model in self.models.values()])
-        # Each task's place among a row's scores, if it has a model.
-        self.ctr, self.cvr = (list(served).index(task) if task in served else None for task in ("ctr", "cvr"))
+        # Each task's place among a row's probabilities, if it has a model.
+        order = list(self.models)
+        self._ctr, self._cvr, self._size = (order.index(each) if each in order else None for each in _PREDICTED)
         self.score([{}], set())  # so that no request waits for a vocabulary's index or for compiled code
 
-    def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Probabilities]:
+    def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Predictions]:
+        return list(map(self.predictions, self.probabilities(rows, unknown).tolist()))
+
+    def probabilities(self, rows: Sequence[Row], unknown: set[str]) -> Doubles:
+        """Rows x models."""
         codes: list[int] = []
         for row in rows:
             codes += self._encoder.encode(row, unknown)
-        margins = row_margins(self._terms, np.array(codes, np.int64), len(rows), len(self.models)) + self._intercepts
-        by_task = sigmoid(margins).T.tolist()
-        pctr, pcvr = ([None] * len(rows) if place is None else by_task[place] for place in (self.ctr, self.cvr))
-        return list(zip(pctr, pcvr, strict=True))
+        margins = row_margins(self._terms, np.array(codes, np.int64), len(rows), len(self.models))
+        return sigmoid(margins + self._intercepts)
 
-    def explain(self, row: Row, unknown: set[str]) -> dict[Task, Explanation]:
+    def predictions(self, probabilities: Sequence[float]) -> Predictions:
+        """From one row's probabilities, in the order of `models`."""
+        pctr = None if self._ctr is None else probabilities[self._ctr]
+        pcvr = None if self._cvr is None else probabilities[self._cvr]
+        if self._size is None or pcvr is None:
+            return pctr, pcvr, None
+        pays, size = probabilities[self._size - 1 : self._size + 1]
+        return pctr, pcvr, pcvr * pays * size * self.models["size"].scale
+
+    def variances(self, rows: Sequence[Row], bids: Sequence[Bid]) -> Doubles:
+        """Models x rows: of the log odds, from the ads' own weights. It is 0 where the eCPM has no such factor."""
+        variances = np.zeros((len(self.served), len(rows)))
+        for own, (task, each) in zip(variances, self.served.items(), strict=True):
+            filled, columns = list(map(each.joins.filled, rows)), {f.name: f.column for f in each.model.fields}
+            for term in each.model.tables:
+                if term.variances is not None:
+                    (name,) = term.fields
+                    encode: Callable[[Any], Any] = each.model.encoders[name].encode_one
+                    own += term.variances[[encode(row.get(columns[name])) for row in filled]]
+            own *= [bid.depends_on(task) for bid in bids]
+        return variances
+
+    def explain(self, row: Row, unknown: set[str]) -> dict[roles.Task, Explanation]:
         (starts, codes), _ = row_codes(self._terms, np.array(self._encoder.encode(row, unknown), np.int64))
         columns = np.split(codes, starts[1:-1])
         of_fields, of_tables = iter(columns), (columns[column] for column in self._terms.layout[:, 1])
         return {
             task: explain(each.model, each.joins.filled(row), of_fields, of_tables)
-            for task, each in self.served.items()
+            for task, each in self._tasks.items()
         }
 
 
@@ -96,36 +127,50 @@ class CatalogueScorer:
     """Scores the ads of the catalogue, which are encoded once."""
 
     def __init__(
-        self, scorer: RowScorer, catalogue: FeatureTable, ads: pa.Table, bids: BidReader, folded_crosses: int | None
+        self, scorer: RowScorer, catalogue: FeatureTable, ads: pa.Table, bids: BidReader, settings: Serving
     ) -> None:
         """`ads` are those of the catalogue that this scorer answers for, with their ids first."""
         self._scorer, key = scorer, ads.column_names[0]
         self._ids: list[str] = ads[key].to_pylist()
-        terms = ads.select([key, *(column for column in bids.columns if column in ads.column_names)])
-        self._bids = bids.read(terms.to_pylist(), "cvr" in scorer.models)
+        terms = ads.select([key, *(column for column in (PAUSED, *bids.columns) if column in ads.column_names)])
+        self._bids = bids.read(terms.to_pylist(), scorer.models)
         joined = {task: each.joins.joined(ads) for task, each in scorer.served.items()}
-        self._index = AdIndex(scorer.models, joined, self._bids, folded_crosses)
+        self._index = AdIndex(scorer.models, joined, self._bids, settings.folded_crosses)
+        self._variances = scorer.variances(ads.to_pylist(), self._bids) if settings.exploration else np.zeros(0)
         self._encoder = _RowEncoder(scorer.served, self._index.request_fields)
         # By position in the catalogue, a bidder's position in `ads`. The last stands for ids that it lacks.
         self.bidder_at = np.full(len(catalogue.keys) + 1, -1)
         self.bidder_at[catalogue.positions(self._ids)[self._index.bidders]] = self._index.bidders
-        self.ads_without_bid = len(self._ids) - len(self._index.bidders)
+        positions = catalogue.positions(self._ids).tolist()
+        self.faults = {position: bid.fault for position, bid in zip(positions, self._bids, strict=True) if bid.fault}
+        self.ads_without_bid = sum(fault != PAUSED for fault in self.faults.values())
         first, *others = (each.release for each in scorer.served.values())
         # N1 was measured for a release's own models, and says nothing of them beside another's.
         self._n1_share = first.n1_share if all(other == first for other in others) else 1.0
         self.offers({}, self._index.bidders, 1, True, set())  # loads the compiled code
+        if settings.exploration:
+            self.all_bidders({}, self._index.bidders, set())
 
     def offers(self, row: Row, ads: Indices, count: int, shortlist: bool, unknown: set[str]) -> list[RankedAd]:
         """The best `count` of `ads`, which come from `bidders_among`. Ties go to the id that sorts first."""
         scorer, codes = self._scorer, np.array(self._encoder.encode(row, unknown), np.int64)
         best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
-        ids, bids, version, ctr, cvr = self._ids, self._bids, scorer.version, scorer.ctr, scorer.cvr
+        ids, bids, version, predictions = self._ids, self._bids, scorer.version, scorer.predictions
         offers = []
-        for position, *scores in best:
+        for position, *probabilities in best:
             ad = int(position)
-            pctr, pcvr = None if ctr is None else scores[ctr], None if cvr is None else scores[cvr]
-            offers.append(offer(ids[ad], None, pctr, pcvr, bids[ad], version))
+            offers.append(offer(ids[ad], None, predictions(probabilities), bids[ad], version))
         return offers
+
+    def all_bidders(self, row: Row, ads: Indices, unknown: set[str]) -> Bidders:
+        """As `offers`, for an auction that explores."""
+        probabilities, ecpms = self._index.score_all(np.array(self._encoder.encode(row, unknown), np.int64), ads)
+
+        def offer_of(position: int) -> RankedAd:
+            ad, predictions = ads[position], self._scorer.predictions(probabilities[:, position].tolist())
+            return offer(self._ids[ad], None, predictions, self._bids[ad], self._scorer.version)
+
+        return Bidders(ecpms, deviations(probabilities, self._variances[:, ads]), offer_of)
 
     def bidders_among(self, positions: Integers | None) -> Indices:
         """Those at these positions of the catalogue, or else all."""

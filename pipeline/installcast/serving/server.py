@@ -32,6 +32,7 @@ def serve(project: Project, host: str, port: int, workers: int) -> None:
     if workers == 1:
         uvicorn.run(_app(project, ranker), host=host, port=port, log_level="warning", access_log=False)
         return
+    ranker.close()
     del ranker
     with tempfile.TemporaryDirectory(prefix="installcast-metrics-") as counters:
         os.environ.update({_WORKERS_CONFIG: str(project.settings.file), SHARED_COUNTERS: counters})

@@ -3,8 +3,8 @@
 import asyncio
 import hmac
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 
 from installcast.config.serving import Serving
 from installcast.schema.errors import InputError, NotReadyError
-from installcast.serving.messages import Explanations, Ranking, RankRequest, ScoreRequest, Scores, refusal
+from installcast.serving.messages import AdUpdates, Explanations, Ranking, RankRequest, ScoreRequest, Scores, refusal
 from installcast.serving.metrics import Health, Metrics, health_of
 from installcast.serving.ranker import Ranker
 
@@ -47,6 +47,7 @@ def create_app(ranker: Ranker, settings: Serving, token: str | None = None) -> F
         refreshing = asyncio.create_task(keep_fresh())
         yield
         refreshing.cancel()
+        await asyncio.to_thread(ranker.close)
 
     async def admitted_body(request: Request) -> bytes:
         _check_token(request, token)
@@ -57,7 +58,9 @@ def create_app(ranker: Ranker, settings: Serving, token: str | None = None) -> F
     @scoring.post("/rank")
     def rank(request: RankRequest) -> Ranking:
         """The auction's winners, best first."""
-        return ranker.rank(request)
+        ranking = ranker.rank(request)
+        metrics.observe_winner(ranking)
+        return ranking
 
     @scoring.post("/score")
     def score(request: ScoreRequest) -> Scores:
@@ -72,6 +75,7 @@ def create_app(ranker: Ranker, settings: Serving, token: str | None = None) -> F
     # The interactive pages are off because they load scripts from a CDN.
     app = FastAPI(title="installcast", version="1", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.include_router(scoring)
+    app.include_router(_ads_route(ranker, admitted_body, has_token=bool(token)))
 
     @app.get("/health")
     async def health(request: Request) -> Health:
@@ -96,12 +100,8 @@ def _scoring_route(body_of: Callable[[Request], Awaitable[bytes]], metrics: Metr
             parse, write = types["request"].model_validate_json, TypeAdapter(types["return"]).dump_json
 
             async def answer(request: Request) -> bytes:
-                try:
+                with _as_refusal():
                     result = self.endpoint(parse(await body_of(request)))
-                except ValidationError as error:
-                    raise HTTPException(422, str(refusal(error))) from None
-                except (InputError, NotReadyError) as error:
-                    raise HTTPException(422 if isinstance(error, InputError) else 503, str(error)) from None
                 metrics.answers.labels(result.bucket).inc()
                 for field in result.unknown_fields:
                     metrics.unknown.labels(field).inc()
@@ -121,6 +121,34 @@ def _scoring_route(body_of: Callable[[Request], Awaitable[bytes]], metrics: Metr
             return handle
 
     return ScoringRoute
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise HTTPException(422, str(refusal(error))) from None
+    except (InputError, NotReadyError) as error:
+        raise HTTPException(422 if isinstance(error, InputError) else 503, str(error)) from None
+
+
+def _ads_route(ranker: Ranker, body_of: Callable[[Request], Awaitable[bytes]], has_token: bool) -> APIRouter:
+    # The route reads its own body, so OpenAPI is told its type, with nested types under the schema's own address.
+    address = "#/paths/~1v1~1ads/patch/requestBody/content/application~1json/schema/$defs/{model}"
+    content = {"application/json": {"schema": AdUpdates.model_json_schema(ref_template=address)}}
+    router = APIRouter(responses=_REFUSALS)
+
+    @router.patch("/v1/ads", status_code=204, openapi_extra={"requestBody": {"required": True, "content": content}})
+    async def update_ads(request: Request) -> None:
+        """Add, re-price or pause ads. Only a service that has a token takes this."""
+        if not has_token:
+            raise HTTPException(403, "ads can be changed over HTTP only where the service has a token")
+        with _as_refusal():
+            updates = AdUpdates.model_validate_json(await body_of(request))
+            await asyncio.to_thread(ranker.update_ads, updates.ads)
+
+    return router
 
 
 def _holds_token(request: Request, token: str | None) -> bool:

@@ -25,6 +25,7 @@ from installcast.registry import Release, ReleaseLog
 from installcast.registry.updates import served_update
 from installcast.release.records import GATES
 from installcast.schema.days import SECONDS_PER_DAY, UNDATED, parse_day, shift
+from installcast.schema.score_log import SCORE_LOG, is_before
 
 # Later kinds first, so that no step is left open above an input that has been closed.
 _EXPIRING = [kind for kind in reversed(KINDS.values()) if kind.retention != "forever"]
@@ -77,6 +78,10 @@ def clean(project: Project, dry_run: bool = False) -> dict[str, Any]:
     unused = [key for key in stored if _OUR_FILE.fullmatch(key) and key not in needed and _folder(key) not in bundles]
     oldest, held = time.time() - _GRACE_SECONDS, _keys(before)
     expired = [key for key in unused if key in held]
+    # A day's events may have been served some days before they arrived.
+    first_served = shift(retention.first_day, -1 - project.settings.attribution.max_delay_days)
+    scores = {key: found for key, found in lake.storage.listing(SCORE_LOG).items() if is_before(key, first_served)}
+    stored, expired = stored | scores, [*expired, *scores]
     orphaned = [key for key in unused if key not in held and stored[key][1] < oldest]
     scratch = _leftover_scratch(project.folder, oldest)
     if not dry_run:

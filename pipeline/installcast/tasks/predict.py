@@ -61,7 +61,7 @@ def _write_csv(scores: pa.Table, path: Path) -> None:
 def score_file(
     project: Project, file: Path, unknown: Mapping[Task, UnknownValues] | None = None
 ) -> dict[str, NDArray[np.float64]]:
-    """A column such as `pctr` for each task that has a champion. Unknown values are counted into `unknown`."""
+    """`pctr`, `pcvr` and `value`, as far as champions give them. Unknown values are counted into `unknown`."""
     champions = _champions(project)
     with project.duckdb() as engine:
         read_rows(project, engine, file, "given", _single_valued(champions))
@@ -77,7 +77,8 @@ def score_file(
             for batch in _featured(project, engine, lookups, champions):
                 for task, model, part in _parts(batch, champions):
                     if model.lookups == lookups:
-                        scores[task][part["row_number"].to_numpy() - 1] = model.predict(part)
+                        score = model.values if model.size else model.predict
+                        scores[task][part["row_number"].to_numpy() - 1] = score(part)
                         if unknown is not None:
                             unknown[task].add(model, part)
     for task, column in scores.items():
@@ -85,7 +86,8 @@ def score_file(
             raise NotReadyError(
                 f"{file}: no {task.upper()} champion serves row {np.argmax(np.isnan(column)) + 1}'s vertical"
             )
-    return {f"p{task}": column for task, column in scores.items()}
+    columns = {f"p{task}": column for task, column in scores.items() if task != "value"}
+    return columns | ({"value": scores["cvr"] * scores["value"]} if {"cvr", "value"} <= scores.keys() else {})
 
 
 def _champions(project: Project) -> Champions:

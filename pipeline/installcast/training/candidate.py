@@ -8,7 +8,7 @@ from functools import partial
 
 from installcast.datasets import EXAMPLES, ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Runtime, Step
-from installcast.model import Bundle, Cross, FactorTerm, Model, load_bundle, save_bundle
+from installcast.model import Bundle, Cross, FactorTerm, Model, Vocabulary, load_bundle, save_bundle
 from installcast.model.candidate import (
     CANDIDATES,
     Candidate,
@@ -18,11 +18,13 @@ from installcast.model.candidate import (
     JointPenalties,
     TrainedTask,
 )
+from installcast.schema.errors import suggest
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training.evaluation import evaluate_parts
 from installcast.training.joint import train_from
 from installcast.training.methods import train_model
+from installcast.training.size import with_size
 from installcast.training.starts import WARM_START, earlier_candidate, load_starts, started_step
 
 logger = logging.getLogger(__name__)
@@ -113,7 +115,10 @@ def _build(
             if not reason:
                 trained, chosen = train_from(examples, inputs, params.training, start.trained, prior), start.chosen
         trained = trained or train_model(examples, inputs, params.crosses[task], params.training, prior)
+        _require_served_values(runtime, trained.model)
         model = replace(trained.model, negative_rate=counts.negative_rate)
+        if task == "value":
+            model = with_size(model, examples.train, inputs, prior)
         models[task], penalties = as_stored(model, params, manifest), trained.penalties
         tasks[task] = TrainedTask(
             **dict(counts),
@@ -131,3 +136,13 @@ def _build(
             chosen=chosen if isinstance(penalties, JointPenalties) else None,
         )
     return Candidate(bundle=save_bundle(Bundle(vertical, params.pool_version, models), output), tasks=tasks)
+
+
+def _require_served_values(runtime: Runtime, model: Model) -> None:
+    for field in (field for field in model.fields if field.served_at):
+        encoder = model.encoders[field.name]
+        if isinstance(encoder, Vocabulary) and not encoder.encode_one(field.served_at):
+            cause = (
+                f"no training row has the value {field.served_at!r}; {suggest(str(field.served_at), encoder.values)}"
+            )
+            raise runtime.error(f"features.training_only.{field.name}", cause)

@@ -106,10 +106,14 @@ class JointDesign:
     def model(self, columns: Sequence[Column], fitted: Posterior) -> Model:
         """With history, counts and calibration folded into the tables, and the prior added."""
         tables: dict[Cross, TableTerm] = {}
+        of_ad = [(field.name,) for field in self.fields if field.side == "demand" and not field.is_list]
         for column in columns:
             names, weights = column.fields, fitted.scale * fitted.weights[column.name].means
             weights = weights if column.part == "weights" else weights[self._bin(column).of_codes]
-            _add(tables, TableTerm(names, min(len(names), 2), weights, self.crosses.get(names)))
+            variances = None
+            if column.part == "weights" and names in of_ad:
+                variances = (fitted.scale**2 * fitted.weights[column.name].variances).astype(np.float32)
+            _add(tables, TableTerm(names, min(len(names), 2), weights, self.crosses.get(names), variances))
         others: list[Term] = []
         if fitted.rank:
             request = {name: each.means.astype(np.float32) for name, each in fitted.request.items()}
@@ -148,8 +152,10 @@ class JointDesign:
 
 
 def _add(tables: dict[Cross, TableTerm], term: TableTerm) -> None:
-    earlier = tables.get(term.fields)
-    tables[term.fields] = replace(earlier, weights=earlier.weights + term.weights) if earlier else term
+    if earlier := tables.get(term.fields):
+        known = [each.variances for each in (earlier, term) if each.variances is not None]
+        term = replace(earlier, weights=earlier.weights + term.weights, variances=np.sum(known, 0) if known else None)
+    tables[term.fields] = term
 
 
 def _commonest(vocabulary: Vocabulary) -> Vocabulary:

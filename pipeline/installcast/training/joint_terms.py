@@ -18,7 +18,7 @@ def given_terms(inputs: ModelInputs, crosses: Sequence[Cross]) -> list[Cross]:
 
 def optional_terms(inputs: ModelInputs, given: Sequence[Cross], training: Training) -> list[Cross]:
     """The user where it is no listed field, the user with the ad's fields, and all pairs where fields are few."""
-    fields, user = [field for field in inputs.fields if field.name not in inputs.noisy], inputs.user
+    fields, user = [field for field in inputs.crossable if field.name not in inputs.noisy], inputs.user
     pairs = list(combinations(fields, 2)) if len(fields) <= training.all_pairs_up_to else []
     if user and user.name not in inputs.noisy:
         of_ad = [field for field in fields if field.side == "demand" and not field.is_learnt]
@@ -34,6 +34,6 @@ def optional_terms(inputs: ModelInputs, given: Sequence[Cross], training: Traini
 
 def factor_sides(fields: Sequence[Field], noisy: frozenset[str]) -> tuple[list[str], list[str]]:
     """The request's fields and the ad's. One of no known side comes with the request, and a `pair` with neither."""
-    usable = [field for field in fields if field.name not in noisy and field.side != "pair"]
+    usable = [field for field in fields if field.name not in noisy and field.side != "pair" and not field.served_at]
     ad = [field.name for field in usable if field.side == "demand"]
     return [field.name for field in usable if field.name not in ad], ad

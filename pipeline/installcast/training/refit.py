@@ -13,6 +13,7 @@ from installcast.schema.hashing import safe_name
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training.candidate import as_stored, inputs_of
 from installcast.training.methods import refit_with_tables_only
+from installcast.training.size import with_size
 from installcast.training.starts import start_of, started_step
 
 logger = logging.getLogger(__name__)
@@ -100,4 +101,6 @@ def _build(
     if own.joint or not prior:
         first = load_bundle(lake, REFITS.result(start).bundle if start else trained.bundle).models[task]
     model = as_stored(refit_with_tables_only(*given, first, prior, own.negative_rate, bool(start)), params, stored)
+    if task == "value":
+        model = with_size(model, examples, given[1], prior)
     return Refit(bundle=save_bundle(Bundle(params.vertical, params.pool_version, {task: model}), output))
