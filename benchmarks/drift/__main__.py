@@ -10,7 +10,7 @@ from benchmarks.drift.market import Trial
 from benchmarks.harness import argument_parser, progress, report, timed
 
 # Each is a module here with `measure(trial: Trial) -> dict[str, Any]`, whose keys join the report's top level.
-PARTS = ["hourly", "lag"]
+PARTS = ["hourly", "lag", "recency", "day_cost"]
 
 
 def main() -> None:
