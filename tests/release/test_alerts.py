@@ -5,6 +5,8 @@ import pytest
 
 from installcast.lake import Step
 from installcast.metrics import Metrics
+from installcast.quality import HISTORY_CHECKS, Report, Result
+from installcast.quality.results import store_report
 from installcast.release import GateResult, MonitoringResult, model_record, monitoring_results
 from installcast.release.alerts import alerts_through, left_out_days, reason_to_hold, shift_start, standing_alerts
 from installcast.release.records import MONITORING
@@ -68,6 +70,20 @@ def test_a_fault_ends_and_a_shift_lasts(tmp_path, days, held, left_out, shifted)
     assert shift_start(alerts_through(project, day(count)), "news", "ctr") == (
         None if shifted is None else day(shifted)
     )
+
+
+@pytest.mark.parametrize(("orphaned", "is_shift"), [([1, 2, 3], False), ([0, 1, 2, 3], True)])
+def test_what_lasts_is_no_shift_if_orphans_came_with_it(tmp_path, orphaned, is_shift):
+    project = monitored(tmp_path, [SOUND, FEW, FEW, FEW])
+    result = Result(check="orphans", severity="warn", passed=False, message="40% name no click")
+
+    def check(output):
+        output.facts = store_report(output, Report(name="conversions", results=[result])).model_dump()
+
+    for number in orphaned:
+        project.lake.ensure(Step(HISTORY_CHECKS.path("impressions"), str(day(number)), check))
+    (alert,) = alerts_through(project, day(3))
+    assert (alert.is_shift, "rows seem to be lost (40% name no click)" in alert.describe()) == (is_shift, not is_shift)
 
 
 def test_an_alert_on_one_vertical_holds_no_other(tmp_path):

@@ -1,7 +1,8 @@
 """What follows from the days on which monitoring failed: promotion is held, and rows are left out of training.
 
 One day cannot show whether the logs broke or the market moved, so both wait. A fault ends, and its days stay out of
-training. What lasts for `release.shift_days` is a shift of the market, and the models follow it.
+training. What lasts for `release.shift_days` is a shift of the market, and the models follow it,
+unless another log shows that rows were lost.
 
 All of this is worked out from stored monitoring results and overrides, so there is no state to fall out of step.
 """
@@ -11,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from installcast.lake import ADMITTED, Manifest, Project
-from installcast.quality import overrides
+from installcast.quality import day_results, overrides
 from installcast.registry import ReleaseLog
 from installcast.release.records import MONITORING, GateResult, MonitoringResult
 from installcast.schema.days import UNDATED, day_key, shift
@@ -31,6 +32,7 @@ class Alert:
     version: str | None = None  # of the champion; None for new campaigns, which need none
     direction: int = 0  # 1 where it expected too many positives overall, -1 too few
     is_shift: bool = False
+    lost_rows: str | None = None  # why it is no shift, though it has lasted
     accepted: tuple[date, ...] = ()
 
     @property
@@ -48,6 +50,8 @@ class Alert:
         if self.is_shift:
             return f"It has lasted since {day_key(self.days[0])}, so it is taken as a shift and the models follow it"
         until = "a later day is sound, or it has lasted `release.shift_days`" if self.version else "that is mended"
+        if self.lost_rows:
+            until = f"a later day is sound, since rows seem to be lost ({self.lost_rows})"
         accept = f"`installcast accept CONFIG --day {day_key(self.days[-1])} --reason TEXT`"
         return f"Promotion is held until {until}; if the logs are right, {accept}"
 
@@ -141,13 +145,26 @@ def _alerts_of(project: Project, results: Sequence[MonitoringResult]) -> Iterato
         direction = leaning if bias in failed else 0
         if alert and _continues(alert, result, bool(failed), leaning, direction):
             days, findings = (*alert.days, result.day), failed or tuple(filter(None, [bias]))
-            lasted = len(days) >= release.shift_days
-            alert = replace(alert, days=days, findings=findings, version=result.version, is_shift=lasted)
-            continue
-        yield from filter(None, [alert])
-        started = Alert(result.vertical, result.task, (result.day,), failed, result.version, direction)
-        alert = replace(started, is_shift=release.shift_days == 1) if failed else None
+            alert = replace(alert, days=days, findings=findings, version=result.version)
+        else:
+            yield from filter(None, [alert])
+            started = Alert(result.vertical, result.task, (result.day,), failed, result.version, direction)
+            alert = started if failed else None
+        if alert and not alert.is_shift and len(alert.days) >= release.shift_days:
+            lost = _new_orphans(project, alert.days)
+            alert = replace(alert, is_shift=lost is None, lost_rows=lost)
     yield from filter(None, [alert])
+
+
+def _new_orphans(project: Project, days: Sequence[date]) -> str | None:
+    """A lost click leaves its install behind, unlike one that never happened. Some logs always have orphans."""
+
+    def orphans(day: date) -> dict[str, str]:
+        results = ((report.name, result) for report in day_results(project, day) for result in report.results)
+        return {name: result.message for name, result in results if result.check == "orphans" and not result.passed}
+
+    usual = orphans(shift(days[0], -1))
+    return next((message for name, message in orphans(days[-1]).items() if name not in usual), None)
 
 
 def _continues(alert: Alert, result: MonitoringResult, failed: bool, leaning: int, direction: int) -> bool:
