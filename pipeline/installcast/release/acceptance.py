@@ -105,7 +105,12 @@ def gate_model(
         compared = champion.examples.take(usable)
         resplit = scored(compared, (champion.candidate or model).predict(compared.rows))
     if champion:
-        baseline = scored(compared, champion.model.predict(rows_for(runtime, champion.model, task, stored, compared)))
+        # One from before a shift serves at the old level, and is judged at it.
+        origin = params.champion.origins.get(task) if params.champion else None
+        outdated = origin is not None and origin.day < params.shifts.get(task, date.min)
+        baseline = (Scored if outdated else scored)(
+            compared, champion.model.predict(rows_for(runtime, champion.model, task, stored, compared))
+        )
     evaluation = Evaluation(
         task,
         model,

@@ -157,7 +157,8 @@ def _build(candidate: Manifest, runtime: Runtime, params: GatesParams, output: O
         refitted[task] = refitted_model(runtime.lake, candidate, task)
         if since := params.shifts.get(task):
             refitted[task] = at_new_level(refitted[task], examples[task], since, params.gates)
-        results.append(check_refit(gated[task].evaluation, refitted[task], moved_days(params, task, examples[task])))
+        moved = moved_days(params, task, examples[task])
+        results.append(check_refit(gated[task].evaluation, refitted[task], moved, task in params.shifts))
     if "cvr" in refitted:
         refitted["cvr"], counts = with_counts(runtime.lake, candidate, refitted["cvr"])
         results += counts

@@ -29,17 +29,19 @@ def at_new_level(refit: Model, examples: Examples, since: date, limits: Gates) -
     return refit if interval.low <= 1 <= interval.high else _levelled(refit, recent)
 
 
-def check_refit(evaluation: Evaluation, refit: Model, unusual: list[date]) -> GateResult:
+def check_refit(evaluation: Evaluation, refit: Model, unusual: list[date], shifted: bool) -> GateResult:
     """It has learnt from the gate rows, so it should do at least as well on them as the candidate, which has not.
 
     That shows a fit that diverged or lost its terms. It cannot show overfitting. The refit is not meant to match the
-    `unusual` days' level, and the candidate is no yardstick where it was moved to it.
+    `unusual` days' level, nor that of the days before them once the market has `shifted`.
     """
     rows, task = evaluation.held_out.examples, evaluation.task
     scores = refit.predict(rows.rows)
     if not np.isfinite(scores).all():
         return GateResult(gate="refit", task=task, outcome="failed", limit=_LIMIT, reason="some scores are not numbers")
     scored = Scored(rows, scores).levelled(on_days(rows, unusual))
+    if shifted:
+        scored = scored.levelled(~on_days(rows, unusual))
     refitted = replace(evaluation, held_out=scored, champion=evaluation.held_out, resplit=None, renumbered=False)
     results = [each for gate in (bias, slices, champion) if (each := gate(refitted))]
     failed = [each.reason for each in results if each.outcome == "failed"]
