@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from benchmarks.drift.market import Market
 from benchmarks.harness import argument_parser, mean_interval, progress, report
-from benchmarks.market.loop import EXPLORATION, FIRST_DAYS, Loop, Policy
+from benchmarks.market.loop import EXPLORATION, FIRST_DAYS, REPEATS, Loop, Policy
 from installcast.lake import Project
 from installcast.metrics import log_loss
 from installcast.planner import build
@@ -32,7 +32,7 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--days", type=int, default=10, help=f"in the loop, after {FIRST_DAYS} served by budget")
-    parser.add_argument("--requests", type=int, default=20_000, help="a day")
+    parser.add_argument("--requests", type=int, default=10_000, help=f"a day; each is logged {REPEATS} times")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         runs = [_seed(seed, given.days, given.requests, Path(folder)) for seed in range(given.seeds)]

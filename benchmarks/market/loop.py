@@ -1,6 +1,6 @@
 """An ad server that runs the pipeline every night, asks the ranker for each page, and paces its spend."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,8 @@ from installcast.tasks.run import run
 
 Policy = Literal["installs", "exploring", "value"]
 
-FIRST_DAYS = 7  # served by budget, before there is a model
+FIRST_DAYS = 10  # served by budget, before there is a model
+REPEATS = 4  # outcomes cost far less than auctions, so each auction is logged this often, with its own luck
 EXPLORATION = 0.3
 _ELIGIBLE_DRAWS = 100  # by budget, which stands in for targeting
 # Another network bids for each slot, log-normally around an eCPM of 1. The budget is this many times all its bids.
@@ -59,7 +60,7 @@ class Loop:
         if requests.day < FIRST_DAYS:
             shown = np.flatnonzero(random.random(len(requests)) < _FIRST_FILL)
             served = serve_by_budget(market, requests.take(shown))
-            return Served(served.ads, served.prices, served.buckets, served.scores, shown)
+            return _repeated(served, requests.take(shown), random)
         places = self._ranked(market, requests, self._ranker(market, requests.day), random)
         outside = random.lognormal(0, _OUTSIDE_SPREAD, len(requests))
         pctr, pcvr = market.probabilities(requests, places["ad"].to_numpy())
@@ -83,7 +84,7 @@ class Loop:
         self.days.append(day)
         progress("%s, day %d: %d shown, %d ads", self.folder.name, requests.day, len(day), day["ad"].nunique())
         prices, buckets = (day["spend"] / day["true_pctr"]).to_numpy(), pa.repeat("control", len(day))
-        return Served(ads[shown], prices, buckets, day["pctr"].to_numpy(), shown)
+        return _repeated(Served(ads[shown], prices, buckets, day["pctr"].to_numpy()), requests.take(shown), random)
 
     def _ranker(self, market: Marketplace, day: int) -> Ranker:
         self.config.write_text(yaml.safe_dump(self._settings(), sort_keys=False))
@@ -125,6 +126,13 @@ class Loop:
         del settings["logs"]["impressions"]["columns"]["production_pctr"]
         serving = {"exploration": EXPLORATION if self.policy == "exploring" else 0}
         return settings | {"release": {"mlflow": False}, "serving": serving}
+
+
+def _repeated(served: Served, requests: Requests, random: np.random.Generator) -> Served:
+    rows = np.repeat(np.arange(len(requests)), REPEATS)
+    numbers, draws = requests.numbers[0] + np.arange(len(rows)), random.random((len(rows), 4))
+    repeated = replace(requests.take(rows), numbers=numbers, draws=draws)
+    return Served(served.ads[rows], served.prices[rows], served.buckets.take(rows), served.scores[rows], repeated)
 
 
 def _target_cpis(market: Marketplace) -> np.ndarray:

@@ -29,7 +29,7 @@ class Served:
     prices: Floats
     buckets: pa.Array
     scores: Floats
-    shown: Codes | None = None  # the requests that these are for, in order, where some got no ad
+    requests: Requests | None = None  # in order of their numbers, where they are not just those that were given
 
 
 def serve_by_budget(market: Marketplace, requests: Requests) -> Served:

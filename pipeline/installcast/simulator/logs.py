@@ -102,7 +102,7 @@ def _daily_logs(scenario: Scenario, folder: Path, vendor: VendorFeed | None) -> 
 def _log_rows(
     market: Marketplace, requests: Requests, served: Served, history: History | None, vendor: VendorFeed | None
 ) -> dict[str, pa.Table]:
-    requests = requests if served.shown is None else requests.take(served.shown)
+    requests = served.requests or requests
     outcomes = market.outcomes(requests, served.ads)
     if history is not None:
         installs = ~np.isnat(outcomes.installed_at)
