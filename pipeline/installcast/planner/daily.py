@@ -1,6 +1,6 @@
 """The steps that follow from a day's files: events, checks, attribution and snapshots."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from datetime import date
 from itertools import chain
@@ -21,21 +21,23 @@ def recipes(project: Project) -> list[Project]:
     return [project.with_recipe(name) for name in (DEFAULT_RECIPE, *project.settings.recipes)]
 
 
-def check_steps(project: Project, names: Sequence[str], only: date | None = None) -> Batches:
-    """Day partitions of the named streams, and the checks that need no other day."""
+def check_steps(
+    project: Project, names: Sequence[str], only: date | None = None
+) -> Generator[list[Step], None, list[tuple[str, date]]]:
+    """Day partitions of the named streams, and the checks that need no other day. Returns the streams' days."""
     for name in names:
         yield event_steps(project, name, [only] if only else None)
-    sources = [name for name in names if name in project.settings.sources]
-    yield [check_step(project, name, day) for name, day in _stored_days(project, sources) if only in (None, day)]
+    days = [(name, day) for name in names for day in project.lake.days(EVENTS.path(name)) if only in (None, day)]
+    yield [check_step(project, name, day) for name, day in days if name in project.settings.sources]
+    return days
 
 
 def review_steps(project: Project) -> Batches:
-    names = event_names(project.settings)
-    yield from check_steps(project, names)
-    cached = replace(project, lake=CachingLake(project.lake))
-    compared = [name for name in names if name in (*project.settings.sources, "conversions")]
-    yield [history_step(cached, name, day) for name, day in _stored_days(project, compared)]
-    yield [admission_step(project, name, day) for name, day in _stored_days(project, names)]
+    """The days are listed once, so one that another task reads meanwhile waits for the next review."""
+    days = yield from check_steps(project, event_names(project.settings))
+    cached, compared = replace(project, lake=CachingLake(project.lake)), (*project.settings.sources, "conversions")
+    yield [history_step(cached, name, day) for name, day in days if name in compared]
+    yield [admission_step(project, name, day) for name, day in days]
 
 
 def attribution_steps(project: Project) -> Batches:
@@ -63,7 +65,3 @@ def daily_steps(project: Project) -> Batches:
     """From the files that have been read to the snapshots."""
     features = (synthesis_steps(project, feature) for feature in active_features(project))
     yield from chain(review_steps(project), attribution_steps(project), *features)
-
-
-def _stored_days(project: Project, names: Sequence[str]) -> list[tuple[str, date]]:
-    return [(name, day) for name in names for day in project.lake.days(EVENTS.path(name))]
