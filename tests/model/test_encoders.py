@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from installcast.model import Bins, CrossEncoder, Vocabulary
-from installcast.model.ids import canonical_ids
+from installcast.model.id_spellings import canonical_ids
 from installcast.schema.ids import canonical_id
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

@@ -7,7 +7,7 @@ import pytest
 from installcast.datasets import examples_step, load_examples, model_inputs
 from installcast.metrics import auc
 from installcast.training import train_model
-from installcast.training.history import COUNT_BINS, History
+from installcast.training.value_history import COUNT_BINS, History
 from tests.attribution.logs import CLICKS, CONVERSIONS, IMPRESSIONS, at, event, load, march, with_roles
 
 

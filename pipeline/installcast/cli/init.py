@@ -53,7 +53,7 @@ def check(config: Config) -> None:
 
 
 def _show_funnel(project: "Project") -> None:
-    from installcast.tasks.preview import MAX_MEGABYTES, preview_funnel
+    from installcast.tasks.attribution_preview import MAX_MEGABYTES, preview_funnel
 
     if found := preview_funnel(project):
         print_funnel(found[0], day_key(found[1]))

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from installcast.features.availability import feature_names, skipped_features
+from installcast.features.requirements import feature_names, skipped_features
 
 if TYPE_CHECKING:
     from installcast.features.clustering import cluster_vocabulary

@@ -13,8 +13,8 @@ from sqlglot import exp
 
 from installcast.attribution.lookups import source_columns
 from installcast.features.artifact import SNAPSHOTS, Snapshot
-from installcast.features.availability import SQL_PREFIX
 from installcast.features.feature import KEY, Feature, Synthesis, Window, ad_streams, column_of, resolve_key
+from installcast.features.requirements import SQL_PREFIX
 from installcast.features.sql_query import SNAPSHOT_VIEW, read_query
 from installcast.lake import Output, Project
 from installcast.lake.engine import Engine

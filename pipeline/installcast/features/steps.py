@@ -19,11 +19,11 @@ from installcast.config import Settings
 from installcast.features.ad_interests import AdInterests
 from installcast.features.app_activity import AppActivity
 from installcast.features.artifact import AGGREGATES, SNAPSHOTS, Aggregate, AggregateParams, Definition, Snapshot
-from installcast.features.availability import SQL_PREFIX, feature_names
 from installcast.features.click_feedback import ClickFeedback
 from installcast.features.feature import Feature, Synthesis, Window, ad_streams
 from installcast.features.install_propensity import InstallPropensity
 from installcast.features.lookalikes import Lookalikes
+from installcast.features.requirements import SQL_PREFIX, feature_names
 from installcast.features.search_interests import SearchInterests
 from installcast.features.sql_feature import SqlFeature
 from installcast.lake import Manifest, Output, Project, Runtime, Step

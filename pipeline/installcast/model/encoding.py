@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from installcast.model.ids import IdMap, canonical_ids, with_canonical_ids
+from installcast.model.id_spellings import IdMap, canonical_ids, with_canonical_ids
 from installcast.solver import narrow
 
 Codes = NDArray[Any]

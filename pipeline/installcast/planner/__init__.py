@@ -5,7 +5,6 @@ builds each batch before it takes the next, and `pending` plans on what is store
 `planner.models`, which loads the training code.
 """
 
-from installcast.planner.building import build, in_parallel
 from installcast.planner.daily import (
     active_features,
     attribution_steps,
@@ -14,6 +13,7 @@ from installcast.planner.daily import (
     review_steps,
     synthesis_steps,
 )
+from installcast.planner.execution import build, in_parallel
 
 __all__ = [
     "active_features",

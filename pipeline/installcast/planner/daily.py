@@ -10,7 +10,7 @@ from installcast.features import feature_names, feature_steps
 from installcast.features.artifact import SNAPSHOTS
 from installcast.ingest import event_names, event_steps
 from installcast.lake import EVENTS, CachingLake, Project, Step
-from installcast.planner.building import Batches, stored
+from installcast.planner.execution import Batches, stored
 from installcast.quality import admission_step, check_step, feature_check_step, history_step
 from installcast.schema.roles import DEFAULT_RECIPE
 

@@ -14,8 +14,8 @@ from installcast.datasets import examples_step, trainable_verticals, training_da
 from installcast.lake import ADMITTED, Manifest, Project, Step
 from installcast.model import is_intact
 from installcast.model.candidate import CANDIDATES
-from installcast.planner.building import Batches, stored
 from installcast.planner.daily import recipes
+from installcast.planner.execution import Batches, stored
 from installcast.release.alerts import left_out_days
 from installcast.release.backtest import backtest_step, labelled_on
 from installcast.release.gates_step import champion_splits, gates_step

@@ -8,8 +8,8 @@ from itertools import chain
 from installcast.experiments import analysis_step
 from installcast.ingest import FILES, file_steps
 from installcast.lake import CachingLake, Lake, Project, Step
-from installcast.planner.building import Batches
 from installcast.planner.daily import daily_steps
+from installcast.planner.execution import Batches
 from installcast.planner.models import model_steps, ready_day
 from installcast.schema.errors import NotReadyError
 

@@ -9,10 +9,10 @@ from installcast.attribution import join_lookups, lookup_inputs
 from installcast.lake import ADMITTED, EVENTS, Manifest, Output, Project, Runtime, Step
 from installcast.lake.events import AdmissionParams, Admitted, Arrivals, Events
 from installcast.model import Lookup
+from installcast.quality.checked_rows import define_rows
 from installcast.quality.exclusion_sql import to_sql
 from installcast.quality.overrides import Override, overrides, readable_columns, stored_checks, tables_needed
 from installcast.quality.results import CheckSummary
-from installcast.quality.rows import define_rows
 from installcast.quality.served_scores import define_with_scores, score_log_files, score_log_join
 from installcast.schema.errors import NotReadyError
 from installcast.schema.hashing import fingerprint

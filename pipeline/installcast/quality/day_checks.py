@@ -15,12 +15,12 @@ from installcast.lake import EVENTS, Kind, Manifest, Output, Params, Project, Ru
 from installcast.lake.engine import DuckDB
 from installcast.lake.events import Events
 from installcast.model import Lookup
-from installcast.quality.columns import SourceColumns
+from installcast.quality.checked_rows import define_rows, joined_tables, sample_rows
+from installcast.quality.column_roles import SourceColumns
 from installcast.quality.expectations import EXPECTATION_ROWS, expectations_of, judge_expectations
 from installcast.quality.measurements import Measurement, judge
 from installcast.quality.profiling import count_segments, draw_sample, profile_columns, profile_list
 from installcast.quality.results import CheckSummary, Profile, Report, SampleRow, store_report
-from installcast.quality.rows import define_rows, joined_tables, sample_rows
 from installcast.quality.sampling_noise import count_ceiling
 from installcast.schema.columns import stored_name
 

@@ -8,9 +8,9 @@ from installcast.config import Settings
 from installcast.config.quality import Expectation
 from installcast.lake import Project, Runtime
 from installcast.lake.engine import DuckDB
+from installcast.quality.checked_rows import sample_rows
 from installcast.quality.measurements import SAMPLE_ROWS, great_expectations, validate
 from installcast.quality.results import Result, SampleRow
-from installcast.quality.rows import sample_rows
 from installcast.schema.columns import stored_name
 from installcast.schema.errors import suggest
 

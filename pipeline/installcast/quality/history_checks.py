@@ -12,7 +12,7 @@ from functools import partial
 
 from installcast.config.quality import DEFAULT_RULES, Rule
 from installcast.lake import EVENTS, Kind, Lake, Manifest, Output, Params, Project, Runtime, Step
-from installcast.quality.columns import SourceColumns
+from installcast.quality.column_roles import SourceColumns
 from installcast.quality.comparisons import measure_columns, measure_near_misses, measure_schema, measure_volume
 from installcast.quality.day_checks import DAY_CHECKS
 from installcast.quality.funnel.checks import measure_funnel

@@ -8,8 +8,8 @@ from installcast.attribution.matching import CLOCK_SKEW_SECONDS
 from installcast.config.quality import Rules
 from installcast.lake import Lake, Manifest
 from installcast.lake.engine import Engine
+from installcast.quality.checked_rows import define_rows, sample_rows
 from installcast.quality.measurements import Measurement
-from installcast.quality.rows import define_rows, sample_rows
 from installcast.quality.sampling_noise import count_ceiling
 from installcast.schema.columns import EVENT_COLUMNS
 

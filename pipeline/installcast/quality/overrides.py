@@ -11,12 +11,12 @@ from installcast.attribution import join_lookups
 from installcast.lake import EVENTS, Journal, Manifest, Project
 from installcast.lake.manifest import FORMAT_VERSION
 from installcast.model import Lookup
-from installcast.quality.columns import SourceColumns
+from installcast.quality.checked_rows import define_rows, joined_tables, table_headers
+from installcast.quality.column_roles import SourceColumns
 from installcast.quality.day_checks import DAY_CHECKS
 from installcast.quality.exclusion_sql import named_columns, require_columns, to_sql, unguarded_sql
 from installcast.quality.history_checks import HISTORY_CHECKS
 from installcast.quality.results import CheckSummary
-from installcast.quality.rows import define_rows, joined_tables, table_headers
 from installcast.quality.snapshot_checks import FEATURE_CHECKS
 from installcast.schema.columns import stored_name
 from installcast.schema.days import day_key

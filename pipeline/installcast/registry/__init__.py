@@ -1,6 +1,6 @@
 """The release log, which alone says what is served."""
 
-from installcast.registry.fallback import with_global_fallback
+from installcast.registry.global_fallback import with_global_fallback
 from installcast.registry.release_log import (
     PIPELINE,
     Challenger,

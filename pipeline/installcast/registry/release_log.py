@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from installcast.lake import Journal, Lake
 from installcast.lake.manifest import FORMAT_VERSION
-from installcast.registry.fallback import with_global_fallback
+from installcast.registry.global_fallback import with_global_fallback
 from installcast.schema.roles import DEFAULT_RECIPE, Task
 from installcast.schema.split import Split
 

@@ -25,6 +25,7 @@ from installcast.release.acceptance import (
 )
 from installcast.release.alerts import accepted_days, alerts_through, shift_start
 from installcast.release.counts import with_counts
+from installcast.release.n1_gate import check_sequential
 from installcast.release.records import (
     GATES,
     MONITORING,
@@ -40,7 +41,6 @@ from installcast.release.records import (
 from installcast.release.refits import at_new_level, check_refit
 from installcast.release.retirement import global_tasks
 from installcast.release.scoring import label_sample, production_columns, rows_for
-from installcast.release.sequential import check_sequential
 from installcast.release.targets import target_change, target_of
 from installcast.schema.errors import DamagedError
 from installcast.schema.roles import GLOBAL, Task

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from installcast.lake import Lake, Manifest
 from installcast.model import Lookup
 from installcast.model.encoding import split_dictionary
-from installcast.model.ids import IdMap, canonical_ids, preferred_spellings
+from installcast.model.id_spellings import IdMap, canonical_ids, preferred_spellings
 from installcast.registry.ad_changes import AdChanges
 from installcast.schema.errors import DamagedError
 from installcast.serving.auction import PAUSED

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from installcast.solver.columns import column
 from installcast.solver.design import Design
+from installcast.solver.field_steps import column
 from installcast.solver.kernels import Doubles, Singles, add_pair, kernel
 from installcast.solver.moderation import Rows
 from installcast.solver.posterior import Estimate

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from installcast.solver.columns import column
 from installcast.solver.design import Design
 from installcast.solver.factors import Factors
+from installcast.solver.field_steps import column
 from installcast.solver.kernels import LARGEST_STEP, Singles
 from installcast.solver.moderation import Rows
 from installcast.solver.newton import best_constant, row_state

@@ -22,7 +22,7 @@ from installcast.model import (
     Vocabulary,
 )
 from installcast.solver import Design, Posterior
-from installcast.training.history import COUNT_BINS, HISTORY_BINS, Binned, History
+from installcast.training.value_history import COUNT_BINS, HISTORY_BINS, Binned, History
 
 # Beyond these the rarest values are pruned, so that memory and the model's size are bounded on any log.
 MAX_FIELD_VALUES = 500_000

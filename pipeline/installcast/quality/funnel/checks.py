@@ -6,12 +6,12 @@ from functools import partial
 
 from installcast.config.quality import Rules
 from installcast.lake.engine import DuckDB
+from installcast.quality.checked_rows import sample_rows
 from installcast.quality.funnel.result import IS_UNMATCHED, Funnel
 from installcast.quality.funnel.segments import explained_by_missing_ids
 from installcast.quality.funnel.sources import FunnelSources
 from installcast.quality.measurements import Measurement
 from installcast.quality.orphans import measure_orphans, measure_too_early
-from installcast.quality.rows import sample_rows
 from installcast.quality.sampling_noise import count_ceiling
 
 # The conversion says that an ad earned it, and its click should be in the log.

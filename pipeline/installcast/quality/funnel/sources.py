@@ -9,8 +9,8 @@ from installcast.attribution import ConversionRules, lookup_inputs
 from installcast.lake import EVENTS, Manifest, Params, Project
 from installcast.lake.events import Events
 from installcast.model import Lookup
-from installcast.quality.columns import SourceColumns
-from installcast.quality.rows import joined_tables
+from installcast.quality.checked_rows import joined_tables
+from installcast.quality.column_roles import SourceColumns
 from installcast.schema.days import shift
 
 
