@@ -28,7 +28,7 @@ from tests.model.test_bundle import store
 from tests.training.test_joint import INPUTS, names, tastes  # noqa: F401
 
 LOG = {"path": "logs/{day}.csv", "columns": {"time": "time", "user": "user", "ad": "ad", "clicked": "clicked"}}
-JOINT = {"l2": None, "max_rank": 0}
+JOINT = {"l2": None, "max_rank": 0, "warm_start_days": 14}
 
 
 @pytest.fixture(scope="module")
@@ -157,3 +157,7 @@ def test_a_vertical_with_sampled_negatives_starts_from_its_own_correction_and_st
     rows = load_examples(project.lake, examples_of(project.lake, candidate, "ctr"), "mail").rows
     truth = true_ctr(np.array(rows["c_ad"].to_pylist(), int))
     assert np.abs(refitted_model(project.lake, candidate, "ctr").predict(rows) - truth).mean() < 0.025
+
+
+def test_terms_are_chosen_again_before_their_rows_have_left_a_short_window():
+    assert [Training(window_days=days).warm_start_days for days in (7, 28, 90)] == [3, 14, 14]

@@ -105,7 +105,10 @@ class Training(Section):
     history: bool = True
     all_pairs_up_to: Annotated[int, Field(ge=0, le=30)] = 10
     half_life_days: HalfLife = "tuned"
-    warm_start_days: Annotated[int, Field(ge=0, le=366)] = 14
+    # Terms that were chosen on rows which have since left the window cost accuracy.
+    warm_start_days: Annotated[int, Field(ge=0, le=366)] = Field(
+        default_factory=lambda given: min(given["window_days"] // 2, 14)
+    )
 
     @property
     def wanted_split(self) -> Split:
