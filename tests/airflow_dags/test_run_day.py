@@ -42,12 +42,14 @@ def test_a_run_with_no_day_reads_every_source(deployed):
     assert deployed(SETTINGS)("look_for_logs") == ["clicks", "conversions"]
 
 
+@pytest.mark.slow
 def test_a_scheduled_day_waits_for_a_late_log_and_at_last_goes_on_without_it(deployed):
     ask = deployed(SETTINGS, files("clicks/2024-03-05", "conversions/2024-03-04"))
     assert ask("look_for_logs", **SCHEDULED, hours_waited=11) == "waits"
     assert ask("look_for_logs", **SCHEDULED, hours_waited=13) == ["clicks", "conversions"]  # for the 4th's
 
 
+@pytest.mark.slow
 def test_only_a_nightly_run_reads_a_log_for_the_late_files_of_earlier_days(deployed):
     ask = deployed(SETTINGS, files("conversions/2024-02-20"))
     assert ask("look_for_logs", **SCHEDULED) == ["conversions"]

@@ -54,7 +54,8 @@ def test_deploy_adds_its_files_and_leaves_the_others(tmp_path):
     (home / "dags").mkdir(parents=True)
     (home / "dags" / "theirs.py").write_text("kept")
     assert installcast("deploy", config, home, "--python", "/opt/tasks/bin/python").returncode == 0
-    assert {file.stem for file in (home / "dags").glob("*.py")} == {"theirs", *(f"installcast_{dag}" for dag in DAGS)}
+    ours = {f"installcast_{dag}" for dag in (*DAGS, "hourly")}
+    assert {file.stem for file in (home / "dags").glob("*.py")} == {"theirs", *ours}
     assert (home / "dags" / "theirs.py").read_text() == "kept"
     described = json.loads((home / "plugins" / "installcast.json").read_text())
     assert (described["config"], described["python"]) == (str(config), "/opt/tasks/bin/python")

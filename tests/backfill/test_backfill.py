@@ -101,6 +101,7 @@ def test_thirty_days_make_one_promotion_and_older_days_make_none(tmp_path):
     assert promotions(project) == [version]
 
 
+@pytest.mark.slow
 def test_only_the_stretch_is_read_with_the_copy_of_a_table_that_was_in_force(tmp_path):
     project = configure(tmp_path, days=[1, 8, 9, 10, 15])
     code, output, _ = backfilled(project, 10, 11)

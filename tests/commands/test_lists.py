@@ -54,6 +54,7 @@ def settings(name, training=None, **features):
 
 
 @pytest.mark.parametrize("training", [{}, {"method": "two_step"}], ids=["default", "two_step"])
+@pytest.mark.slow
 def test_every_form_of_a_list_gives_the_same_scores_everywhere(make_project, tmp_path, training):
     scores = []
     for name in ("log.parquet", "log.csv"):
@@ -77,6 +78,7 @@ def test_every_form_of_a_list_gives_the_same_scores_everywhere(make_project, tmp
         assert found == pytest.approx([expected] * 6, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_list_alone_is_a_model_and_predict_tells_of_long_lists_and_unknown_values(make_project, tmp_path):
     only = settings("log.jsonl", {"method": "two_step"}, user=[], demand=["genres"], crosses=[], max_list_values=4)
     new = [{"genres": ["Action", "x", "drama"]}, {"genres": []}, {"genres": GENRES}]

@@ -40,6 +40,7 @@ def test_status_names_the_champion_and_folds_like_days_into_one_line(project):
     assert ["2024-03-01", "to", "2024-03-03", "complete"] in lines
 
 
+@pytest.mark.slow
 def test_status_tells_complete_stale_blocked_and_missing_days_apart(project, tmp_path):
     write_day(tmp_path, 2, seed=1)
     write_day(tmp_path, 5, rows=0)
@@ -125,6 +126,7 @@ def test_criteo_trains_as_one_undated_day(real_logs, tmp_path):
     assert json.loads(command("clean", project.settings.file, "--json")[1])["expired"]["files"] == 0
 
 
+@pytest.mark.slow
 def test_shuffled_outcomes_give_an_auc_near_a_half_despite_the_history_features(tmp_path):
     for number in (1, 2):
         write_day(tmp_path, number, rows=12_000)

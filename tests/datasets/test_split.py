@@ -59,6 +59,7 @@ def test_two_dates_are_split_between_them():
     assert (set(part[:4000]), set(part[4000:])) == ({TRAIN}, {TUNE, GATE})
 
 
+@pytest.mark.slow
 def test_verticals_share_the_split_and_one_that_lies_on_one_side_is_left_to_global(make_project):
     random, rows = np.random.default_rng(0), []
     for row, ad in enumerate(random.integers(2, size=4000).tolist()):

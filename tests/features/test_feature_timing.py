@@ -35,6 +35,7 @@ def two_days():
     return history
 
 
+@pytest.mark.slow
 def test_nothing_that_arrives_on_or_after_a_day_changes_its_features(make_project):
     quiet, busy = two_days(), two_days()
     add_day(busy, 3, users=("bob", "cat"))
@@ -68,6 +69,7 @@ def test_an_install_with_no_time_of_its_own_is_unknown_until_its_window_has_pass
     assert [number for number, rate in rates.items() if rate["a"] != rate["b"]] == list(range(known_on, 6))
 
 
+@pytest.mark.slow
 def test_a_daily_run_builds_only_the_new_day(make_project):
     project, history = make_project(EVERYTHING), two_days()
     history.build(project)

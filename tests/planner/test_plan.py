@@ -48,7 +48,8 @@ def test_a_day_that_another_task_reads_during_a_review_waits_for_the_next(projec
     write_day(tmp_path, 3)
     build(project, [file_steps(project, "impressions")])
     build(project, [event_steps(project, "impressions")])
-    assert {manifest.day for manifest in build(project, batches)} == {day(1), day(2)}
+    admitted = [manifest.day for manifest in build(project, batches) if manifest.kind == "admitted/impressions"]
+    assert admitted == [day(1), day(2)]
 
 
 def test_status_says_why_a_model_is_stale(project, tmp_path):

@@ -198,6 +198,7 @@ def test_clicks_before_their_impression_warn(make_project):
     assert failures(project, day(2))["clicks/time_order:impression time"].observed == 0.5
 
 
+@pytest.mark.slow
 def test_conversions_may_build_up_and_outlast_the_log_but_not_vanish(make_project):
     def installed(number, row):
         # Most installs come three or four days after the click, and none on the ninth day.

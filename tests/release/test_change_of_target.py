@@ -44,6 +44,7 @@ def write_day(folder, day, rows=12_000):
         table.to_csv(folder / name / f"{day}.csv", index=False)
 
 
+@pytest.mark.slow
 def test_a_model_of_purchases_waits_for_a_person_who_is_told_what_bids_will_do(tmp_path):
     write_day(tmp_path, shop.DAYS[0])
     project, rows = configure(tmp_path), tmp_path / "clicks" / f"{shop.DAYS[0]}.csv"
@@ -69,6 +70,7 @@ def test_a_model_of_purchases_waits_for_a_person_who_is_told_what_bids_will_do(t
     assert (summary["alerts"], summary["models"][0]["release"]["action"]) == ([], "promoted")
 
 
+@pytest.mark.slow
 def test_a_new_target_becomes_neither_a_challenger_nor_a_first_champion_of_a_vertical(project, folder):
     shop.retrain(project, 2)
     changes = {"attribution": {"conversion_window_days": 3}, "release": {"promotion": "challenger"}}

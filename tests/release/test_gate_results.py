@@ -142,6 +142,7 @@ def test_thin_evidence_replaces_a_champion_once_its_days_have_left_the_window(pr
     assert state(project).champion.provisional
 
 
+@pytest.mark.slow
 def test_an_undated_file_in_another_order_cannot_keep_its_champion_for_ever(folder):
     write_day(folder, DAYS[0])
     rows = pd.read_csv(folder / "logs" / f"{DAYS[0]}.csv")
@@ -175,6 +176,7 @@ def test_a_candidate_that_differs_only_in_its_split_ties_with_the_champion(proje
     assert record.outcome == "passed"
 
 
+@pytest.mark.slow
 def test_a_better_production_score_warns_or_blocks(project, folder):
     log = SETTINGS["logs"]["impressions"]
     logs = {"impressions": log | {"columns": log["columns"] | {"production_pctr": "true_pctr"}}}

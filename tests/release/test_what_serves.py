@@ -3,6 +3,7 @@
 import json
 
 import pandas as pd
+import pytest
 
 from installcast.model import load_bundle
 from installcast.registry import ReleaseLog
@@ -24,6 +25,7 @@ def predict(project, folder):
     return command("predict", project.settings.file, folder / "rows.csv", "-o", folder / "scores.csv")
 
 
+@pytest.mark.slow
 def test_a_vertical_that_shrinks_is_left_to_the_global_model_until_it_grows(project, folder):
     project = configure(folder, release={"promotion": "challenger", "challenger_share": 0.2})
     for number, vertical in ((2, "global"), (2, "games"), (3, "games")):

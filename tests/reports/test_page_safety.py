@@ -86,6 +86,7 @@ def test_the_command_refuses_a_wrong_page_in_one_line(project, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_renderer_answers_each_request_without_the_training_libraries(project):
     routes = ["", "quality", f"model/{model_records(project)[0].version}", "nothing", "crosses", "experiments"]
     requests = "".join(json.dumps({"route": route, "standalone": False}) + "\n" for route in routes)

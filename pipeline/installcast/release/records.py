@@ -135,7 +135,14 @@ GATES = Kind(
     ModelRecord,
     ("bundle", "evaluated"),
     key="version",
-    added=("production", "targets", "serving.ad", "serving.bid_columns", "serving.has_bids"),
+    added=(
+        "production",
+        "targets",
+        "gates.max_new_campaign_bias",
+        "serving.ad",
+        "serving.bid_columns",
+        "serving.has_bids",
+    ),
 )
 MONITORING = Kind("monitoring", MonitoringParams, Monitoring, (), "forever", version=2)
 
