@@ -126,6 +126,7 @@ def test_the_simulators_revenue_and_unmatched_installs_are_predicted(tmp_path):
     project, last = Project.open(config), scenario.date(12)
     summary = run(project, scenario.date(11))
     assert (summary["served"], summary["blocked"]) == (True, [])
+    assert summary["funnel"]["clicks_without_id"] == 0
     record = model_record(project, summary["models"][0]["version"])
     passed = {(each.task, each.gate) for each in record.gate_results if each.outcome == "passed"}
     assert {("value", "revenue"), ("cvr", "counts")} <= passed

@@ -41,15 +41,13 @@ class ConversionRules:
     touch_type: str | None = None
     media_source: str | None = None
     media_sources: tuple[str, ...] = ()
-    counted: bool = False  # the installs of clicks with no user come as counts
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         log, clicks, rules = settings.logs.conversions, settings.logs.clicks, settings.attribution
-        counted = settings.logs.conversion_counts is not None
         if log is None:
-            key = "example_id" if settings.log_of("conversions") == "impressions" else "event_id"
-            return cls(rules.conversion_window_days, key, in_row=True, counted=counted)
+            in_impression_row = settings.log_of("conversions") == "impressions"
+            return cls(rules.conversion_window_days, "example_id" if in_impression_row else "event_id", in_row=True)
         click_app = settings.role_column("app") or (clicks.column("app") if clicks else None)
         return cls(
             rules.conversion_window_days,
@@ -63,7 +61,6 @@ class ConversionRules:
             touch_type=log.column("touch_type"),
             media_source=log.column("media_source"),
             media_sources=tuple(sorted(name.lower() for name in rules.media_sources)),
-            counted=counted,
         )
 
     @property
@@ -107,8 +104,7 @@ class ConversionRules:
     def matchable(self) -> str:
         """Whether a click has an id that a conversion could name. One that has none is no evidence either way."""
         ids = ["id_missing IS NOT TRUE"] * self.by_click_id + ["user_id IS NOT NULL"] * self.by_user
-        has_id = "TRUE" if self.in_row else f"({' OR '.join(ids)})"
-        return f"({has_id} AND user_id IS NOT NULL)" if self.counted else has_id
+        return "TRUE" if self.in_row else f"({' OR '.join(ids)})"
 
     def matches(self, columns: str) -> str:
         """A row of `columns` for each conversion that finds its click: by id, or else by user and time."""

@@ -49,6 +49,7 @@ def examples_step(project: Project, task: Task, day: date, left_out: Collection[
     fields = (*model.fields, *filter(None, [model.user]))
     counts = counts_params(project) if task == "cvr" else None
     counted = counted_days(project, day) if counts else []
+    matchable = ConversionRules.of(settings).matchable if task == "cvr" else "TRUE"
     params = ExamplesParams(
         columns=sorted({*(field.column for field in fields), *keys, *carried_columns(settings)}),
         counts=counts,
@@ -60,7 +61,7 @@ def examples_step(project: Project, task: Task, day: date, left_out: Collection[
         negative_rate=settings.training.negative_rate,
         max_negatives=settings.training.max_negatives,
         late_labels=settings.training.late_labels,
-        matchable=ConversionRules.of(settings).matchable if STREAMS[task][1] == "conversions" else "TRUE",
+        matchable=f"{matchable} AND user_id IS NOT NULL" if counts else matchable,
         outcome_wait_days=days_until_known(settings, STREAMS[task][1]) if model.lag_days else None,
         lag_column=sources.lag_column,
     )
@@ -106,7 +107,7 @@ def _build(
     with runtime.engine() as engine:
         event_view(runtime, engine, "arrived", sources.examples, params.own_columns)
         engine.define("parents", f"SELECT * FROM arrived WHERE {params.matchable}")
-        unmatchable = engine.rows(f"SELECT COUNT(*) AS total FROM arrived WHERE NOT {params.matchable}")[0]["total"]
+        unmatchable = engine.rows(f"SELECT COUNT(*) AS total FROM arrived WHERE NOT ({params.matchable})")[0]["total"]
         event_view(runtime, engine, "outcomes", sources.outcomes)
         lookups = lookups_bringing(params.lookups, filter(None, [params.vertical, params.lag_column]))
         join_lookups(runtime, engine, "parents", lookups, "placed")

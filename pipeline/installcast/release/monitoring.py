@@ -181,7 +181,8 @@ def _build(
                 )
             )
     given = params.campaign_fields, params.gates, params.campaigns_accepted_through
-    launched = (new_campaigns(task, load_examples(runtime.lake, stored), *given) for task, stored in examples.items())
+    rates = {task: stored for task, stored in examples.items() if task != "value"}  # a new app may sell nothing
+    launched = (new_campaigns(task, load_examples(runtime.lake, stored), *given) for task, stored in rates.items())
     return Monitoring(
         results=results,
         new_campaigns=[each for each in launched if each],
