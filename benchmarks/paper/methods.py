@@ -15,6 +15,7 @@ from benchmarks.paper.next_day import TRAINING_DAYS, Simulation, simulate
 from installcast.config.loading import overridden
 from installcast.config.modelling import Training
 from installcast.lake import Manifest, Project
+from installcast.model.candidate import CANDIDATES
 from installcast.planner import build
 from installcast.planner.models import refit_steps
 from installcast.schema.roles import GLOBAL, Task
@@ -26,7 +27,8 @@ _METHODS = {"default": Training(), "paper": Training.model_validate(PAPERS_TRAIN
 
 
 def measure(seeds: Sequence[int], scale: float, folder: Path) -> dict[str, Any]:
-    runs = {name: [_run(simulate(seed, scale, folder), each) for seed in seeds] for name, each in _METHODS.items()}
+    by_seed = [[_run(simulate(seed, scale, folder), each) for each in _METHODS.values()] for seed in seeds]
+    runs = dict(zip(_METHODS, zip(*by_seed, strict=True), strict=True))
     ratios = {
         f"{metric}_over_paper": mean_interval(
             [ours[metric] / paper[metric] for ours, paper in zip(*runs.values(), strict=True)]
@@ -42,7 +44,7 @@ def _run(simulation: Simulation, training: Training) -> dict[str, float]:
     pinned = sorted({tuple(cross["fields"]) for cross in planted_crosses(simulation.scenario)})
     settings = overridden(simulation.project.settings, {"crosses": {"methods": [], "pinned": pinned}})
     project = replace(simulation.project, settings=settings.model_copy(update={"training": training}))
-    day = simulation.scenario.date(TRAINING_DAYS - 1)
+    simulation, day = replace(simulation, project=project), simulation.scenario.date(TRAINING_DAYS - 1)
     verticals = [job["vertical"] for job in plan_training(project, day)]
 
     def train(project: Project, vertical: str) -> Manifest:
@@ -64,6 +66,6 @@ def _judge(simulation: Simulation, task: Task, candidates: Mapping[str, Manifest
     scores = refitted_model(lake, candidates[GLOBAL], task).predict(next_day.rows)
     for vertical, candidate in candidates.items():
         served = np.asarray(pc.equal(next_day.rows["vertical"], vertical))
-        if served.any():
+        if served.any() and task in CANDIDATES.result(candidate).tasks:
             scores[served] = refitted_model(lake, candidate, task).predict(next_day.rows.filter(served))
     return next_day.judge(scores)
