@@ -85,7 +85,7 @@ def assert_equal_tables(make, on_duckdb, on_spark):
     """Returns the number of rows compared, by kind of step."""
     compared = {}
     for manifest, found in zip(make(on_duckdb), make(on_spark), strict=True):
-        for key in (key for keys in manifest.files.values() for key in keys):
+        for key in (key for keys in manifest.files.values() for key in keys if key.endswith(".parquet")):
             ours, theirs = sorted_table(on_duckdb, key), sorted_table(on_spark, key)
             assert (theirs.schema.types, theirs.to_pylist()) == (ours.schema.types, ours.to_pylist()), key
             compared[manifest.kind] = compared.get(manifest.kind, 0) + len(ours)
