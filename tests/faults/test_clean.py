@@ -113,7 +113,8 @@ def test_new_settings_and_corrected_files_after_a_clean_leave_cleaned_days_close
     )
     code, output, _ = command("backfill", changed.settings.file, "--from", day(2), "--to", day(4), "--json")
     summary = json.loads(output)
-    assert (code, summary["blocked"], summary["models"][0]["release"]["action"]) == (0, [], "promoted")
+    assert (code, summary["blocked"]) == (0, [])
+    assert "It waits for `installcast promote" in summary["models"][0]["gates"]["reason"]  # as the target is new
     assert "`installcast clean` has closed 2 of the 3 days" in summary["notes"][0]
     assert days_with_rows(changed, "admitted/impressions") == [4, 5, 6, 7, 8, 9]
 

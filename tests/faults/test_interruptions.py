@@ -7,10 +7,11 @@ import signal
 import pytest
 
 from installcast.lake import Project
+from installcast.planner.models import ready_day
 from installcast.schema.errors import DamagedError
 from installcast.tasks.run import prepare, read_files, run
 from installcast.tasks.status import status
-from installcast.tasks.train import plan_training
+from installcast.tasks.train import ensure_examples
 from tests.commands.network import (
     champion,
     command,
@@ -138,7 +139,7 @@ def test_a_table_that_was_cut_short_is_named_and_made_anew_once_deleted(project,
     read_files(project)
     prepare(project)
     if table == "examples":
-        plan_training(project)
+        ensure_examples(project, ready_day(project))
     (path, *_) = project.lake.paths([project.lake.as_of(kind)], table)
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(DamagedError, match=re.escape(f"{path} is damaged; delete it")):
