@@ -66,7 +66,7 @@ CHANGES = {
     "features.lists": ({"os": "|"}, f"quality {FIELDS}"),
     "features.max_list_values": (3, ""),  # no field is a list
     "synthesized.window_days": (5, DEFINITION),
-    "synthesized.lag_days": (2, "examples"),
+    "synthesized.lag_days": (2, "examples candidate"),
     "synthesized.ad_interests.enabled": (False, f"examples {FIELDS}"),
     "synthesized.ad_interests.text": (["creative_text"], f"topics {DEFINITION}"),
     "synthesized.ad_interests.category": ("rating", f"topics {DEFINITION} {FIELDS}"),

@@ -35,7 +35,7 @@ def test_lineage_and_aliases_follow_the_log_through_a_move(project, folder, tmp_
         run.params["input.examples/default/ctr/2021-03-04"] == second.lineage.inputs["examples/default/ctr/2021-03-04"]
     )
     assert (run.params["training.l2"], run.params["days"].count("2021-03")) == ("[30.0]", 4)
-    assert run.metrics["cvr.test.auc"] == second.facts["tasks"]["cvr"]["test"]["auc"]
+    assert run.metrics["cvr.test.auc"] == second.candidate.tasks["cvr"].test.auc
 
     release(moved, "rollback", "global", actor="kim", reason="CPI rose")
     assert champion(client).tags["version"] == first.version
