@@ -42,7 +42,6 @@ class ScoreLog:
 
     def __init__(self, storage: Storage, seconds: float, day: date | None = None) -> None:
         """A ranker that replays a `day` dates its rows on that day."""
-        self.dropped = 0
         self.problem: str | None = None
         self.on_drop: Callable[[int], None] = lambda rows: None
         self._storage, self._seconds = storage, seconds
@@ -77,15 +76,11 @@ class ScoreLog:
     def _add(self, records: list[Record]) -> None:
         with self._lock:
             if self._closed or len(self._waiting) + len(records) > MAX_WAITING_ROWS:
-                self._drop(len(records))
+                self.on_drop(len(records))
                 return
             self._waiting += records
             if len(self._waiting) > MAX_WAITING_ROWS // 4 and not self.problem:
                 self._due.set()
-
-    def _drop(self, rows: int) -> None:
-        self.dropped += rows
-        self.on_drop(rows)
 
     def _keep_writing(self) -> None:
         last = False
@@ -96,7 +91,7 @@ class ScoreLog:
             self._write_waiting()
         if self._waiting:
             logger.error("%s; %s rows are lost", self.problem, f"{len(self._waiting):,}")
-            self._drop(len(self._waiting))
+            self.on_drop(len(self._waiting))
 
     def _write_waiting(self) -> None:
         """Rows leave the queue only once they are stored, so a store that fails for a while loses none."""

@@ -140,9 +140,9 @@ class CatalogueScorer:
         self._encoder = _RowEncoder(scorer.served, self._index.request_fields)
         # By position in the catalogue, a bidder's position in `ads`. The last stands for ids that it lacks.
         self.bidder_at = np.full(len(catalogue.keys) + 1, -1)
-        self.bidder_at[catalogue.positions(self._ids)[self._index.bidders]] = self._index.bidders
-        positions = catalogue.positions(self._ids).tolist()
-        self.faults = {position: bid.fault for position, bid in zip(positions, self._bids, strict=True) if bid.fault}
+        positions = catalogue.positions(self._ids)
+        self.bidder_at[positions[self._index.bidders]] = self._index.bidders
+        self.faults = {at: bid.fault for at, bid in zip(positions.tolist(), self._bids, strict=True) if bid.fault}
         self.ads_without_bid = sum(fault != PAUSED for fault in self.faults.values())
         first, *others = (each.release for each in scorer.served.values())
         # N1 was measured for a release's own models, and says nothing of them beside another's.
