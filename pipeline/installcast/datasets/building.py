@@ -114,7 +114,7 @@ def _build(
         maturity = measure_maturity(engine, sources, "placed")
         _define_labelled(engine, params, maturity)
         verticals = _count_verticals(engine, params)
-        if len(verticals) > MAX_VERTICALS:
+        if len(verticals.keys() - {GLOBAL}) > MAX_VERTICALS:
             cause = f"more than {MAX_VERTICALS} verticals, each to get a model; list the column as a feature instead"
             raise runtime.error(f"logs.{log}.columns.vertical", cause)
         rates = {name: counts.negative_rate for name, counts in verticals.items() if counts.negative_rate < 1}
@@ -187,7 +187,7 @@ def _define_labelled(engine: Engine, params: ExamplesParams, maturity: Maturity)
 def _count_verticals(engine: Engine, params: ExamplesParams) -> dict[str, Counts]:
     counted = engine.rows(
         f"""SELECT vertical, COUNT(*) AS examples, COUNT(CASE WHEN label THEN 1 END) AS positives FROM labelled
-            GROUP BY vertical ORDER BY vertical LIMIT {MAX_VERTICALS + 1}"""
+            GROUP BY vertical ORDER BY vertical LIMIT {MAX_VERTICALS + 2}"""
     )
     verticals = {}
     for row in counted:

@@ -122,7 +122,7 @@ def _drop_crowded(engine: Engine) -> Iterator[str]:
         ("vertical", MAX_VERTICALS, f"'{GLOBAL}'"),
         ("bucket", MAX_BUCKETS, "CAST(NULL AS VARCHAR)"),
     ):
-        found = engine.rows(f"SELECT COUNT(DISTINCT {role}) AS found FROM all_traffic")[0]["found"]
+        found = engine.rows(f"SELECT COUNT(DISTINCT NULLIF({role}, {blank})) AS found FROM all_traffic")[0]["found"]
         if found > limit:
             columns[role] = blank
             yield f"The {role} column has {found:,} values, where at most {limit} can be compared, so it is ignored."

@@ -4,7 +4,9 @@ A column arrives as its bytes and its width, so each kernel compiles once for al
 Nothing here checks bounds: the caller has checked the codes.
 """
 
+import logging
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -29,8 +31,20 @@ LARGEST_STEP = 1.0
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile without the GIL, and without reordering sums."""
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
-    return cast(Callable[Arguments, Result], compiler(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})(function)
+    try:
+        if not numba.config.DISABLE_JIT:
+            compiled.enable_caching()
+    except RuntimeError:  # neither the install nor the home folder can be written
+        _warn_of_no_cache()
+    return cast(Callable[Arguments, Result], compiled)
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger(__name__).warning(
+        "every start compiles anew; set NUMBA_CACHE_DIR to a folder that can be written"
+    )
 
 
 def _type_add_pair(typing_context: Any, sums: Any, slot: Any, first: Any, second: Any) -> Any:
