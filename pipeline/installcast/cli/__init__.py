@@ -9,6 +9,7 @@ from installcast.cli import (
     airflow,
     crosses,
     experiments,
+    export,
     hourly,
     init,
     pipeline,
@@ -46,7 +47,7 @@ app.command()(quality.withdraw)
 app.command()(report.report)
 app.command()(serving.serve)
 app.command()(serving.ads)
-app.command()(serving.export)
+app.command()(export.export)
 app.command()(simulate.simulate)
 for command in app.registered_commands:
     # The whole first sentence, which would otherwise be cut at the terminal's edge.

@@ -54,7 +54,7 @@ def load_settings(path: str | Path) -> Settings:
         raise InputError(f"{file}: not a YAML file in UTF-8") from None
     if not isinstance(given, dict):
         raise InputError(f"{file}: expected settings such as `logs:` and `features:`; `installcast init` proposes some")
-    settings = _validate(given, file)
+    settings = validated(given, file)
     for recipe in settings.recipes:
         with_recipe(settings, recipe)
     return settings
@@ -83,7 +83,7 @@ def with_recipe(settings: Settings, recipe: str) -> Settings:
 
 def overridden(settings: Settings, changes: dict[str, Any], key_prefix: str = "") -> Settings:
     """Apply changes key by key; a list is replaced whole."""
-    return _validate(_merge(settings.model_dump(exclude_unset=True), changes), settings.file, key_prefix)
+    return validated(_merge(settings.model_dump(exclude_unset=True), changes), settings.file, key_prefix)
 
 
 def _merge(base: Any, changes: Any) -> Any:
@@ -92,7 +92,7 @@ def _merge(base: Any, changes: Any) -> Any:
     return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
 
 
-def _validate(given: dict[str, Any], file: Path, key_prefix: str = "") -> Settings:
+def validated(given: dict[str, Any], file: Path, key_prefix: str = "") -> Settings:
     try:
         settings = Settings.model_validate(given)
     except ValidationError as error:

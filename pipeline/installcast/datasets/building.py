@@ -119,7 +119,7 @@ def _build(
             raise runtime.error(f"logs.{log}.columns.vertical", cause)
         rates = {name: counts.negative_rate for name, counts in verticals.items() if counts.negative_rate < 1}
         pooled = _pooled(verticals)
-        shared_ids = _shared_ids(engine, pooled.rows)
+        shared = shared_ids(engine, pooled.rows)
         if params.counts:
             write_counts(runtime, engine, params, counted, output)
 
@@ -132,7 +132,7 @@ def _build(
         days=[manifest.key for manifest in sources.examples],
         verticals=verticals | {GLOBAL: pooled},
         unmatchable=unmatchable,
-        shared_ids=shared_ids,
+        shared_ids=shared,
         sampling=rates,
     )
 
@@ -189,12 +189,13 @@ def _count_verticals(engine: Engine, params: ExamplesParams) -> dict[str, Counts
         f"""SELECT vertical, COUNT(*) AS examples, COUNT(CASE WHEN label THEN 1 END) AS positives FROM labelled
             GROUP BY vertical ORDER BY vertical LIMIT {MAX_VERTICALS + 2}"""
     )
-    verticals = {}
-    for row in counted:
-        affordable = params.max_negatives / max(row["examples"] - row["positives"], 1)
-        rate = max(round(min(params.negative_rate, affordable), 6), 1 / SAMPLING_STEPS)
-        verticals[row["vertical"]] = Counts(rows=row["examples"], positives=row["positives"], negative_rate=rate)
-    return verticals
+    return {row["vertical"]: sampled_counts(row["examples"], row["positives"], params) for row in counted}
+
+
+def sampled_counts(rows: int, positives: int, limits: ExamplesParams | Training) -> Counts:
+    affordable = limits.max_negatives / max(rows - positives, 1)
+    rate = max(round(min(limits.negative_rate, affordable), 6), 1 / SAMPLING_STEPS)
+    return Counts(rows=rows, positives=positives, negative_rate=rate)
 
 
 def _pooled(verticals: dict[str, Counts]) -> Counts:
@@ -203,7 +204,8 @@ def _pooled(verticals: dict[str, Counts]) -> Counts:
     return Counts(rows=rows, positives=rows - negatives, negative_rate=kept / negatives if kept else 1.0)
 
 
-def _shared_ids(engine: Engine, rows: int) -> list[int]:
+def shared_ids(engine: Engine, rows: int) -> list[int]:
+    """From the view `counted`, which has those `rows`."""
     if rows < _LARGE_LOG_ROWS:
         return []
     shared = engine.rows(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from installcast.datasets.artifact import EXAMPLES, Counts
+from installcast.datasets.artifact import EXAMPLES, Counts, StoredExamples
 from installcast.datasets.reading import read_examples, seconds_of
 from installcast.datasets.revenue import revenue_of
 from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, split_rows
@@ -113,8 +113,20 @@ def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split:
     """All verticals share one split, since each one's model builds on the global one."""
     table = read_examples(lake, manifest)
     stored, naive = EXAMPLES.result(manifest), EXAMPLES.params(manifest).late_labels == "naive"
-    times = seconds_of(table["event_time"])
-    apps = table[column] if (column := EXAMPLES.params(manifest).lag_column) else None
+    examples, kept = as_examples(table, stored, split, naive, EXAMPLES.params(manifest).lag_column)
+    if "payments" in manifest.files:
+        revenue, shares = revenue_of(lake, manifest, table)
+        examples = replace(examples, revenue=revenue, revenue_shares=np.ones(len(kept)) if naive else shares)
+    if vertical != GLOBAL:
+        kept &= pc.is_in(table["vertical"], pa.array([vertical])).to_numpy()
+    return examples if kept.all() else examples.take(kept)
+
+
+def as_examples(
+    table: pa.Table, stored: StoredExamples, split: Split, naive: bool = False, lag_column: str | None = None
+) -> tuple[Examples, NDArray[np.bool_]]:
+    """Labelled rows, in the order of `row_key`, with their weights and folds; and which of them are worth keeping."""
+    times, apps = seconds_of(table["event_time"]), table[lag_column] if lag_column else None
     completeness = np.ones(len(times)) if naive else stored.completeness(times, apps)
     positive, row_keys = table["label"].to_numpy(), table["row_key"].to_numpy()
     user_keys = table["user_key"].fill_null(-1).to_numpy()
@@ -136,13 +148,7 @@ def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split:
         negative_rates=rates if (rates < 1).any() else None,
         split=split,
     )
-    if "payments" in manifest.files:
-        revenue, shares = revenue_of(lake, manifest, table)
-        examples = replace(examples, revenue=revenue, revenue_shares=np.ones(len(times)) if naive else shares)
-    kept = completeness >= _MIN_COMPLETENESS
-    if vertical != GLOBAL:
-        kept &= pc.is_in(table["vertical"], pa.array([vertical])).to_numpy()
-    return examples if kept.all() else examples.take(kept)
+    return examples, completeness >= _MIN_COMPLETENESS
 
 
 def _negative_rates(table: pa.Table, verticals: Mapping[str, Counts]) -> NDArray[np.float64]:

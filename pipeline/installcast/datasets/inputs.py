@@ -1,7 +1,8 @@
 """From the settings to a model's fields, and from events to rows that have those fields."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from installcast.attribution import column_holder, join_lookups, stored_lists, table_lookups
 from installcast.config import Settings
@@ -44,16 +45,28 @@ class ModelInputs:
 def model_inputs(project: Project) -> ModelInputs:
     project = replace(project, lake=CachingLake(project.lake))
     settings, synthesized = project.settings, synthesis(project)
-    fields = (*_configured_fields(project), *synthesized.fields)
+    fields = (*configured_fields(settings, partial(_column_of, project), _native_lists(project)), *synthesized.fields)
+    needed = {*(field.column for field in fields), *(lookup.on for lookup in synthesized.lookups)}
+    tables = table_lookups(project, needed | set(carried_columns(settings)))
+    return inputs_with(settings, fields, tables, synthesized.lookups, synthesized.crosses)
+
+
+def inputs_with(
+    settings: Settings,
+    fields: Sequence[Field],
+    tables: Sequence[Lookup] = (),
+    snapshots: Sequence[Lookup] = (),
+    crosses: Sequence[tuple[str, ...]] = (),
+) -> ModelInputs:
+    """What the settings make of these fields. The `crosses` are those that synthesized features bring."""
     names = [field.name for field in fields]
     _require_fields(settings, "features.noisy", settings.features.noisy, names)
     _require_fields(settings, "features.crosses", [name for pair in settings.features.crosses for name in pair], names)
-    _refuse_misused_lists(settings, fields, synthesized.lookups)
-    needed = {*(field.column for field in fields), *(lookup.on for lookup in synthesized.lookups)}
+    _refuse_misused_lists(settings, fields, snapshots)
     inputs = ModelInputs(
-        fields=fields,
-        lookups=(*table_lookups(project, needed | set(carried_columns(settings))), *synthesized.lookups),
-        crosses=(*settings.features.crosses, *synthesized.crosses),
+        fields=tuple(fields),
+        lookups=(*tables, *snapshots),
+        crosses=(*settings.features.crosses, *crosses),
         noisy=frozenset(settings.features.noisy),
     )
     return _for_joint_method(inputs, settings) if settings.training.method == "joint" else inputs
@@ -87,11 +100,12 @@ def define_model_rows(runtime: Runtime, engine: Engine, events: str, lookups: Se
     join_lookups(runtime, engine, f"{view}_timed", lookups, view)
 
 
-def _configured_fields(project: Project) -> list[Field]:
-    features = project.settings.features
-    fields, native_lists = [], _native_lists(project)
+def configured_fields(
+    settings: Settings, column_of: Callable[[str], str], native_lists: Collection[str]
+) -> list[Field]:
+    features, fields = settings.features, []
     for name, side in features.sides.items():
-        column = _column_of(project, name)
+        column = column_of(name)
         field = Field(name=name, column=column, side=side, numeric=name in features.numeric)
         if name in features.lists or column in native_lists:
             as_list = {"max_values": features.max_list_values, "separator": features.lists.get(name)}
@@ -100,8 +114,8 @@ def _configured_fields(project: Project) -> list[Field]:
         if name in features.clustered:
             fields.append(Field(name=f"{name}_cluster", column=column, side=side, clusters=features.clustered[name]))
     for name, value in features.training_only.items():
-        fields.append(Field(name=name, column=_column_of(project, name), side="other", served_at=value))
-    vertical = project.settings.role_column("vertical")
+        fields.append(Field(name=name, column=column_of(name), side="other", served_at=value))
+    vertical = settings.role_column("vertical")
     if vertical and not any(field.column == vertical or field.name == "vertical" for field in fields):
         fields.append(Field(name="vertical", column=vertical, side="supply"))
     return fields

@@ -55,6 +55,7 @@ class _StoredModel(BaseModel):
     tables_only: "_StoredModel | None" = pydantic.Field(None, exclude_if=lambda value: value is None)
     size: "_StoredModel | None" = pydantic.Field(None, exclude_if=lambda value: value is None)
     scale: float = pydantic.Field(1.0, exclude_if=lambda value: value == 1)
+    averages: dict[str, float] | None = pydantic.Field(None, exclude_if=lambda value: value is None)
 
     def files(self, stem: str) -> Iterator[str]:
         yield from (f"{stem}.values.json", f"{stem}.npz")
@@ -175,6 +176,7 @@ def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> M
     margins = TrainingMargins(arrays["row_keys"], arrays["row_margins"]) if "row_keys" in arrays else None
     start = {name.removeprefix(_START): arrays[name] for name in arrays.files if name.startswith(_START)}
     model = Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate)
+    model = replace(model, averages=stored.averages)
     return replace(
         model, tables_only=tables_only, training_margins=margins, start=start or None, size=size, scale=stored.scale
     )

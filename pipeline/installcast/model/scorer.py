@@ -52,6 +52,8 @@ class Model:
     # The value task's probability is that of paying. A payer's expected revenue is `size.scale` times `size`'s.
     size: "Model | None" = None
     scale: float = 1.0
+    # The mean over the training rows of each part of the margin, for explanations. Early releases have none.
+    averages: Mapping[str, float] | None = None
 
     @property
     def tables(self) -> list[TableTerm]:

@@ -13,6 +13,7 @@ from installcast.datasets import Examples, load_examples
 from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.model import Bundle, Model, is_intact, load_bundle, save_bundle
 from installcast.model.candidate import CANDIDATES
+from installcast.model.parts import AVERAGED_ROWS, with_averages
 from installcast.registry import Origin, Release, ReleaseLog
 from installcast.release.acceptance import (
     ChampionModel,
@@ -162,6 +163,7 @@ def _build(candidate: Manifest, runtime: Runtime, params: GatesParams, output: O
     if "cvr" in refitted:
         refitted["cvr"], counts = with_counts(runtime.lake, candidate, refitted["cvr"])
         results += counts
+    refitted = {task: _with_averages(model, examples[task]) for task, model in refitted.items()}
     accepted = bool(accepted_tasks) and worst(results) != "failed"
     folders = dict.fromkeys(("bundle", "evaluated"), trained.bundle)
     if accepted and bundle:
@@ -200,6 +202,11 @@ def _build(candidate: Manifest, runtime: Runtime, params: GatesParams, output: O
             **folders,
         ),
     )
+
+
+def _with_averages(model: Model, examples: Examples) -> Model:
+    sample = examples.take(slice(AVERAGED_ROWS))
+    return with_averages(model, sample.rows, sample.weights)
 
 
 def _champion_models(runtime: Runtime, params: GatesParams) -> tuple[Mapping[Task, Model], Mapping[Task, Model]]:

@@ -150,6 +150,8 @@ class Contribution:
     step: int
     weight: float
     kind: str = "table"
+    group: str = "other"  # or ad, audience, placement or match
+    effect: float = 0.0  # its weight less that of the average ad
 
 
 @dataclass(slots=True)
@@ -159,6 +161,8 @@ class Explanation:
     probability: float
     intercept: float
     terms: list[Contribution]
+    average: float = 0.0  # the probability of the average ad that the model learnt from
+    groups: dict[str, float] = field(default_factory=dict)  # by how much each multiplies the odds of `average`
 
 
 @dataclass(slots=True)
