@@ -2,6 +2,3 @@
 
 import installcast.cli
 import installcast.tasks.run  # noqa: F401
-from installcast.quality.measurements import great_expectations
-
-great_expectations()

@@ -149,6 +149,12 @@ def test_an_unchecked_day_cannot_be_admitted(make_project):
         project.lake.ensure(admission_step(project, "impressions", day(0)))
 
 
-def test_reading_results_does_not_import_great_expectations():
-    script = "import sys, installcast.quality; sys.exit('great_expectations' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+def test_checking_a_day_does_not_import_great_expectations(make_project):
+    config = make_project(in_row_settings(), day_files("impressions", [impressions(0)])).settings.file
+    script = f"""
+import sys
+from installcast.lake import Project
+from installcast.tasks import check, ingest
+ingest.ingest(project := Project.open({str(config)!r}), "impressions")
+print(check.review(project), "great_expectations" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{'blocked': []} False\n"

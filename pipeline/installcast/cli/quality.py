@@ -3,6 +3,7 @@
 import getpass
 from collections.abc import Sequence
 from datetime import date
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,14 +25,24 @@ _NEXT_RUN = "It takes effect in the next run."
 def quality(
     config: Config,
     day: Annotated[date | None, day_option("--day", "Show this day's results; by default all days in brief.")] = None,
+    suites: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Also save the day's checks there, as Great Expectations' JSON."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the stored results of the data checks, and the overrides in force."""
     project = open_project(config)
     if day is None:
+        if suites:
+            raise InputError("--suites saves the checks of one day; give --day")
         _show_days(project, as_json)
-    else:
-        _show_day(project, day, as_json)
+        return
+    _show_day(project, day, as_json)
+    if suites:
+        from installcast.quality.suites import save_suites
+
+        typer.echo(f"Saved {save_suites(project, day, suites)} suites and their results in {suites}", err=True)
 
 
 def accept(

@@ -1,7 +1,12 @@
-"""The user's own expectations, run by Great Expectations on a day's rows or their stable sample."""
+"""The user's own expectations, run by Great Expectations on a day's rows or their stable sample.
+
+The library takes seconds to import, so it is loaded only where the settings list an expectation.
+"""
 
 import re
+import threading
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from installcast.config import Settings
@@ -9,14 +14,15 @@ from installcast.config.quality import Expectation
 from installcast.lake import Project, Runtime
 from installcast.lake.engine import DuckDB
 from installcast.quality.checked_rows import sample_rows
-from installcast.quality.measurements import SAMPLE_ROWS, great_expectations, validate
+from installcast.quality.measurements import SAMPLE_ROWS
 from installcast.quality.results import Result, SampleRow
 from installcast.schema.columns import stored_name
-from installcast.schema.errors import suggest
+from installcast.schema.errors import InstallcastError, suggest
 
 EXPECTATION_ROWS = 500_000
 # Cells are text, and are read as numbers for these expectations.
 _ON_NUMBERS = re.compile(r"_(values|min|max|mean|median|stdev|sum)_to_be_between|greater_than|z_scores|sum_to|creasing")
+_ONE_THREAD = threading.RLock()  # the library keeps its active batch, and much else, in shared state
 
 
 def expectations_of(settings: Settings, name: str) -> dict[int, Expectation]:
@@ -45,15 +51,40 @@ def judge_expectations(
     ]
 
 
+def _library() -> Any:
+    with _ONE_THREAD:
+        try:
+            import great_expectations
+        except SystemExit:  # it imports PySpark, which takes such a process for its own doctests
+            cause = "with PySpark installed, Great Expectations does not load under `python -c`"
+            raise InstallcastError(f"{cause}; run the program from a file") from None
+    return great_expectations
+
+
+@cache
+def _frames() -> Any:
+    """A batch definition in a context of this process's own, since a stored one loses writes under parallel tasks."""
+    library = _library()
+    types = library.data_context.types.base
+    config = types.DataContextConfig(
+        store_backend_defaults=types.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        progress_bars=types.ProgressBarsConfig(globally=False),
+        analytics_enabled=False,
+    )
+    context = library.get_context(mode="ephemeral", project_config=config)
+    asset = context.data_sources.add_pandas("installcast").add_dataframe_asset("day")
+    return asset.add_batch_definition_whole_dataframe("whole")
+
+
 def _instantiate(runtime: Runtime, position: int, expectation: Expectation) -> Any:
     key = f"quality.expectations.{position}"
-    registry = great_expectations().expectations.registry
+    registry = _library().expectations.registry
     known = registry.list_registered_expectation_implementations()
     if expectation.type not in known:
         raise runtime.error(f"{key}.type", f"unknown expectation; {suggest(expectation.type, known)}")
     try:
         return registry.get_expectation_impl(expectation.type)(**expectation.kwargs)
-    except (ValueError, great_expectations().exceptions.GreatExpectationsError) as error:
+    except (ValueError, _library().exceptions.GreatExpectationsError) as error:
         raise runtime.error(f"{key}.kwargs", " ".join(str(error).split())) from None
 
 
@@ -71,7 +102,9 @@ def _judge(engine: DuckDB, headers: Mapping[str, str], expectation: Expectation,
         select = ", ".join(f"{cell} AS cell_{number}" for number, cell in enumerate([*cells, "rowid"]))
         frame = engine.query(f"SELECT {select} FROM sampled ORDER BY event_time, {', '.join(headers)}").to_pandas()
         row_ids = frame.pop(f"cell_{len(cells)}")
-        outcome = validate(frame.set_axis(columns, axis="columns"), instance, "SUMMARY")
+        with _ONE_THREAD:
+            batch = _frames().get_batch({"dataframe": frame.set_axis(columns, axis="columns")})
+            outcome = batch.validate(instance, result_format="SUMMARY")
         passed, (observed, finding) = bool(outcome.success), _finding(outcome)
         positions = [] if passed else outcome.result.get("partial_unexpected_index_list") or []
         samples = _rows_at(engine, headers, row_ids[positions[:SAMPLE_ROWS]].tolist())
