@@ -4,6 +4,7 @@ Installs and revenue are the true expected ones of the ads shown. The policies o
 """
 
 import tempfile
+from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -33,38 +34,49 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--days", type=int, default=10, help=f"in the loop, after {FIRST_DAYS} served by budget")
     parser.add_argument("--requests", type=int, default=10_000, help=f"a day; each is logged {REPEATS} times")
+    parser.add_argument("--eligible", type=int, help="draws of ads by budget for a request; by default all that run")
+    parser.add_argument("--told-targets", action="store_true", help="tell advertisers what their installs are worth")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        runs = [_seed(seed, given.days, given.requests, Path(folder)) for seed in range(given.seeds)]
+        runs = [_seed(seed, given, Path(folder)) for seed in range(given.seeds)]
     intervals = {name: mean_interval([each[name] for each in runs]) for name in runs[0]}
     worst = {
         f"worst_{name}": max((each[name] for each in runs), key=lambda bias: abs(np.log(bias)))
         for name in ("value_bias", "counts_bias")
     }
     method = {"data": "simulated", "days": given.days, "requests_per_day": given.requests, "exploration": EXPLORATION}
+    method |= {"eligible": given.eligible, "told_targets": given.told_targets}
     means = {name: each["mean"] for name, each in intervals.items()}
     report(means | worst | method | {"intervals": intervals, "seeds": runs}, given.json)
 
 
-def _seed(seed: int, days: int, requests: int, folder: Path) -> dict[str, float]:
+def _seed(seed: int, given: Namespace, folder: Path) -> dict[str, float]:
     scenario = Scenario(
-        seed, days=FIRST_DAYS + days, impressions_per_day=requests, file_format="parquet", history=False
+        seed, days=FIRST_DAYS + given.days, impressions_per_day=given.requests, file_format="parquet", history=False
     )
     scenario = replace(scenario, drift=True, revenue=True, slots=3, unmatched_cvr=_UNMATCHED_CVRS[seed % 2])
-    loops = {policy: Loop(scenario, folder / f"{policy}-{seed}", policy) for policy in get_args(Policy)}
+    loops = {
+        policy: Loop(scenario, folder / f"{policy}-{seed}", policy, given.told_targets, given.eligible)
+        for policy in get_args(Policy)
+    }
     shown = {policy: _with_outcomes(loop.run()) for policy, loop in loops.items()}
     last = {policy: rows[rows["day"] >= scenario.days - _COMPARED_DAYS] for policy, rows in shown.items()}
     first = {policy: rows[rows["day"] < FIRST_DAYS + _COMPARED_DAYS] for policy, rows in shown.items()}
 
-    def gain(rows: dict[str, pd.DataFrame], policy: Policy, outcome: str) -> float:
-        ours, greedy = (rows[each][outcome].sum() / rows[each]["spend"].sum() for each in (policy, "installs"))
+    def gain(rows: dict[str, pd.DataFrame], policy: Policy, outcome: str, per: str = "spend") -> float:
+        ours, greedy = (rows[each][outcome].sum() / rows[each][per].sum() for each in (policy, "installs"))
         return float(ours / greedy - 1)
 
-    valued, unmatched = last["value"], last["installs"][last["installs"]["no_user"]]
+    def installs_bias(rows: pd.DataFrame) -> float:
+        return float((rows["true_pctr"] * rows["pcvr"]).sum() / rows["installs"].sum())
+
+    valued, no_user = last["value"], last["installs"]["no_user"]
     figures = {
         "roas_gain": gain(shown, "value", "revenue"),
+        "roas_gain_at_outside_bids": gain(shown, "value", "revenue", per="outside_bid"),
         "value_bias": (valued["true_pctr"] * valued["value"]).sum() / valued["revenue"].sum(),
-        "counts_bias": (unmatched["true_pctr"] * unmatched["pcvr"]).sum() / unmatched["installs"].sum(),
+        "counts_bias": installs_bias(last["installs"][no_user]),
+        "matched_bias": installs_bias(last["installs"][~no_user]),
         "exploration_gain": gain(last, "exploring", "installs"),
         "exploration_gain_at_first": gain(first, "exploring", "installs"),
         "exploration_revenue_gain": gain(last, "exploring", "revenue"),

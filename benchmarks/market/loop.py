@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -22,12 +23,13 @@ Policy = Literal["installs", "exploring", "value"]
 FIRST_DAYS = 10  # served by budget, before there is a model
 REPEATS = 4  # outcomes cost far less than auctions, so each auction is logged this often, with its own luck
 EXPLORATION = 0.3
-_ELIGIBLE_DRAWS = 100  # by budget, which stands in for targeting
 # Another network bids for each slot, log-normally around an eCPM of 1. The budget is this many times all its bids.
 _OUTSIDE_SPREAD, _BUDGET = 0.5, 0.6
 _FIRST_FILL = 0.6
-# An advertiser who bids on installs knows what one of its app's is worth on average, up to this error in the log.
-_TARGET_ERROR = 0.2
+# An advertiser who bids on installs sets its target to its app's revenue per install so far. That is shrunk to the
+# market's by this many installs, about the ratio of one install's variance to that between apps.
+_PRIOR_INSTALLS, _DAYS_TO_PAY = 100, 3
+_TOLD_TARGET_ERROR = 0.2  # in the log
 _FEATURES = {
     "demand": ["ad_id", "campaign", "app", "category", "format"],
     "supply": ["placement_id"],
@@ -44,6 +46,8 @@ class Loop:
     scenario: Scenario
     folder: Path
     policy: Policy
+    told_targets: bool = False  # advertisers know what an install of their app is truly worth
+    eligible: int | None = None  # a request's draws of ads by budget, in place of all that run
     days: list[pd.DataFrame] = field(default_factory=list)  # what was shown, with the truth and the scores
     promotions: int = 0
 
@@ -79,6 +83,7 @@ class Loop:
             **truth,
             day=requests.day,
             spend=spend(pacing),
+            outside_bid=outside / 1000,
             no_user=market.population.is_anonymous[requests.users],
         ).iloc[shown]
         self.days.append(day)
@@ -95,7 +100,8 @@ class Loop:
         )
         ranker = Ranker(project, day=self.scenario.date(day))
         has_value = ranker.score({"features": {}}).ads[0].value is not None
-        on_value, targets = self.policy == "value" and has_value, _target_cpis(market).tolist()
+        on_value = self.policy == "value" and has_value
+        targets = (_told_targets(market) if self.told_targets else self._observed_targets(market, day)).tolist()
         terms = (
             {"pricing_type": "ROAS", "target_roas": 1} if on_value else {"pricing_type": "oCPC", "target_cpi": target}
             for target in targets
@@ -108,17 +114,38 @@ class Loop:
         self, market: Marketplace, requests: Requests, ranker: Ranker, random: np.random.Generator
     ) -> pd.DataFrame:
         ids, count = market.catalogue(requests.day)["ad_id"].to_numpy(), len(requests)
-        eligible = market.demand.draw(random, requests.day, count * _ELIGIBLE_DRAWS, hour=18).reshape(count, -1)
+        demand, evening = market.demand, self.scenario.midnight(requests.day) + np.timedelta64(18, "h")
+        running = np.flatnonzero((demand.started_at <= evening) & (evening < demand.ended_at))
+        eligible = [ids[running].tolist()] * count
+        if self.eligible:
+            drawn = demand.draw(random, requests.day, count * self.eligible, hour=18).reshape(count, -1)
+            eligible = [ids[np.unique(ads)].tolist() for ads in drawn]
         features = market.describe(requests).select(["user_id", "placement_id", "connection"]).to_pylist()
         winners = [
-            ranker.rank({"features": row, "ads": ids[ads].tolist(), "request_id": str(number)}).ads[slot]
+            ranker.rank({"features": row, "ads": ads, "request_id": str(number)}).ads[slot]
             for row, ads, number, slot in zip(
-                features, map(np.unique, eligible), requests.numbers, requests.context["slot"].codes, strict=True
+                features, eligible, requests.numbers, requests.context["slot"].codes, strict=True
             )
         ]
         names = ("pctr", "pcvr", "value", "ecpm", "price")
         places = pd.DataFrame({name: [getattr(ad, name) for ad in winners] for name in names}, dtype=float)
         return places.assign(ad=pd.Index(ids).get_indexer(pd.Index([ad.id for ad in winners])))
+
+    def _observed_targets(self, market: Marketplace, day: int) -> np.ndarray:
+        seen = duckdb.execute(
+            """SELECT ad_id, count(DISTINCT click_id) AS installs, coalesce(sum(revenue), 0) AS revenue
+               FROM (SELECT DISTINCT conversion_id, click_id, revenue FROM read_parquet($conversions))
+               JOIN (SELECT DISTINCT impression_id, ad_id FROM read_parquet($impressions) WHERE served_at < $before)
+                   ON click_id::BIGINT // 10 = impression_id::BIGINT // 10
+               GROUP BY ad_id""",
+            {name: str(self.folder / name / "*.parquet") for name in ("conversions", "impressions")}
+            | {"before": self.scenario.date(day - _DAYS_TO_PAY)},
+        ).df()
+        apps = market.demand.fields["app"]
+        of_seen = apps.codes[pd.Index(market.catalogue(day)["ad_id"].to_pylist()).get_indexer(seen["ad_id"])]
+        installs, revenue = (np.bincount(of_seen, seen[name], len(apps.labels)) for name in ("installs", "revenue"))
+        shrunk = (revenue + _PRIOR_INSTALLS * revenue.sum() / installs.sum()) / (installs + _PRIOR_INSTALLS)
+        return np.asarray(shrunk[apps.codes])
 
     def _settings(self) -> dict[str, Any]:
         settings = settings_for(self.scenario) | {"features": _FEATURES, "crosses": {"methods": []}}
@@ -135,9 +162,9 @@ def _repeated(served: Served, requests: Requests, random: np.random.Generator) -
     return Served(served.ads[rows], served.prices[rows], served.buckets.take(rows), served.scores[rows], repeated)
 
 
-def _target_cpis(market: Marketplace) -> np.ndarray:
+def _told_targets(market: Marketplace) -> np.ndarray:
     assert market.revenue is not None
     apps, random = market.demand.fields["app"], market.scenario.random("advertisers' targets")
     users, ads = market.population.draw(random, 200), np.arange(len(apps.codes))
     worth = np.mean([market.revenue.expected(np.full_like(ads, user), ads) for user in users], axis=0)
-    return np.asarray(worth * random.lognormal(0, _TARGET_ERROR, len(apps.labels))[apps.codes])
+    return np.asarray(worth * random.lognormal(0, _TOLD_TARGET_ERROR, len(apps.labels))[apps.codes])
