@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from installcast.config.modelling import Training
-from installcast.datasets import EXAMPLES, GATE, TRAIN, Examples
+from installcast.datasets import GATE, TRAIN, Examples
 from installcast.lake import Manifest, Runtime
 from installcast.model import Model
 from installcast.release.gates import CANDIDATE_GATES, Evaluation, apply_gates
@@ -16,7 +16,7 @@ from installcast.release.records import GateOutcome, GateResult, GatesParams, Ta
 from installcast.release.scoring import (
     MOST_ROWS_SCORED,
     Scored,
-    newest_days,
+    judged_days,
     on_days,
     production_scored,
     renumbered,
@@ -86,9 +86,7 @@ def gate_model(
     champion: ChampionModel | None,
 ) -> GatedModel:
     def judged(rows: Examples) -> NDArray[np.bool_]:
-        chosen = newest_days(rows, params.gates.days)
-        # The newest rows are not mature, and count if they are corrected for lag.
-        return chosen | ~rows.mature if EXAMPLES.params(stored).late_labels == "corrected" else chosen
+        return judged_days(rows, stored, params.gates.days)
 
     def scored(rows: Examples, scores: NDArray[np.float64]) -> Scored:
         """No model that was trained before a real change can know its level, so each is given it."""

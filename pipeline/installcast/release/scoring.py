@@ -77,6 +77,12 @@ def newest_days(examples: Examples, days: int) -> NDArray[np.bool_]:
     return np.asarray(level_of_row < max(enough, min(days, mature_days or days)))
 
 
+def judged_days(examples: Examples, stored: Manifest, days: int) -> NDArray[np.bool_]:
+    """The rows of the days that gates look at. The newest are not mature, and count if they are corrected for lag."""
+    chosen = newest_days(examples, days)
+    return chosen | ~examples.mature if EXAMPLES.params(stored).late_labels == "corrected" else chosen
+
+
 def label_sample(examples: Examples) -> dict[int, bool] | None:
     """A few rows of each label, where the rows' keys decide the split."""
     if examples.split.by != "row":

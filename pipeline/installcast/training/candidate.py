@@ -115,7 +115,7 @@ def _build(
             if not reason:
                 trained, chosen = train_from(examples, inputs, params.training, start.trained, prior), start.chosen
         trained = trained or train_model(examples, inputs, params.crosses[task], params.training, prior)
-        _require_served_values(runtime, trained.model)
+        require_served_values(trained.model, runtime.error)
         model = replace(trained.model, negative_rate=counts.negative_rate)
         if task == "value":
             model = with_size(model, examples.train, inputs, prior)
@@ -138,11 +138,11 @@ def _build(
     return Candidate(bundle=save_bundle(Bundle(vertical, params.pool_version, models), output), tasks=tasks)
 
 
-def _require_served_values(runtime: Runtime, model: Model) -> None:
+def require_served_values(model: Model, error: Callable[[str, str], Exception]) -> None:
     for field in (field for field in model.fields if field.served_at):
         encoder = model.encoders[field.name]
         if isinstance(encoder, Vocabulary) and not encoder.encode_one(field.served_at):
             cause = (
                 f"no training row has the value {field.served_at!r}; {suggest(str(field.served_at), encoder.values)}"
             )
-            raise runtime.error(f"features.training_only.{field.name}", cause)
+            raise error(f"features.training_only.{field.name}", cause)

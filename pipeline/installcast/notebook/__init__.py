@@ -1,0 +1,1 @@
+"""The classes for a notebook: `ResponseModel` and `Workspace`."""
