@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import date
+from pathlib import Path
 
 from installcast.lake import ADMITTED, EVENTS, CachingLake, Lake, Manifest, Project, Runtime
 from installcast.lake.engine import Engine
@@ -9,6 +10,9 @@ from installcast.model import Lookup, table_lookup
 from installcast.registry.ad_changes import ADDED_ADS
 from installcast.schema.days import UNDATED, days_between
 from installcast.schema.ids import canonical_id_sql
+
+# Stored files never change, and many steps join the same few, so each one's keys are read once in a process.
+_canonical_files: set[tuple[str, Path]] = set()
 
 
 def source_columns(project: Project, source: str) -> dict[str, str]:
@@ -69,15 +73,20 @@ def join_lookups(
     days = [day] if day else _serve_days(engine, source_view) if lookups else []
     columns = dict.fromkeys(engine.columns(source_view))
     selected = {column: f"events.{column}" for column in columns}
-    joins = []
+    joins, keys = [], {}
     for position, lookup in enumerate(lookups):
         alias = f"{view}_lookup_{position}"
         condition = _define_copies(runtime, engine, lookup, days, alias)
-        on = canonical_id_sql(selected[lookup.on]) if lookup.on in selected else "NULL"
+        if lookup.on in columns:  # many lookups join on the user, whose id is then read once
+            on = f"events.lookup_{lookup.on}"
+            keys[lookup.on] = f", {canonical_id_sql(lookup.on)} AS lookup_{lookup.on}"
+        else:
+            on = canonical_id_sql(selected[lookup.on]) if lookup.on in selected else "NULL"
         joins.append(f"LEFT JOIN {alias} ON {alias}.lookup_key = {on}{condition}")
         selected |= {column: f"{alias}.{column}" for column in lookup.columns if column not in columns}
     select = ", ".join(f"{expression} AS {column}" for column, expression in selected.items())
-    engine.define(view, f"SELECT {select} FROM {source_view} AS events {' '.join(joins)}")
+    events = f"(SELECT *{''.join(keys.values())} FROM {source_view}) AS events"
+    engine.define(view, f"SELECT {select} FROM {events} {' '.join(joins)}")
 
 
 def _added_ads(lake: Lake, lookup: Lookup, day: date) -> Manifest | None:
@@ -102,31 +111,43 @@ def _define_copies(runtime: Runtime, engine: Engine, lookup: Lookup, days: Seque
     name_of = {day: (copy.key, added and added.key) for day, (copy, added) in read_on.items()}
     copies = {name_of[day]: manifests for day, manifests in read_on.items()}
     required, key = dict.fromkeys((lookup.key, *lookup.columns), "VARCHAR"), lookup.key
-    selects = []
+    selects, canonical = [], True
     for number, (stored, added) in enumerate(copies.values() or [(None, None)]):
         view, select = f"{alias}_{number}", f"SELECT {number} AS copy_number, {key} AS lookup_key"
-        engine.view(view, lake.paths(filter(None, [stored]), lookup.table), required)
+        paths = lake.paths(filter(None, [stored]), lookup.table)
+        engine.view(view, paths, required)
+        canonical = canonical and _has_canonical_keys(engine, view, key, paths)
         selects.append(f"{select}, {', '.join(lookup.columns)} FROM {view}")
         if added:
-            engine.view(f"{view}_added", lake.paths([added], "events"), required)
+            paths = lake.paths([added], "events")
+            engine.view(f"{view}_added", paths, required)
+            canonical = canonical and _has_canonical_keys(engine, f"{view}_added", key, paths)
             listed = f"SELECT {canonical_id_sql(key)} FROM {view}"
             selects.append(f"{select}, {', '.join(lookup.columns)} FROM {view}_added WHERE {key} NOT IN ({listed})")
-    engine.define(f"{alias}_spelt", " UNION ALL ".join(selects))
-    engine.define(alias, _with_canonical_keys(engine, f"{alias}_spelt", lookup.columns))
+    spelt = " UNION ALL ".join(selects)
+    engine.define(alias, spelt if canonical else _with_canonical_keys(spelt, lookup.columns))
     if not copies or (len(copies) == 1 and len(read_on) == len(days)):
         return ""
     cases = " ".join(f"WHEN DATE '{day}' THEN {list(copies).index(name)}" for day, name in name_of.items())
     return f" AND {alias}.copy_number = CASE CAST(events.serve_time AS DATE) {cases} END"
 
 
-def _with_canonical_keys(engine: Engine, copies: str, columns: Sequence[str]) -> str:
+def _has_canonical_keys(engine: Engine, view: str, key: str, paths: Sequence[Path]) -> bool:
+    """If so, a large table is spared the sort."""
+    files = {(key, path) for path in paths}
+    if not files <= _canonical_files:
+        if engine.rows(f"SELECT 1 AS found FROM {view} WHERE {key} <> {canonical_id_sql(key)} LIMIT 1"):
+            return False
+        _canonical_files.update(files)
+    return True
+
+
+def _with_canonical_keys(copies: str, columns: Sequence[str]) -> str:
     """Of keys that are one id, the one already in canonical spelling counts, or else the first."""
     key = canonical_id_sql("spelt.lookup_key")
-    if not engine.rows(f"SELECT 1 AS found FROM {copies} AS spelt WHERE spelt.lookup_key <> {key} LIMIT 1"):
-        return f"SELECT * FROM {copies}"  # spares a large table the sort
     return f"""
         SELECT copy_number, canonical_key AS lookup_key, {", ".join(columns)} FROM (
             SELECT *, {key} AS canonical_key, ROW_NUMBER() OVER (
                 PARTITION BY copy_number, {key} ORDER BY spelt.lookup_key <> {key}, spelt.lookup_key) AS place
-            FROM {copies} AS spelt) AS ranked
+            FROM ({copies}) AS spelt) AS ranked
         WHERE place = 1"""

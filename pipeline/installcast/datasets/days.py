@@ -1,6 +1,7 @@
 """One day's examples with their features, and the labels that arrived on it. Windows share them."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -26,6 +27,7 @@ from installcast.schema.roles import GLOBAL
 
 # A day keeps more negatives than its first window needs, so that it also serves later windows with less traffic.
 _SPARE_NEGATIVES = 1.5
+_DAYS_AT_ONCE = 2
 
 
 Rates = Mapping[str, float]  # by vertical, the share of the negatives that is kept
@@ -47,14 +49,15 @@ class Days:
         """Each day's examples, with at least those shares of the negatives. Only new or changed days are built."""
         days = sorted({self.last, *(manifest.day for manifest in (*self.examples, *self.outcomes))})
         spare = {name: max(rate, min(rate * _SPARE_NEGATIVES, window.negative_rate)) for name, rate in rates.items()}
-        found, cached = [], CachingLake(runtime.lake)
+        steps, cached = [], CachingLake(runtime.lake)
         for day in days:
             stored = runtime.lake.manifest(DAY_EXAMPLES.path(*self.scope), day)
             kept = DAY_EXAMPLES.params(stored).negative_rates if stored else None
             if not (rates and kept and all(rate >= rates.get(name, 1) for name, rate in kept.items())):
                 kept = spare or None
-            found.append(runtime.lake.ensure(self._step(runtime, cached, day, window, kept)))
-        return found
+            steps.append(self._step(runtime, cached, day, window, kept))
+        with ThreadPoolExecutor(_DAYS_AT_ONCE) as pool:
+            return list(pool.map(runtime.lake.ensure, steps))
 
     def _step(self, runtime: Runtime, lake: Lake, day: date, window: ExamplesParams, rates: Rates | None) -> Step:
         params = DayExamplesParams(

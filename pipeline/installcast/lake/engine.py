@@ -1,7 +1,9 @@
 """Running SQL over Parquet files. Queries are written once, in DuckDB's dialect."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +19,21 @@ class Engine(ABC):
 
     def view(self, name: str, paths: Sequence[Path], required: Mapping[str, str]) -> None:
         """Name the union of Parquet files. A `required` column that no file has is empty, of the given SQL type."""
-        if paths:
-            self._read_parquet(f"{name}_files", paths)
-        present = self.columns(f"{name}_files") if paths else []
+        source, present = self._read_parquet(name, paths) if paths else (None, [])
         absent = [f"CAST(NULL AS {kind}) AS {column}" for column, kind in required.items() if column not in present]
-        source = f"FROM {name}_files" if paths else "WHERE FALSE"
-        self.define(name, f"SELECT {', '.join([*present, *absent])} {source}")
+        selected = ", ".join([*present, *absent])
+        self.define(name, f"SELECT {selected} FROM {source}" if source else f"SELECT {selected} WHERE FALSE")
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
         result: list[dict[str, Any]] = self.query(sql).to_pylist()
         return result
 
-    def columns(self, view: str) -> list[str]:
-        return list(self.query(f"SELECT * FROM {view} LIMIT 0").column_names)
+    @abstractmethod
+    def columns(self, view: str) -> list[str]: ...
 
     @abstractmethod
     def define(self, name: str, sql: str) -> None:
-        """Name a query, replacing any of that name."""
+        """Name a query, replacing any of that name. A fault in it may show only when it is read."""
 
     @abstractmethod
     def load(self, name: str, table: pa.Table) -> None:
@@ -51,25 +51,37 @@ class Engine(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _read_parquet(self, name: str, paths: Sequence[Path]) -> None: ...
+    def _read_parquet(self, name: str, paths: Sequence[Path]) -> tuple[str, list[str]]:
+        """What to select the files' rows from, and their columns."""
+
+
+# Starting a database takes longer than most steps' queries, so an engine leaves its own, emptied, to the next.
+_idle_databases: list[duckdb.DuckDBPyConnection] = []
+os.register_at_fork(before=_idle_databases.clear)  # a child would lack their threads
 
 
 class DuckDB(Engine):
     query_errors = (duckdb.ProgrammingError, duckdb.DataError)
 
     def __init__(self, scratch: Path, memory_gb: int) -> None:
-        self.connection = duckdb.connect(
-            config={
-                "temp_directory": str(scratch),
-                "memory_limit": f"{memory_gb}GB",
-                "preserve_insertion_order": False,
-                "autoinstall_known_extensions": False,
-            }
+        try:
+            self._database = _idle_databases.pop()
+        except IndexError:
+            self._database = duckdb.connect(
+                config={"autoinstall_known_extensions": False, "enable_external_file_cache": False}
+            )
+            self._database.execute("SET GLOBAL TimeZone = 'UTC'")
+        self.connection = self._database.cursor()  # its views and tables are temporary, and end with it
+        self.connection.execute(
+            f"SET temp_directory = {sql_text(scratch)}; SET memory_limit = '{memory_gb}GB';"
+            "SET preserve_insertion_order = false; SET enable_progress_bar = false"
         )
-        self.connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def columns(self, view: str) -> list[str]:
+        return list(self.connection.sql(f"FROM {view}").columns)
 
     def define(self, name: str, sql: str) -> None:
-        self.connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS {sql}")
+        self.connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} WITH (defer_binding) AS {sql}")
 
     def load(self, name: str, table: pa.Table) -> None:
         self.connection.register(name, table)
@@ -77,20 +89,30 @@ class DuckDB(Engine):
     def query(self, sql: str) -> pa.Table:
         return self.connection.sql(sql).to_arrow_table()
 
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        """Not through Arrow, for which DuckDB plans the query twice."""
+        result = self.connection.execute(sql)
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
     def write(self, sql: str, path: Path) -> int:
-        return int(self.connection.execute(f"COPY ({sql}) TO {sql_text(path)} (FORMAT parquet)").fetchall()[0][0])
+        options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1"
+        return int(self.connection.execute(f"COPY ({sql}) TO {sql_text(path)} ({options})").fetchall()[0][0])
 
     def close(self) -> None:
         self.connection.close()
+        with suppress(duckdb.Error):  # one that has spilt keeps its folder, and one that has failed is of no more use
+            self._database.execute("SET temp_directory = ''")
+            _idle_databases.append(self._database)
+            return
+        self._database.close()
 
-    def _read_parquet(self, name: str, paths: Sequence[Path]) -> None:
+    def _read_parquet(self, name: str, paths: Sequence[Path]) -> tuple[str, list[str]]:
+        schemas = [read_footer(path).schema.to_arrow_schema() for path in paths]
         files = ", ".join(sql_text(literal_path(path)) for path in paths)
-        try:
-            self.define(name, f"SELECT * FROM read_parquet([{files}], union_by_name = true, hive_partitioning = false)")
-        except duckdb.Error:
-            for path in paths:
-                read_footer(path)  # names the file at fault, if one is
-            raise
+        differ = any(schema != schemas[0] for schema in schemas)  # by name, each query would read every footer
+        source = f"read_parquet([{files}], union_by_name = {differ}, hive_partitioning = false)"
+        return source, list(dict.fromkeys(name for schema in schemas for name in schema.names))
 
 
 def literal_path(path: Path) -> str:

@@ -55,7 +55,7 @@ class Spark(Engine):
 
     def load(self, name: str, table: pa.Table) -> None:
         pq.write_table(table, self._scratch / f"{name}.parquet")
-        self._read_parquet(name, [self._scratch / f"{name}.parquet"])
+        self.view(name, [self._scratch / f"{name}.parquet"], {})
 
     def query(self, sql: str) -> pa.Table:
         return self._session.sql(to_spark(sql)).toArrow()
@@ -67,7 +67,7 @@ class Spark(Engine):
         parts = sorted(folder.glob("part-*"))
         # Spark marks the columns that it can prove are never empty, which DuckDB's files do not.
         schema = pa.schema(field.with_nullable(True) for field in pq.read_schema(parts[0]))
-        with pq.ParquetWriter(path, schema) as writer:
+        with pq.ParquetWriter(path, schema, compression="zstd") as writer:
             for part in parts:
                 for batch in pq.ParquetFile(part).iter_batches():
                     writer.write_batch(batch.cast(schema))
@@ -77,10 +77,11 @@ class Spark(Engine):
     def close(self) -> None:
         """The application takes seconds to start, so it lives as long as the process."""
 
-    def _read_parquet(self, name: str, paths: Sequence[Path]) -> None:
+    def _read_parquet(self, name: str, paths: Sequence[Path]) -> tuple[str, list[str]]:
         schema = pa.unify_schemas([pq.read_schema(path) for path in paths], promote_options="permissive")
         reader = self._session.read.schema(from_arrow_schema(schema, prefer_timestamp_ntz=True))
-        reader.parquet(*map(_literal_path, paths)).createOrReplaceTempView(name)
+        reader.parquet(*map(_literal_path, paths)).createOrReplaceTempView(f"{name}_files")
+        return f"{name}_files", list(schema.names)
 
 
 @cache
