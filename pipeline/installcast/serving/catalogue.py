@@ -28,7 +28,7 @@ from installcast.schema.roles import BID_ROLES
 from installcast.schema.values import SPACES
 from installcast.serving.auction import PAUSED, BidReader
 from installcast.serving.feature_tables import FeatureTable, Row
-from installcast.serving.messages import AdUpdate, AdUpdates, built_in_value
+from installcast.serving.messages import LONGEST_ID, AdUpdate, AdUpdates, built_in_value
 
 _ENTRIES_KEPT = 100
 _LONGEST_VALUE = 10_000
@@ -77,8 +77,8 @@ def update_ads(project: Project, updates: AdUpdates, day: date | None = None) ->
         before = latest.ads if latest else {}
         after = dict(before)
         for given, update in updates.ads.items():
-            if not (ad := canonical_id(given.strip(SPACES))):
-                raise InputError(f"{given!r} is not an ad's id")
+            if not (ad := canonical_id(given.strip(SPACES))) or len(ad) > LONGEST_ID:
+                raise InputError(f"{given[:100]!r} is not an ad's id")
             after[ad] = _changed(table, ad, after.get(ad), update)
         after = {ad: change for ad, change in after.items() if change.columns or change.paused}
         return None if after == before else AdChangesEntry(time=now, ads=after)
@@ -122,7 +122,7 @@ def _cell(headers: Mapping[str, str], ad: str, name: str, given: object) -> tupl
     value = built_in_value(given)
     if not isinstance(value, str | int | float | None) or len(str(value)) > _LONGEST_VALUE:
         raise InputError(
-            f"{name!r} of the ad {ad} must be a number, null or text of {_LONGEST_VALUE:,} characters at most"
+            f"{name[:100]!r} of the ad {ad} must be a number, null or text of {_LONGEST_VALUE:,} characters at most"
         )
     text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     return stored_name(name), text.strip(SPACES) or None

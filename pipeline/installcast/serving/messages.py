@@ -1,18 +1,33 @@
 """What the ranker is asked and what it answers, alike in Python and over HTTP."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated, Any
+from itertools import islice
+from typing import Annotated, Any, TypeVar
 from uuid import UUID
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, StrictStr, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 from installcast.config.serving import MAX_K
 from installcast.schema.errors import InputError
 from installcast.schema.roles import Task
+
+LONGEST_ID = 500  # characters
+_KEYS_CHECKED = 20  # more than any message has
 
 
 def built_in_value(value: object) -> object:
@@ -39,9 +54,10 @@ def _as_id(given: object) -> object:
 
 # Values are checked where they are read, so that columns which no model uses cost nothing.
 Columns = dict[str, Any]
-_OtherId = SkipJsonSchema[Annotated[StrictStr | StrictInt, BeforeValidator(_as_id)]]  # last, since it is the slowest
-Id = Annotated[StrictStr | StrictInt | _OtherId, Field(union_mode="left_to_right")]
-Ad = Annotated[StrictStr | StrictInt | Columns | _OtherId, Field(union_mode="left_to_right")]
+_TextId = Annotated[StrictStr, Field(max_length=LONGEST_ID)]
+_OtherId = SkipJsonSchema[Annotated[_TextId | StrictInt, BeforeValidator(_as_id)]]  # last, since it is the slowest
+Id = Annotated[_TextId | StrictInt | _OtherId, Field(union_mode="left_to_right")]
+Ad = Annotated[_TextId | StrictInt | Columns | _OtherId, Field(union_mode="left_to_right")]
 Time = Annotated[
     StrictStr | StrictInt | float | datetime | None,
     BeforeValidator(lambda time: time if type(time) is datetime else built_in_value(time)),
@@ -51,6 +67,16 @@ Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 class _Message(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_unknown_keys(cls, given: Any) -> Any:
+        """Each unknown key would get an error of its own, and only the first is reported."""
+        if type(given) is dict and len(given) > _KEYS_CHECKED:
+            return dict(islice(given.items(), _KEYS_CHECKED)) | {
+                key: given[key] for key in cls.model_fields if key in given
+            }
+        return given
 
 
 class OutsideCandidate(_Message):
@@ -62,7 +88,9 @@ class OutsideCandidate(_Message):
 
 class ScoreRequest(_Message):
     features: Columns = Field(description="The user, supply and context, under the column names of the logs.")
-    ads: list[Ad] | None = Field(None, description="Ids from the ads table, or objects with the ads' columns.")
+    ads: Annotated[list[Ad], Field(fail_fast=True)] | None = Field(
+        None, description="Ids from the ads table, or objects with the ads' columns."
+    )
     time: Time = Field(None, description="By default the log's time column among the features, or now.")
     request_id: Annotated[StrictStr, Field(min_length=1, max_length=200)] | None = Field(
         None, description="Names the request in the score log, and fixes its draw where the ranker explores."
@@ -72,7 +100,7 @@ class ScoreRequest(_Message):
 class RankRequest(ScoreRequest):
     k: Annotated[int, Field(ge=1, le=MAX_K)] | None = Field(None, description="By default serving.top_k.")
     reserve_ecpm: Money | None = Field(None, description="By default serving.reserve_ecpm.")
-    outside: tuple[OutsideCandidate, ...] = ()
+    outside: tuple[OutsideCandidate, ...] = Field((), fail_fast=True)
 
 
 class AdUpdate(_Message):
@@ -82,7 +110,10 @@ class AdUpdate(_Message):
 
 
 class AdUpdates(_Message):
-    ads: dict[str, AdUpdate] = Field(description="By id. One that the catalogue lacks is added.")
+    ads: dict[str, AdUpdate] = Field(description="By id. One that the catalogue lacks is added.", fail_fast=True)
+
+
+Message = TypeVar("Message", bound=_Message)
 
 
 @dataclass(slots=True)
@@ -179,12 +210,41 @@ class Explanations:
     unknown_fields: list[str]
 
 
-def refusal(error: ValidationError) -> InputError:
+def checked(given: Message | Mapping[str, Any], kind: type[Message], most_ads: int, setting: str | None) -> Message:
+    """Ads are counted before any is looked at, so that a refusal costs less than an answer."""
+    parts = given if type(given) is dict or isinstance(given, Mapping) else getattr(given, "__dict__", {})
+    try:
+        if "ads" in parts or "outside" in parts:
+            _count_ads(parts, most_ads, setting)
+        if type(given) is kind:
+            return given
+        message: Message = kind.__pydantic_validator__.validate_python(given)
+    except ValidationError as error:
+        raise _refusal(error) from None
+    if "ads" in parts:
+        _count_ads(message.__dict__, most_ads, setting)  # an iterator had no length
+    return message
+
+
+def _count_ads(parts: Mapping[str, Any], most: int, setting: str | None) -> None:
+    for key in ("ads", "outside"):
+        if (ads := parts.get(key)) is not None and isinstance(ads, list | tuple | dict) and len(ads) > most:
+            raise InputError(f"{key}: more than {most:,}{f', which is {setting}' if setting else ''}")
+
+
+_IN_JSON_TERMS = {
+    "extra_forbidden": "unknown key",
+    **dict.fromkeys(("model_type", "dict_type"), "input should be an object"),
+    **dict.fromkeys(("list_type", "tuple_type"), "input should be a valid array"),
+}
+
+
+def _refusal(error: ValidationError) -> InputError:
     """The first fault of a request, as one line that names its place."""
     fault = error.errors(include_url=False, include_input=False)[0]
-    place = fault["loc"]
-    cause = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
-    if place[-1:] == ("str",):
+    place, cause = fault["loc"], _IN_JSON_TERMS.get(fault["type"], fault["msg"])
+    if place[-1:] in (("str",), ("constrained-str",)) and fault["type"] != "extra_forbidden":
         expected = {"ads": "an id, or an object with the ad's columns", "time": "a time"}.get(str(place[0]), "an id")
+        expected = f"an id of {LONGEST_ID} characters at most" if fault["type"] == "string_too_long" else expected
         place, cause = place[:-1], f"expected {expected}"
     return InputError(f"{'.'.join(map(str, place))[:100] or 'request'}: {cause[0].lower()}{cause[1:]}")

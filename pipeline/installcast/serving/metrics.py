@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import cache
 from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
@@ -11,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from installcast.schema.days import SECONDS_PER_DAY, UNDATED, day_key, epoch_seconds
-from installcast.serving.messages import Ranking
+from installcast.serving.messages import Explanations, Ranking, Scores
 from installcast.serving.ranker import Ranker
 
 SHARED_COUNTERS = "PROMETHEUS_MULTIPROC_DIR"
@@ -57,13 +58,15 @@ class Metrics(Collector):
         if SHARED_COUNTERS in os.environ:
             multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
             own = None
-        self.seconds = Histogram(
+        seconds = Histogram(
             "installcast_request_seconds", "Time to answer", ["route", "status"], buckets=_SECONDS, registry=own
         )
-        self.answers = Counter("installcast_answers", "Requests answered with scores", ["bucket"], registry=own)
-        self.unknown = Counter(
+        answers = Counter("installcast_answers", "Requests answered with scores", ["bucket"], registry=own)
+        unknown = Counter(
             "installcast_unknown_values", "Answers in which the field had an unknown value", ["field"], registry=own
         )
+        # Finding a metric by its labels takes longer than counting does.
+        self.seconds, self._answers, self._unknown = cache(seconds.labels), cache(answers.labels), cache(unknown.labels)
         self._pctr, self._pcvr = (
             Histogram(f"installcast_{name}", "Of each auction's first ad", buckets=_PROBABILITIES, registry=own)
             for name in ("pctr", "pcvr")
@@ -72,8 +75,12 @@ class Metrics(Collector):
         if ranker.score_log:
             ranker.score_log.on_drop = dropped.inc
 
-    def observe_winner(self, ranking: Ranking) -> None:
-        for winner in ranking.ads[:1]:
+    def observe_answer(self, answer: Ranking | Scores | Explanations) -> None:
+        self._answers(answer.bucket).inc()
+        for field in answer.unknown_fields:
+            self._unknown(field).inc()
+        if isinstance(answer, Ranking) and answer.ads:
+            winner = answer.ads[0]
             if winner.pctr is not None:
                 self._pctr.observe(winner.pctr)
             if winner.pcvr is not None:

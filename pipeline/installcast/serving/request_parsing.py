@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -19,10 +19,28 @@ from installcast.schema.ids import first_user, placeholder_ids
 from installcast.schema.times import DAY_FIRST, FIRST_YEAR, LAST_YEAR, MONTH_FIRST, in_utc, parse_time
 from installcast.schema.values import SPACES, number_text
 from installcast.serving.feature_tables import FeatureTable, Row, Value
-from installcast.serving.messages import built_in_value
+from installcast.serving.messages import LONGEST_ID, built_in_value
 
-_LONGEST_NAME, _DEEPEST = 1000, 50
+_LONGEST_NAME, _DEEPEST, _LONGEST_TIME = 1000, 50, 100
+_LONGEST_VALUE, _LONGEST_LIST = 100_000, 10_000  # in characters, and in values
+_MOST_UNREAD_NAMES, _MOST_UNREAD_CHARACTERS = 30_000, 1_000_000
+_NAMES_KEPT = 4096
 _BOOLEANS = {True: ("true", "True", "TRUE", "1", "t"), False: ("false", "False", "FALSE", "0", "f")}
+
+
+class _UnreadNames(set[str]):
+    """Of one request. Finding that a name is not read takes time, so they are limited."""
+
+    characters = 0
+
+    def note(self, name: str) -> None:
+        self.add(name)
+        self.characters += len(name)
+        if len(self) > _MOST_UNREAD_NAMES or self.characters > _MOST_UNREAD_CHARACTERS:
+            raise InputError(
+                f"the columns that no model reads have over {_MOST_UNREAD_NAMES:,} names,"
+                f" or over {_MOST_UNREAD_CHARACTERS:,} characters in their names"
+            )
 
 
 class RequestParser:
@@ -30,8 +48,8 @@ class RequestParser:
         self,
         settings: Settings,
         models: Iterable[Model],
-        tables: Iterable[FeatureTable],
-        texts: Iterable[str | None],
+        tables: Collection[FeatureTable],
+        texts: Collection[str | None],
         amounts: Iterable[str],
     ) -> None:
         """`texts` and `amounts` are the columns that the ranker reads besides those of the models and tables."""
@@ -60,10 +78,13 @@ class RequestParser:
         ]
         self._read = {*self._knows, *self._numeric, *self._users, *self._times, *texts}
         self._read |= {given for _, given, _ in self._built_in}
-        self._stored = lru_cache(maxsize=4096)(_checked_name)
+        # These are looked up, answered or logged for each ad.
+        self._ids = {*texts, *self._users, *(table.lookup.on for table in tables)}
+        self._stored = lru_cache(maxsize=_NAMES_KEPT)(_checked_name)
+        self._column_of: dict[str, str] = {}  # by the name in a request; only those that are read
 
     def request(self, features: Mapping[str, Any], time: datetime | str | float | None) -> Row:
-        row = self.columns(features)
+        row = self._columns(features, _UnreadNames())
         if self._users:
             cells = [str(cell) for column in self._users if (cell := row.get(column)) is not None]
             row["user_id"] = first_user(cells, self.placeholders)
@@ -73,29 +94,51 @@ class RequestParser:
                 row[name] = row.get(given) or str(of_time(moment))
         return row
 
-    def columns(self, given: Mapping[str, Any]) -> Row:
+    def ads(self, ads: Iterable[str | int | Mapping[str, Any]], ad_column: str) -> list[Row]:
+        unread = _UnreadNames()
+        return [{ad_column: str(ad)} if isinstance(ad, str | int) else self._columns(ad, unread) for ad in ads]
+
+    def _columns(self, given: Mapping[str, Any], unread: _UnreadNames) -> Row:
+        """Only those that are read, since the row is copied for each ad."""
         row: Row = {}
-        self._add(row, given)
+        self._add(row, given.items(), unread, 0)
         for column in self._numeric:
-            if isinstance(text := row.get(column), str) and "," in text:
+            if type(text := row.get(column)) is str and "," in text:
                 row[column] = number_text(text, ".") or (number_text(text, ",") if self._decimal_comma else None)
         return row
 
-    def _add(self, row: Row, given: Mapping[str, Any], depth: int = 0) -> None:
-        stored = self._stored
-        for name, value in given.items():
-            if type(value) is str:
+    def _add(self, row: Row, given: Iterable[tuple[str, Any]], unread: _UnreadNames, depth: int) -> None:
+        known = self._column_of.get
+        for name, value in given:
+            if column := known(name) or self._column(name, unread):
                 # The plain strip is the quicker, and nearly always finds nothing.
-                row[stored(name)] = (value if value.strip() is value else value.strip(SPACES)) or None
-                continue
-            if (column := stored(name)) in self._lists and _is_list(value):
-                row[column] = json.dumps([self._value(column, name, item) for item in value], ensure_ascii=False)
-            elif column in self._read:
-                row[column] = self._value(column, name, value)
-            if isinstance(value, dict) and depth < _DEEPEST:
+                if type(value) is str and value.strip() is value and len(value) <= LONGEST_ID:
+                    row[column] = value or None
+                elif column in self._lists and _is_list(value):
+                    row[column] = self._list(column, name, value)
+                else:
+                    row[column] = self._value(column, name, value)
+            elif isinstance(value, dict) and depth < _DEEPEST:
                 members: Row = {}
-                self._add(members, {f"{name}.{key}": member for key, member in value.items()}, depth + 1)
-                row.update(members | row)  # a flat key wins over a member of the same name
+                self._add(members, _members(name, value), unread, depth + 1)
+                for member, cell in members.items():
+                    row.setdefault(member, cell)  # a flat key wins over a member of the same name
+
+    def _column(self, name: str, unread: _UnreadNames) -> str | None:
+        if name in unread:
+            return None
+        if (column := self._stored(name)) not in self._read:
+            unread.note(name)
+            return None
+        if len(self._column_of) >= _NAMES_KEPT:
+            self._column_of.clear()
+        self._column_of[name] = column
+        return column
+
+    def _list(self, column: str, name: str, items: Collection[object]) -> str:
+        if len(items) > _LONGEST_LIST:
+            raise InputError(f"{name[:100]!r} has over {_LONGEST_LIST:,} values")
+        return json.dumps([self._value(column, name, item) for item in items], ensure_ascii=False)
 
     def _value(self, column: str, name: str, given: object) -> Value:
         """JSON does not say how the log spelt a number, so take the first spelling that a model or table knows."""
@@ -103,7 +146,9 @@ class RequestParser:
         if value is None or (isinstance(value, float) and not math.isfinite(value)):
             return None
         if isinstance(value, str):
-            return value.strip(SPACES) or None
+            if len(value := value.strip(SPACES)) > (longest := LONGEST_ID if column in self._ids else _LONGEST_VALUE):
+                raise InputError(f"{name[:100]!r} is over {longest:,} characters")
+            return value or None
         if not isinstance(value, int | float):
             nested = ", or a list of those" if column in self._lists else ""
             raise InputError(f"{name[:100]!r} must be text, a number, true, false or null{nested}")
@@ -129,6 +174,8 @@ class RequestParser:
     def _parsed(self, text: str) -> datetime | None:
         """As ingest reads it, or else in any spelling that leaves no doubt."""
         zone, stated = self._zone, self._time_format
+        if len(text) > _LONGEST_TIME:
+            return None
         if moment := (stated and parse_time(text, zone, stated)) or parse_time(text, zone):
             return moment
         readings = {parse_time(text, zone, dates=order) for order in (DAY_FIRST, MONTH_FIRST)} - {None}
@@ -145,6 +192,10 @@ def _checked_name(name: str) -> str:
     if len(name) > _LONGEST_NAME:
         raise InputError(f"{name[:60]!r}... is too long for a column's name")
     return stored_name(name)
+
+
+def _members(name: str, nested: Mapping[Any, Any]) -> Iterable[tuple[str, Any]]:
+    return ((f"{name}.{key}", member) for key, member in nested.items())
 
 
 def _is_list(value: object) -> bool:

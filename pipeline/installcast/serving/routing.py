@@ -1,5 +1,7 @@
 """Which models answer each vertical and bucket. A router never changes, so one answers a request throughout."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,6 +52,15 @@ class Router:
             self.data.vertical_table.fill(row)
         vertical = row.get(self.vertical_column)
         return vertical if isinstance(vertical, str) and vertical in self._verticals else GLOBAL
+
+    def by_vertical(self, rows: Sequence[Row]) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, row in enumerate(rows):
+            positions.setdefault(self.vertical_of(row), []).append(position)
+        return positions
+
+    def id_of(self, row: Row) -> str | None:
+        return None if (ad := row.get(self.ad_column)) is None else str(ad)
 
     def scorer(self, vertical: str, bucket: str) -> RowScorer:
         if (vertical, bucket) not in self._scorers:

@@ -1,6 +1,7 @@
 """Scoring rows, or the catalogue, with the models that answer one vertical and bucket."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import compress
 from operator import call, not_
@@ -25,6 +26,8 @@ from installcast.serving.packing import Task, TaskField, TermPacker
 from installcast.solver.kernels import Doubles
 
 _PREDICTED: tuple[Task, ...] = ("ctr", "cvr", "size")
+_LONGEST_SHOWN = 256  # characters of a value in an explanation, which repeats it for each ad and term
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,27 @@ class TaskModel:
     joins: Joins
 
 
+Encode = Callable[[Any], Any]
+
+
+class _Remembered(dict[Any, Any]):
+    """An encoder's codes within one request, whose own values are in every ad's row."""
+
+    def __init__(self, encode: Encode) -> None:
+        self._encode = encode
+
+    def __missing__(self, value: Any) -> Any:
+        codes = self[value] = self._encode(value)
+        return codes
+
+
 class _RowEncoder:
     """Fills a row from the tables, and encodes some of the models' fields."""
 
     def __init__(self, served: Mapping[Task, TaskModel], fields: Sequence[TaskField]) -> None:
-        self._parts: list[tuple[Joins, list[Callable[[Any], Any]], list[str]]] = []
+        self._parts: list[tuple[Joins, list[Encode], list[str]]] = []
         self._watched: list[str | None] = []
-        self._has_lists = False
+        are_lists: list[bool] = []
         for task, each in served.items():
             own = [field for field in each.model.fields if (task, field.name) in fields]
             # The tasks nearly always read the same tables, and then the row is filled once.
@@ -48,19 +65,31 @@ class _RowEncoder:
                 self._parts.append((each.joins, [], []))
             self._parts[-1][1].extend(each.model.encoders[field.name].encode_one for field in own)
             self._parts[-1][2].extend(field.column for field in own)
-            self._has_lists |= any(field.is_list for field in own)
+            are_lists += [field.is_list for field in own]
             # A synthesized field is rightly empty for a key with no history, and a correction lacks most values.
             self._watched += [None if field.column.startswith("s_") or field.corrects else field.name for field in own]
+        self._lists_from_last = np.flatnonzero(are_lists)[::-1].tolist()
 
-    def encode(self, row: Row, unknown: set[str]) -> list[int]:
+    def for_many_rows(self) -> "_RowEncoder":
+        """One that encodes each distinct value once."""
+        remembering = copy(self)
+        remembering._parts = [
+            (joins, [_Remembered(encode).__getitem__ for encode in encoders], columns)
+            for joins, encoders, columns in self._parts
+        ]
+        return remembering
+
+    def encode(self, row: Row, unknown: set[str]) -> Integers:
         """Adds to `unknown` the fields whose value, or all of whose values, a model has no weight for."""
         codes: list[Any] = []
         for joins, encoders, columns in self._parts:
             codes += map(call, encoders, map((joins.filled(row) if joins.tables else row).get, columns))
-        known = [max(code) if type(code) is list else code for code in codes] if self._has_lists else codes
-        if 0 in known:
+        known = codes.copy() if self._lists_from_last else codes
+        for place in self._lists_from_last:
+            known[place], codes[place : place + 1] = max(codes[place]), flat_codes([codes[place]])
+        if not all(known):
             unknown.update(filter(None, compress(self._watched, map(not_, known))))
-        return flat_codes(codes) if self._has_lists else codes
+        return np.fromiter(codes, np.int64, len(codes))
 
 
 class RowScorer:
@@ -85,10 +114,13 @@ class RowScorer:
 
     def probabilities(self, rows: Sequence[Row], unknown: set[str]) -> Doubles:
         """Rows x models."""
-        codes: list[int] = []
-        for row in rows:
-            codes += self._encoder.encode(row, unknown)
-        margins = row_margins(self._terms, np.array(codes, np.int64), len(rows), len(self.models))
+        encoder = self._encoder.for_many_rows() if len(rows) > 1 else self._encoder
+        margins = np.empty((len(rows), len(self.models)))
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            codes = [encoder.encode(row, unknown) for row in rows[first : first + _ROWS_AT_ONCE]]
+            margins[first : first + len(codes)] = row_margins(
+                self._terms, np.concatenate(codes), len(codes), len(self.models)
+            )
         return sigmoid(margins + self._intercepts)
 
     def predictions(self, probabilities: Sequence[float]) -> Predictions:
@@ -108,17 +140,21 @@ class RowScorer:
             for term in each.model.tables:
                 if term.variances is not None:
                     (name,) = term.fields
-                    encode: Callable[[Any], Any] = each.model.encoders[name].encode_one
+                    encode = _Remembered(each.model.encoders[name].encode_one).__getitem__
                     own += term.variances[[encode(row.get(columns[name])) for row in filled]]
             own *= [bid.depends_on(task) for bid in bids]
         return variances
 
-    def explain(self, row: Row, unknown: set[str]) -> dict[roles.Task, Explanation]:
-        (starts, codes), _ = row_codes(self._terms, np.array(self._encoder.encode(row, unknown), np.int64))
+    def explain(self, rows: Sequence[Row], unknown: set[str]) -> list[dict[roles.Task, Explanation]]:
+        encoder = self._encoder.for_many_rows()
+        return [self._explained(row, encoder.encode(row, unknown)) for row in rows]
+
+    def _explained(self, row: Row, given: Integers) -> dict[roles.Task, Explanation]:
+        (starts, codes), _ = row_codes(self._terms, given)
         columns = np.split(codes, starts[1:-1])
         of_fields, of_tables = iter(columns), (columns[column] for column in self._terms.layout[:, 1])
         return {
-            task: explain(each.model, each.joins.filled(row), of_fields, of_tables)
+            task: explain(each.model, _shortened(each.joins.filled(row)), of_fields, of_tables)
             for task, each in self._tasks.items()
         }
 
@@ -153,7 +189,7 @@ class CatalogueScorer:
 
     def offers(self, row: Row, ads: Indices, count: int, shortlist: bool, unknown: set[str]) -> list[RankedAd]:
         """The best `count` of `ads`, which come from `bidders_among`. Ties go to the id that sorts first."""
-        scorer, codes = self._scorer, np.array(self._encoder.encode(row, unknown), np.int64)
+        scorer, codes = self._scorer, self._encoder.encode(row, unknown)
         best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
         ids, bids, version, predictions = self._ids, self._bids, scorer.version, scorer.predictions
         offers = []
@@ -164,7 +200,7 @@ class CatalogueScorer:
 
     def all_bidders(self, row: Row, ads: Indices, unknown: set[str]) -> Bidders:
         """As `offers`, for an auction that explores."""
-        probabilities, ecpms = self._index.score_all(np.array(self._encoder.encode(row, unknown), np.int64), ads)
+        probabilities, ecpms = self._index.score_all(self._encoder.encode(row, unknown), ads)
 
         def offer_of(position: int) -> RankedAd:
             ad, predictions = ads[position], self._scorer.predictions(probabilities[:, position].tolist())
@@ -179,3 +215,8 @@ class CatalogueScorer:
         eligible = np.zeros(len(self._ids) + 1, np.bool_)  # the last stands for ads that do not bid here
         eligible[self.bidder_at[positions]] = True
         return eligible[:-1].nonzero()[0].astype(np.uint32)
+
+
+def _shortened(row: Row) -> Row:
+    long = {name: cell for name, cell in row.items() if isinstance(cell, str) and len(cell) > _LONGEST_SHOWN}
+    return row | {name: f"{cell[:_LONGEST_SHOWN]}..." for name, cell in long.items()}

@@ -3,22 +3,23 @@
 import asyncio
 import hmac
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
-from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
-from fastapi.routing import APIRoute
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import TypeAdapter, ValidationError
-from starlette.requests import ClientDisconnect
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+from starlette.types import Receive, Scope, Send
 
 from installcast.config.serving import Serving
-from installcast.schema.errors import InputError, NotReadyError
-from installcast.serving.messages import AdUpdates, Explanations, Ranking, RankRequest, ScoreRequest, Scores, refusal
+from installcast.schema.errors import InputError, InstallcastError
+from installcast.serving.messages import AdUpdates, Explanations, Ranking, RankRequest, ScoreRequest, Scores, checked
 from installcast.serving.metrics import Health, Metrics, health_of
-from installcast.serving.ranker import Ranker
+from installcast.serving.ranker import MAX_ADS, Ranker
 
 
 @dataclass
@@ -32,6 +33,61 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     422: {"model": Refusal, "description": "The request is malformed"},
     503: {"model": Refusal, "description": "No champion serves the vertical"},
 }
+_IS_JSON = (b"content-type", b"application/json")
+
+Endpoint = Callable[[Any], Ranking | Scores | Explanations]
+
+
+class _Service(FastAPI):
+    """Answers the scoring routes itself, since FastAPI's middleware and handler take longer than ranking does."""
+
+    def __init__(self, metrics: Metrics, token: str | None, max_request_bytes: int, **options: Any) -> None:
+        super().__init__(**options)
+        self._metrics, self._token, self._max_request_bytes = metrics, token, max_request_bytes
+        self._scoring: dict[str, tuple[Endpoint, Callable[[Any], bytes]]] = {}
+
+    def scoring_route(self, endpoint: Endpoint) -> None:
+        """The endpoint's types give OpenAPI, but it is called with the JSON as it is, which the ranker checks."""
+        path, answer = f"/v1/{endpoint.__name__}", get_type_hints(endpoint)["return"]
+        self.post(path, responses=_REFUSALS)(endpoint)
+        self._scoring[path] = endpoint, TypeAdapter(answer).serializer.to_json
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = scope.get("method") == "POST" and self._scoring.get(
+            scope["path"].removeprefix(scope.get("root_path", ""))
+        )
+        if not route:
+            return await super().__call__(scope, receive, send)
+        (endpoint, write), started, status = route, time.perf_counter(), 500
+        try:
+            result = endpoint(await self.admitted_json(scope, receive))
+            content, status = write(result), 200
+            self._metrics.observe_answer(result)
+        except (HTTPException, InstallcastError) as error:
+            refused = _as_refusal(error)
+            status = refused.status_code
+            return await JSONResponse({"detail": refused.detail}, status, refused.headers)(scope, receive, send)
+        finally:
+            self._metrics.seconds(endpoint.__name__, status).observe(time.perf_counter() - started)
+        headers = [_IS_JSON, (b"content-length", b"%d" % len(content))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": content})
+
+    async def admitted_json(self, scope: Scope, receive: Receive) -> Any:
+        if self._token:
+            _check_token(scope, self._token)
+        chunks, size, limit, more = [], 0, self._max_request_bytes, True
+        while more:
+            if (message := await receive())["type"] != "http.request":
+                raise HTTPException(400, "the request ended early")
+            chunks.append(message.get("body", b""))
+            if (size := size + len(chunks[-1])) > limit:
+                raise HTTPException(413, f"the request is over {limit:,} bytes, which is serving.max_request_bytes")
+            more = message.get("more_body", False)
+        try:
+            return from_json(b"".join(chunks))
+        except ValueError as error:
+            raise InputError(f"request: invalid JSON: {error}") from None
 
 
 def create_app(ranker: Ranker, settings: Serving, token: str | None = None) -> FastAPI:
@@ -49,127 +105,78 @@ def create_app(ranker: Ranker, settings: Serving, token: str | None = None) -> F
         refreshing.cancel()
         await asyncio.to_thread(ranker.close)
 
-    async def admitted_body(request: Request) -> bytes:
-        _check_token(request, token)
-        return await _bounded_body(request, settings.max_request_bytes)
+    # The interactive pages are off because they load scripts from a CDN.
+    options = {"title": "installcast", "version": "1", "lifespan": lifespan, "docs_url": None, "redoc_url": None}
+    app = _Service(metrics, token, settings.max_request_bytes, **options)
 
-    scoring = APIRouter(prefix="/v1", route_class=_scoring_route(admitted_body, metrics), responses=_REFUSALS)
-
-    @scoring.post("/rank")
+    @app.scoring_route
     def rank(request: RankRequest) -> Ranking:
         """The auction's winners, best first."""
-        ranking = ranker.rank(request)
-        metrics.observe_winner(ranking)
-        return ranking
+        return ranker.rank(request)
 
-    @scoring.post("/score")
+    @app.scoring_route
     def score(request: ScoreRequest) -> Scores:
         """pCTR and pCVR of the request's ads, in order, with no auction."""
         return ranker.score(request)
 
-    @scoring.post("/explain")
+    @app.scoring_route
     def explain(request: ScoreRequest) -> Explanations:
         """What each field and cross adds to the scores of the request's ads."""
         return ranker.explain(request)
 
-    # The interactive pages are off because they load scripts from a CDN.
-    app = FastAPI(title="installcast", version="1", lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.include_router(scoring)
-    app.include_router(_ads_route(ranker, admitted_body, has_token=bool(token)))
+    _add_ads_route(app, ranker, settings, has_token=bool(token))
 
     @app.get("/health")
     async def health(request: Request) -> Health:
         """For probes, so it needs no token; but where there is one, only its holder gets more than the status."""
         found = health_of(ranker)
-        return found if _holds_token(request, token) else Health(found.status, [], None, [])
+        return found if _holds_token(request.scope, token) else Health(found.status, [], None, [])
 
     @app.get("/metrics", response_class=Response)
     def prometheus(request: Request) -> Response:
-        _check_token(request, token)
+        _check_token(request.scope, token)
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
-def _scoring_route(body_of: Callable[[Request], Awaitable[bytes]], metrics: Metrics) -> type[APIRoute]:
-    class ScoringRoute(APIRoute):
-        """Types give OpenAPI as usual, but FastAPI's handler would read any body whole and outlast the ranking."""
-
-        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-            types = get_type_hints(self.endpoint)
-            parse, write = types["request"].model_validate_json, TypeAdapter(types["return"]).dump_json
-
-            async def answer(request: Request) -> bytes:
-                with _as_refusal():
-                    result = self.endpoint(parse(await body_of(request)))
-                metrics.answers.labels(result.bucket).inc()
-                for field in result.unknown_fields:
-                    metrics.unknown.labels(field).inc()
-                return write(result)
-
-            async def handle(request: Request) -> Response:
-                started, status = time.perf_counter(), 500
-                try:
-                    content, status = await answer(request), 200
-                    return Response(content, media_type="application/json")
-                except HTTPException as refused:
-                    status = refused.status_code
-                    raise
-                finally:
-                    metrics.seconds.labels(self.name, status).observe(time.perf_counter() - started)
-
-            return handle
-
-    return ScoringRoute
-
-
-@contextmanager
-def _as_refusal() -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise HTTPException(422, str(refusal(error))) from None
-    except (InputError, NotReadyError) as error:
-        raise HTTPException(422 if isinstance(error, InputError) else 503, str(error)) from None
-
-
-def _ads_route(ranker: Ranker, body_of: Callable[[Request], Awaitable[bytes]], has_token: bool) -> APIRouter:
+def _add_ads_route(app: _Service, ranker: Ranker, settings: Serving, has_token: bool) -> None:
     # The route reads its own body, so OpenAPI is told its type, with nested types under the schema's own address.
     address = "#/paths/~1v1~1ads/patch/requestBody/content/application~1json/schema/$defs/{model}"
-    content = {"application/json": {"schema": AdUpdates.model_json_schema(ref_template=address)}}
-    router = APIRouter(responses=_REFUSALS)
+    body = {
+        "required": True,
+        "content": {"application/json": {"schema": AdUpdates.model_json_schema(ref_template=address)}},
+    }
 
-    @router.patch("/v1/ads", status_code=204, openapi_extra={"requestBody": {"required": True, "content": content}})
+    @app.patch("/v1/ads", status_code=204, responses=_REFUSALS, openapi_extra={"requestBody": body})
     async def update_ads(request: Request) -> None:
         """Add, re-price or pause ads. Only a service that has a token takes this."""
         if not has_token:
             raise HTTPException(403, "ads can be changed over HTTP only where the service has a token")
-        with _as_refusal():
-            updates = AdUpdates.model_validate_json(await body_of(request))
+        try:
+            updates = checked(
+                await app.admitted_json(request.scope, request.receive), AdUpdates, settings.max_ads, MAX_ADS
+            )
             await asyncio.to_thread(ranker.update_ads, updates.ads)
+        except (InstallcastError, OSError) as error:
+            raise _as_refusal(error) from None
 
-    return router
+
+def _as_refusal(error: Exception) -> HTTPException:
+    if isinstance(error, HTTPException):
+        return error
+    return HTTPException(422 if isinstance(error, InputError) else 503, str(error))
 
 
-def _holds_token(request: Request, token: str | None) -> bool:
+def _holds_token(scope: Scope, token: str | None) -> bool:
     if not token:
         return True
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    return scheme.lower() == "bearer" and hmac.compare_digest(given.encode("latin-1"), token.encode())
+    scheme, _, given = next((value for name, value in scope["headers"] if name == b"authorization"), b"").partition(
+        b" "
+    )
+    return scheme.lower() == b"bearer" and hmac.compare_digest(given, token.encode())
 
 
-def _check_token(request: Request, token: str | None) -> None:
-    if not _holds_token(request, token):
+def _check_token(scope: Scope, token: str | None) -> None:
+    if not _holds_token(scope, token):
         raise HTTPException(401, "send the token as `Authorization: Bearer TOKEN`", {"WWW-Authenticate": "Bearer"})
-
-
-async def _bounded_body(request: Request, limit: int) -> bytes:
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                raise HTTPException(413, f"the request is over {limit:,} bytes, which is serving.max_request_bytes")
-    except ClientDisconnect:
-        raise HTTPException(400, "the request ended early") from None
-    return b"".join(chunks)
