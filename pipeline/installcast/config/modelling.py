@@ -28,7 +28,7 @@ def _half_life(given: object) -> object:
 HalfLife = Annotated[float | Literal["tuned", "none"], BeforeValidator(_half_life)]
 
 
-class Features(Section):
+class Features(Section, coerce_numbers_to_str=True):
     demand: list[str] = []
     supply: list[str] = []
     user: list[str] = []

@@ -1,10 +1,11 @@
 """Reading a file to score: every row, in order, with or without its outcomes."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
 
+from installcast.config import Settings
 from installcast.ingest import quarantine
 from installcast.ingest.column_checks import missing_column, refuse_lists
 from installcast.ingest.formats import open_file
@@ -24,21 +25,31 @@ logger = logging.getLogger(__name__)
 _ROLES_TO_SCORE = ("time", "user", "vertical")
 
 
-def read_rows(project: Project, engine: DuckDB, file: Path, view: str, single_valued: Collection[str] = ()) -> None:
+def read_rows(
+    project: Project,
+    engine: DuckDB,
+    file: Path,
+    view: str,
+    single_valued: Collection[str] = (),
+    labels: Mapping[str, str] | None = None,
+) -> list[str]:
     """Define `view`: the file's rows as canonical events of the main log, with `row_number` counting them from 1.
 
-    `single_valued` has the stored names of the fields that cannot be lists.
+    `single_valued` has the stored names of the fields that cannot be lists. Outcomes are read only given `labels`,
+    which are columns by role beside those of the settings. Returns the outcomes that were, such as `clicked`. The view
+    then has `has_clicked` and `clicked_at`, and `wanted` for the rows that the log's `where` asks for.
     """
     if not file.is_file():
         raise InputError(f"{file}: no such file")
-    layout = Layout(project.settings, project.settings.main_name)
+    layout = Layout(_with_roles(project.settings, labels or {}), project.settings.main_name)
     source = layout.source
     outcomes = source.stored_columns(*OUTCOME_ROLES)
     with (
         project.lake.storage.scratch() as scratch,
         open_file(engine, file, source, scratch, shown=str(file), optional=outcomes, suffix_wins=True) as text,
     ):
-        for need in _needs(project, layout):
+        named = [Need(f"--{role}", column) for role, column in (labels or {}).items()]
+        for need in (*_needs(project, layout), *named):
             if need.stored not in text.cells:
                 if not text.columns.may_omit(need.column):
                     raise InputError(f"{file}: {missing_column(need, text.columns)}")
@@ -46,14 +57,26 @@ def read_rows(project: Project, engine: DuckDB, file: Path, view: str, single_va
                 text.add_column(need.column)
         plain = [Need("the champion", name) for name in text.columns.lists if stored_name(name) in single_valued]
         refuse_lists(text, [*layout.single_valued, *join_needs(project.settings), *plain])
-        roles = {role: column for role, column in roles_in(layout, text).items() if role not in OUTCOME_ROLES}
-        staging = Staging(layout, text, roles, _day_of(project, layout, file), where=False)
+        unread = OUTCOME_ROLES if labels is None else ()
+        roles = {role: column for role, column in roles_in(layout, text).items() if role not in unread}
+        filtered = labels is not None and all(stored_name(name) in text.cells for name in source.where)
+        staging = Staging(layout, text, roles, _day_of(project, layout, file), where=filtered)
         staging.load(engine)
         if bad := quarantine.bad_rows(engine, text, limit=1):
             raise InputError(f"{file}: {bad[0]}")
     columns = {name: f"CAST(NULL AS {kind})" for name, kind in EVENT_COLUMNS.items()} | staging.events()
+    for label, (happened, time) in staging.outcomes().items():
+        columns |= {f"has_{label}": happened, f"{label}_at": time, "wanted": "wanted"}
     engine.connection.execute(f"DROP TABLE IF EXISTS {view}_staged; ALTER TABLE staged RENAME TO {view}_staged")
     engine.define(view, f"SELECT {select_list(columns)}, rowid + 1 AS row_number FROM {view}_staged")
+    return list(staging.outcomes())
+
+
+def _with_roles(settings: Settings, roles: Mapping[str, str]) -> Settings:
+    """Not validated, and so without recipes, since another log may be the source of the same outcomes."""
+    log = settings.main_log.model_copy(update={"columns": {**settings.main_log.columns, **roles}})
+    logs = settings.logs.model_copy(update={settings.main_name: log})
+    return settings.model_copy(update={"logs": logs, "recipes": {}}) if roles else settings
 
 
 def _needs(project: Project, layout: Layout) -> list[Need]:

@@ -115,7 +115,7 @@ def define_events(
 ) -> set[str]:
     """Define `events` from the needed columns, with `row_number` and built-in fields. Returns those that are lists."""
     table = frame.holding([need.column for need in needs])
-    engine.load("frame", table if table.num_columns else pa.table({"none": pa.nulls(frame.rows, pa.string())}))
+    engine.load("frame", table if table.num_columns else pa.table({" ": pa.nulls(frame.rows, pa.string())}))
     engine.connection.execute("SET preserve_insertion_order = true")
     layout, reader = Layout(settings, settings.main_name), _FrameReader(engine, Path(), "X", Path())
     reader.find_columns(layout.source, ())

@@ -5,6 +5,7 @@ import math
 import random
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -30,16 +31,39 @@ _as_json = json.JSONEncoder(allow_nan=False).encode
 
 def export(project: Project, folder: Path, export_format: int = 1) -> dict[str, Any]:
     """`folder` appears whole or not at all. Returns what was written to its export.json."""
+    with _draft(folder) as draft:
+        data = _intact_data(project, keep_tables_only=export_format == 1)
+        return _Exporter(project.settings, data, draft, export_format).write()
+
+
+def export_onnx(project: Project, folder: Path) -> dict[str, Any]:
+    """As `export`, with the one file model.onnx."""
+    from installcast.serving.onnx_export import write_onnx  # onnx is an extra
+
+    with _draft(folder) as draft:
+        data = _intact_data(project, keep_tables_only=False)
+        headers = _headers(
+            project.settings, [model for each in data.bundles.values() for model in each.models.values()]
+        )
+        return write_onnx(project.settings, data, headers, draft / "model.onnx")
+
+
+@contextmanager
+def _draft(folder: Path) -> Iterator[Path]:
     if not folder.parent.is_dir() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise InputError(f"{folder}: --output must name a new or empty folder, in a folder that exists")
-    data = load_serving_data(project, None, ServingData(), keep_tables_only=export_format == 1)
-    if data.problems:
-        raise DamagedError(data.problems[0])
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         written = Path(scratch) / "export"
-        index = _Exporter(project.settings, data, written, export_format).write()
+        written.mkdir()
+        yield written
         written.replace(folder.absolute())
-    return index
+
+
+def _intact_data(project: Project, keep_tables_only: bool) -> ServingData:
+    data = load_serving_data(project, None, ServingData(), keep_tables_only)
+    if data.problems:
+        raise DamagedError(data.problems[0])
+    return data
 
 
 class _Exporter:
@@ -215,6 +239,7 @@ def _common_cells(encoder: Encoder) -> Iterable[str]:
 def _headers(settings: Settings, models: Iterable[Model]) -> dict[str, str]:
     """The user's own name for each stored column."""
     names = [
+        *settings.features.listed,
         *(field.name for model in models for field in model.fields if field.column == stored_name(field.name)),
         *(
             name

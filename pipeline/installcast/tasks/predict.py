@@ -62,25 +62,34 @@ def score_file(
     project: Project, file: Path, unknown: Mapping[Task, UnknownValues] | None = None
 ) -> dict[str, NDArray[np.float64]]:
     """`pctr`, `pcvr` and `value`, as far as champions give them. Unknown values are counted into `unknown`."""
-    champions = _champions(project)
+    champions = serving_champions(project)
     with project.duckdb() as engine:
-        read_rows(project, engine, file, "given", _single_valued(champions))
-        vertical = project.settings.role_column("vertical")
-        join_lookups(project, engine, "given", table_lookups(project, [vertical] if vertical else []), "placed")
-        engine.define("requests", f"SELECT *, COALESCE({vertical or 'NULL'}, '{GLOBAL}') AS vertical FROM placed")
-        rows = engine.rows("SELECT COUNT(*) AS total FROM given")[0]["total"]
-        scores = {
-            task: np.full(rows, np.nan) for task in sorted({task for each in champions.values() for task in each})
-        }
-        # A vertical's champion may be older than the others, and so read other snapshots.
-        for lookups in {model.lookups for models in champions.values() for model in models.values()}:
-            for batch in _featured(project, engine, lookups, champions):
-                for task, model, part in _parts(batch, champions):
-                    if model.lookups == lookups:
-                        score = model.values if model.size else model.predict
-                        scores[task][part["row_number"].to_numpy() - 1] = score(part)
-                        if unknown is not None:
-                            unknown[task].add(model, part)
+        read_rows(project, engine, file, "given", single_valued(champions))
+        return score_rows(project, engine, champions, file, unknown)
+
+
+def score_rows(
+    project: Project,
+    engine: DuckDB,
+    champions: Champions,
+    file: Path,
+    unknown: Mapping[Task, UnknownValues] | None = None,
+) -> dict[str, NDArray[np.float64]]:
+    """Of the view `given`, which `read_rows` made of the file."""
+    vertical = project.settings.role_column("vertical")
+    join_lookups(project, engine, "given", table_lookups(project, [vertical] if vertical else []), "placed")
+    engine.define("requests", f"SELECT *, COALESCE({vertical or 'NULL'}, '{GLOBAL}') AS vertical FROM placed")
+    rows = engine.rows("SELECT COUNT(*) AS total FROM given")[0]["total"]
+    scores = {task: np.full(rows, np.nan) for task in sorted({task for each in champions.values() for task in each})}
+    # A vertical's champion may be older than the others, and so read other snapshots.
+    for lookups in {model.lookups for models in champions.values() for model in models.values()}:
+        for batch in _featured(project, engine, lookups, champions):
+            for task, model, part in _parts(batch, champions):
+                if model.lookups == lookups:
+                    score = model.values if model.size else model.predict
+                    scores[task][part["row_number"].to_numpy() - 1] = score(part)
+                    if unknown is not None:
+                        unknown[task].add(model, part)
     for task, column in scores.items():
         if np.isnan(column).any():
             raise NotReadyError(
@@ -90,14 +99,14 @@ def score_file(
     return columns | ({"value": scores["cvr"] * scores["value"]} if {"cvr", "value"} <= scores.keys() else {})
 
 
-def _champions(project: Project) -> Champions:
+def serving_champions(project: Project) -> Champions:
     states = {vertical: state for vertical, state in ReleaseLog(project.lake).states().items() if state.champion}
     if not states:
         raise NotReadyError(f"there is no champion yet; `installcast run {project.settings.file}` trains one")
     return {vertical: served_bundle(project.lake, state).models for vertical, state in sorted(states.items())}
 
 
-def _single_valued(champions: Champions) -> set[str]:
+def single_valued(champions: Champions) -> set[str]:
     """The columns that no champion reads as a list."""
     fields = [field for models in champions.values() for model in models.values() for field in model.fields]
     return {field.column for field in fields} - {field.column for field in fields if field.is_list}
