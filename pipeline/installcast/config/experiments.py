@@ -10,13 +10,21 @@ from installcast.config.section import Section, SettingError, Share
 
 class Experiments(Section):
     window_days: Annotated[int, Field(ge=1, le=366)] = 28
-    tolerance: Annotated[float, Field(ge=0, le=10)] = 0.1  # a campaign is happy up to this far above its target CPI
-    payout: Share = 0  # of spend
+    """How many days the metrics cover."""
+    tolerance: Annotated[float, Field(ge=0, le=10)] = 0.1
+    """A campaign is happy while its CPI is at most this share above its target."""
+    payout: Share = 0
+    """The share of spend that is paid out to publishers."""
     vertical_payouts: dict[str, Share] = {}
+    """Shares that replace `payout` in the verticals named."""
     control: str = "control"
-    shares: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}  # only their ratios matter
+    """The bucket with which each other is compared."""
+    shares: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}
+    """Each bucket's planned size; only the ratios matter. By default they are as last released, or even."""
     start: date | None = None
+    """The first day that comparisons count."""
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
+    """Of the intervals, over all readings together."""
 
     @model_validator(mode="after")
     def _shares_include_control(self) -> Self:

@@ -4,5 +4,7 @@ from installcast.config.section import Section
 
 
 class Hourly(Section):
-    enabled: bool = False  # whether there is an hourly DAG
-    fields: tuple[str, ...] = ()  # those to correct; by default all of the demand and supply sides
+    enabled: bool = False
+    """Whether there is an hourly DAG."""
+    fields: tuple[str, ...] = ()
+    """The fields to correct. By default they are all of `demand` and `supply`."""

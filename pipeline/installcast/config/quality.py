@@ -58,16 +58,22 @@ DEFAULT_RULES = {
 
 class Check(Section):
     severity: Severity | Literal["off"] | None = None
+    """Whether a failure warns or blocks the day, or the check is off. Each check has its own default."""
     limit: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """The share or factor at which it fails. Each check has its own default."""
 
 
 class Expectation(Section):
     """One of Great Expectations' column expectations, under its own name and with its own arguments."""
 
     type: str = Field(pattern=r"^expect_(column|compound|multicolumn|select_column)_")
+    """Its name in Great Expectations."""
     kwargs: dict[str, Any]
-    log: str | None = None  # a log or a table; by default the main log
+    """Its arguments there."""
+    log: str | None = None
+    """The log or table that it checks. By default it is the main log."""
     severity: Severity = "warn"
+    """Whether a failure warns or blocks the day."""
 
     @model_validator(mode="after")
     def _holds_no_code(self) -> Self:
@@ -78,8 +84,11 @@ class Expectation(Section):
 
 class Quality(Section):
     history_days: Annotated[int, Field(ge=1, le=56)] = 7
+    """How many earlier days a day is compared with."""
     checks: dict[str, Check] = {}
+    """Changes to the built-in checks, by name."""
     expectations: list[Expectation] = []
+    """Checks of your own."""
 
     def rule(self, check: str) -> Rule:
         default, given = DEFAULT_RULES[check], self.checks.get(check, Check())

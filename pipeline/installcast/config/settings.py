@@ -26,32 +26,56 @@ class Recipe(Section):
     """A variation on the settings that is trained daily beside the default and serves the bucket of its name."""
 
     share: Share = 0
+    """The share of users that its bucket serves. With 0 it is scored in shadow."""
     features: dict[str, Any] = {}
+    """Changes to `features`. A list is replaced whole."""
     synthesized: dict[str, Any] = {}
+    """Changes to `synthesized`."""
     training: dict[str, Any] = {}
+    """Changes to `training`."""
 
 
 class Settings(Section):
     version: PositiveInt = 1
+    """Of the settings' format."""
     workspace: str = Field("workspace", min_length=1)
+    """The folder, or the address in a bucket, where everything is stored."""
     engine: Literal["duckdb", "spark"] = "duckdb"
-    memory_gb: PositiveInt = 4  # beyond this, DuckDB spills to disk
+    """What runs the joins and the features."""
+    memory_gb: PositiveInt = 4
+    """What one query may use before it spills to disk. Training's memory comes on top."""
     tracking_uri: str | None = None
+    """MLflow's server. By default its store is in the workspace."""
     retention_days: PositiveInt = 90
+    """How many days `installcast clean` keeps."""
     logs: Logs
+    """Your event files, and which column plays which role."""
     tables: Tables = Tables()
+    """Files that describe ads, placements or users, and are joined to the main log."""
     attribution: Attribution = Attribution()
+    """Which clicks and conversions are credited, and for how long."""
     features: Features
+    """The columns that models learn from, each listed under the side that it describes."""
     synthesized: Synthesized = Synthesized()
+    """Features that are made from history."""
     training: Training = Training()
+    """How models are fitted."""
     crosses: Crosses = Crosses()
+    """The search for fields that are worth crossing."""
     quality: Quality = Quality()
+    """The checks that each day must pass before it is trained on."""
     release: Release = Release()
+    """The gates that a model must pass, and how it is then promoted."""
     hourly: Hourly = Hourly()
+    """Corrections to the champions within the day."""
     experiments: Experiments = Experiments()
+    """Business metrics and A/B verdicts."""
     serving: Serving = Serving()
+    """The ranker and its HTTP service."""
     airflow: Airflow = Airflow()
+    """The DAGs."""
     recipes: dict[Name, Recipe] = {}
+    """Variations on these settings, by name, each trained daily and served to a bucket of its own."""
 
     _file: Path = PrivateAttr(Path("installcast.yaml"))
 

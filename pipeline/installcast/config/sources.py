@@ -23,15 +23,25 @@ from installcast.schema.roles import ATTRIBUTE_ROLES, COMPLETED_VIEW, LOG_ROLES,
 
 class Source(Section):
     path: str = Field(min_length=1)
-    columns: dict[str, str | list[str]] = {}  # by role; only `user` takes a list
+    """A file, folder or pattern, relative to the settings or in a bucket. It may hold `*`, `?`, `**/` and `{day}`."""
+    columns: dict[str, str | list[str]] = {}
+    """Your column for each role, as `role: column`. Only `user` takes a list, of which the first filled counts."""
     format: Literal["csv", "tsv", "jsonl", "parquet"] | None = None
+    """By default it is found from the suffix or the content."""
     header: list[str] | None = None
+    """The columns' names, for a file that has no header."""
     separator: str | None = Field(None, min_length=1, max_length=1)
+    """Between the cells of a text file. By default it is found from the first rows."""
     decimal: Literal[".", ","] = "."
+    """The decimal mark of numbers in a text file."""
     skip_rows: NonNegativeInt = 0
+    """Lines to pass over at the top."""
     encoding: str = "utf-8"
+    """Of a text file: any of Python's, such as `cp1252`."""
     where: dict[str, list[str]] = {}
-    marker: str | None = Field(None, min_length=1)  # the file, such as _SUCCESS, that says that a day is whole
+    """Only rows with these values are read, as `column: [values]`."""
+    marker: str | None = Field(None, min_length=1)
+    """The file, such as `_SUCCESS`, that says that a day is whole."""
 
     @model_validator(mode="after")
     def _marker_has_a_day(self) -> Self:
@@ -86,9 +96,13 @@ class Source(Section):
 
 class Log(Source):
     time_format: str | None = None
+    """A `strptime` format, or `%s` for epoch times. Common spellings need none."""
     time_zone: str = "UTC"
+    """The zone of times that have no offset."""
     placeholder_users: list[str] = []
+    """Ids that stand for no user. The all-zero advertising id always does."""
     labels_final: bool = False
+    """No more outcomes will be reported, so the newest days' labels count as mature."""
 
     @field_validator("time_zone")
     @classmethod
@@ -106,7 +120,9 @@ class Table(Source):
     """Ads, placements or users. With `{day}` in its path, each file is the whole table at the start of that day."""
 
     key: str
-    joins: str | None = None  # the main log's column, where it is not named as the key is
+    """The column that identifies a row."""
+    joins: str | None = None
+    """The main log's column that holds the key, where it has another name."""
 
     @model_validator(mode="after")
     def _known_roles(self) -> Self:
@@ -116,12 +132,19 @@ class Table(Source):
 
 class Logs(Section):
     impressions: Log | None = None
+    """A row for each ad that was shown. It gives a CTR model."""
     clicks: Log | None = None
+    """A row for each click. With no impressions, it is the main log."""
     conversions: Log | None = None
+    """A row for each install or later event, unless those stand in their click's row."""
     conversion_counts: Log | None = None
+    """Installs that come as counts by campaign and day."""
     searches: Log | None = None
+    """Users' queries, for the feature `search_interests`."""
     app_lists: Log | None = None
+    """The apps that users have, for the feature `install_propensity`."""
     app_activity: Log | None = None
+    """Users' sessions in apps, for the features `app_activity` and `lookalikes`."""
 
     @property
     def named(self) -> dict[str, Log]:
@@ -171,8 +194,11 @@ class Logs(Section):
 
 class Tables(Section):
     ads: Table | None = None
+    """A row for each ad. It is also the catalogue that the ranker chooses from."""
     placements: Table | None = None
+    """A row for each placement."""
     users: Table | None = None
+    """A row for each user."""
 
     @property
     def named(self) -> dict[str, Table]:
@@ -181,16 +207,25 @@ class Tables(Section):
 
 class Attribution(Section):
     click_window_days: PositiveFloat = 1
+    """The longest time from an impression to its click."""
     conversion_window_days: PositiveFloat = 7
-    max_delay_days: PositiveInt = 21  # how long after the window an event may still arrive and be joined
-    media_sources: list[str] = []  # how a provider names this network; by default every source but `organic`
-    conversion_event: str | None = None  # where conversions name their event; by default `install`
+    """The longest time from a click to its conversion."""
+    max_delay_days: PositiveInt = 21
+    """How long after its window an event may still arrive and be joined."""
+    media_sources: list[str] = []
+    """How an attribution provider names this network. By default every source but `organic` is it."""
+    conversion_event: str | None = None
+    """The event that CVR predicts, where conversions name theirs. By default it is `install`."""
     completed_view_event: str = COMPLETED_VIEW
+    """The event in the clicks log that is a video's completed view."""
     video_formats: list[str] = ["video"]
-    value_events: list[str] = []  # by default every event, other than the conversion, that has a value
+    """The ad formats whose outcome is a completed view and not a click."""
+    value_events: list[str] = []
+    """The events whose revenue counts. By default it is every event but the conversion."""
     value_window_days: PositiveFloat = 7
-    # The least and the most from an install to its count. These are Apple's, for a first postback.
+    """For how long after an install its revenue counts."""
     count_delay_days: tuple[NonNegativeFloat, NonNegativeFloat] = (3, 4)
+    """The least and the most time from an install to its count. The default is Apple's, for a first postback."""
 
     def window_days(self, outcomes: str) -> float:
         """Within which `clicks`, `conversions` or `payments` count."""
