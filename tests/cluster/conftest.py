@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cluster import services
+from tests.cluster.stub_store import StubStore
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +15,11 @@ def s3(s3_server, monkeypatch, tmp_path):
     """An empty folder of this test's own in the bucket, with the variables set that lead to it."""
     services.use_only(s3_server, monkeypatch)
     return f"s3://{services.BUCKET}/{tmp_path.name}"
+
+
+@pytest.fixture
+def stub(monkeypatch):
+    """A store in this process, to which s3:// and gs:// addresses lead."""
+    with StubStore() as store:
+        services.use_only(store.environment, monkeypatch)
+        yield store

@@ -95,8 +95,8 @@ def s3_environment(port, secret="test"):
 
 
 def use_only(environment, monkeypatch):
-    """Replace the developer's own AWS_* variables, so that no test can reach a real account."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
+    """Replace the developer's own variables, so that no test can reach a real account."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "GCE_", "AZURE_"))]:
         monkeypatch.delenv(name)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)

@@ -5,6 +5,8 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from pydantic import BaseModel
@@ -40,14 +42,14 @@ def machine(s3, tmp_path):
 def step(**tables):
     def build(output):
         for table, content in tables.items():
-            output.path(table).write_bytes(content)
+            pq.write_table(pa.table({"content": [content]}), output.path(table))
 
     return Step("numbers", "2020-01-01", build)
 
 
 def read(project, table):
     (path,) = project.lake.paths([project.lake.manifest("numbers", "2020-01-01")], table)
-    return path.read_bytes()
+    return pq.read_table(path, partitioning=None)["content"][0].as_py()
 
 
 @pytest.mark.parametrize("megabytes", [0, 40], ids=["in one request", "in parts"])
@@ -59,7 +61,9 @@ def test_one_machine_reads_what_another_published(machine, megabytes):
     assert read(second, "rows") == content
     (key,) = published.files["rows"]
     assert not second.lake.storage.upload(key, second.lake.storage.local(key))
-    assert {name: size for name, (size, _) in second.lake.storage.listing("data").items()} == {key: len(content)}
+    assert {name: size for name, (size, _) in second.lake.storage.listing("data").items()} == {
+        key: second.lake.storage.local(key).stat().st_size
+    }
 
 
 def test_an_outage_between_two_files_publishes_nothing(machine, monkeypatch):
@@ -80,7 +84,7 @@ def test_an_outage_between_two_files_publishes_nothing(machine, monkeypatch):
 
 
 def test_an_old_listing_costs_no_entry_and_hides_nothing_behind_a_release(machine, monkeypatch):
-    monkeypatch.setattr("installcast.lake.s3_storage._LISTING_SECONDS", math.inf)
+    monkeypatch.setattr("installcast.lake.bucket_storage._LISTING_SECONDS", math.inf)
     writer, twin, reader = machine("writer"), machine("twin"), machine("reader")
     assert [project.lake.manifest("numbers", "2020-01-01") for project in (twin, reader)] == [None, None]
     published = writer.lake.ensure(step(rows=b"1"))

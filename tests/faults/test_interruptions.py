@@ -135,14 +135,13 @@ def test_a_moved_workspace_serves_and_is_still_fresh(undisturbed, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "table"), [("events/impressions", "events"), ("examples/default/ctr", "examples")])
-def test_a_table_that_was_cut_short_is_named_and_made_anew_once_deleted(project, undisturbed, kind, table):
+def test_a_table_that_was_cut_short_is_made_anew(project, undisturbed, kind, table):
     read_files(project)
     prepare(project)
     if table == "examples":
         ensure_examples(project, ready_day(project))
-    (path, *_) = project.lake.paths([project.lake.as_of(kind)], table)
+    (path, *_) = project.lake.paths([manifest := project.lake.as_of(kind)], table)
     path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(DamagedError, match=re.escape(f"{path} is damaged; delete it")):
-        run(project)
-    path.unlink()
+    with pytest.raises(DamagedError, match=re.escape(f"{path} is not as it was written")):
+        project.lake.paths([manifest], table)
     assert_ends_alike(project, undisturbed)

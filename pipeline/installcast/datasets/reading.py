@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from installcast.datasets.artifact import EXAMPLES, OUTCOME_TIME, SAMPLING_STEPS
 from installcast.lake import Lake, Manifest
-from installcast.lake.parquet_footers import read_footer
 from installcast.model.encoding import split_dictionary
 from installcast.schema.days import epoch_seconds, parse_day
 
@@ -57,7 +56,7 @@ def seconds_of(times: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:
 @lru_cache(maxsize=2)  # a run trains and gates every vertical on the same two tables, whose files never change
 def _read(window: _Window) -> pa.Table:
     """Columns are read a few at a time, so the wide form is never in memory whole."""
-    footers = {path: read_footer(path) for path in window.examples}
+    footers = {path: pq.read_metadata(path) for path in window.examples}
     names = [name for name in footers[window.examples[0]].schema.names if name not in ("example_id", "negative_rate")]
 
     def read(chosen: Sequence[str]) -> dict[str, pa.Array]:
@@ -106,7 +105,7 @@ def _outcomes(paths: Sequence[Path]) -> pa.Table:
     schema = pa.schema({"example_id": pa.large_string(), OUTCOME_TIME: pa.timestamp("us")})
     tables = []
     for path in paths:
-        with pq.ParquetFile(path, metadata=read_footer(path)) as file:
+        with pq.ParquetFile(path) as file:
             tables.append(file.read(use_threads=False).cast(schema))
     return pa.concat_tables(tables).sort_by(OUTCOME_TIME)
 

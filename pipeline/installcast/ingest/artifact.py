@@ -14,6 +14,7 @@ class FileParams(Params, frozen=True, extra="allow"):
     numeric: list[str]
     completed_view: str
     partitions: dict[str, str] = Field({}, exclude_if=lambda columns: not columns)
+    restored: list[str] = Field([], exclude_if=lambda columns: not columns)  # once `left_out`, and named since
 
 
 class PartSummary(BaseModel, validate_by_name=True, serialize_by_alias=True):
@@ -34,6 +35,7 @@ class PartSummary(BaseModel, validate_by_name=True, serialize_by_alias=True):
 class ReadFile(BaseModel, frozen=True):
     parts: dict[str, dict[str, PartSummary]]  # by stream and day
     columns: dict[str, str] = {}  # the headers of those that are stored, by stored name
+    left_out: list[str] = Field([], exclude_if=lambda columns: not columns)  # unused columns of a wide file
     other_kinds: int = 0
     replaces: list[str] = []  # the fingerprints of the parts that a job wrote before this one
     fault: str | None = None

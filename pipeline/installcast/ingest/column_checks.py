@@ -7,6 +7,7 @@ from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import SourceFile, find_files
 from installcast.ingest.stored_parts import stored_files
 from installcast.lake import Project
+from installcast.lake.clouds import is_address
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.errors import InputError, suggest
 
@@ -66,7 +67,8 @@ class Headers:
     def _read(self, project: Project) -> Iterator[FileColumns]:
         for file in self._files:
             stored = self._stored.pop(file.key, None)
-            if stored and stored.params == self.layout.params(file, file.digest(project, self.layout.name)):
+            name = self.layout.name
+            if stored and stored.params == self.layout.params(file, file.digest(project, name), stored.params.restored):
                 yield stored.columns
                 continue
             yield (columns := self._open(project, file, sample=True))
@@ -108,5 +110,5 @@ def refuse_lists(reader: Reader, needs: Iterable[Need]) -> None:
 
 def no_files(layout: Layout) -> InputError:
     path = layout.source.path
-    place = path if "://" in path else layout.settings.resolve(path)
+    place = path if is_address(path) else layout.settings.resolve(path)
     return layout.settings.error(f"{layout.key}.path", f"no file matches {place}")

@@ -1,5 +1,6 @@
 """The step that gathers one day of one stream from the parts that files hold of it, and drops repeated ids."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime
@@ -47,7 +48,7 @@ def event_steps(project: Project, name: str, days: Iterable[date] | None = None)
     for day in sorted(known if days is None else known.intersection(days)):
         own = parts.get(day, [])
         earlier = [part for other in days_between(shift(day, -memory), shift(day, -1)) for part in parts.get(other, ())]
-        faults = [fault for part in own for fault in _faults(part, needs)]
+        faults = [fault for part in own for fault in (*_faults(part, needs), *_losses(project, source, part))]
         params = EventsParams(files=[part.file_name for part in own], faults=faults, memory_days=memory)
         inputs = [part.file.manifest for part in (*own, *earlier)]
         steps.append(EVENTS.step(project, [name], day, params, inputs, partial(_build, layout, own, earlier)))
@@ -76,13 +77,40 @@ def _faults(part: Part, needs: Sequence[Need]) -> list[str]:
     if read.fault:
         return [read.fault]
     lost = [need for need in needs if need.stored not in read.columns and not columns.may_omit(need.column)]
-    return [f"{part.file_name}: {missing_column(lost[0], columns)}"] if lost and part.is_main else []
+    if not (lost and part.is_main):
+        return []
+    if lost[0].stored in read.left_out:
+        cause = f"{lost[0].column!r} was unused when this wide file was read, and was not stored"
+        return [f"{part.file_name}: {cause}; {_how_to_read_again(part)}"]
+    return [f"{part.file_name}: {missing_column(lost[0], columns)}"]
+
+
+def _losses(project: Project, source: str, part: Part) -> list[str]:
+    """A fault where the stored rows are gone, or the outcomes that stood in them, which would leave all negative."""
+    keys = list(part.keys(part.stream))
+    for stream in part.file.result.parts.keys() - {source} if part.stream == source else ():
+        last = shift(part.day, math.ceil(project.settings.attribution.window_days(stream)))
+        keys += [key for day in days_between(part.day, last) for key in replace(part, day=day).keys(stream)]
+    if all(map(project.lake.storage.exists, keys)):
+        return []
+    return [f"{part.file_name}: its stored copy is lost or was damaged; {_how_to_read_again(part)}"]
+
+
+def _how_to_read_again(part: Part) -> str:
+    if part.present:
+        return "`installcast run` reads the file again"
+    return "the file itself is gone too, so put it back and run again"
+
+
+def _is_stored(lake: Lake, part: Part, table: str) -> bool:
+    return all(map(lake.storage.exists, part.keys(table)))
 
 
 def _build(
     layout: Layout, parts: list[Part], earlier: list[Part], runtime: Runtime, params: EventsParams, output: Output
 ) -> Events:
-    filled, spoilt = [part for part in parts if part.summary.rows], [part for part in parts if part.summary.quarantined]
+    filled = [part for part in parts if part.summary.rows and _is_stored(runtime.lake, part, part.stream)]
+    spoilt = [part for part in parts if part.summary.quarantined and _is_stored(runtime.lake, part, "quarantine")]
     # A file that was sent twice counts once, even where its rows have no ids.
     distinct = list({_identity(part): part for part in reversed(filled)}.values())[::-1]
     output.files["events"] = []
@@ -169,5 +197,5 @@ def _numbered(lake: Lake, parts: Sequence[Part], columns: str) -> str:
 
 
 def _scan(lake: Lake, part: Part) -> str:
-    path = lake.storage.local(*part.keys(part.stream))
+    path = lake.storage.table(*part.keys(part.stream))
     return f"read_parquet({sql_text(literal_path(path))}, file_row_number = true, hive_partitioning = false)"

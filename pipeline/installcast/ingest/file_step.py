@@ -1,7 +1,7 @@
 """The step that reads one file. Its manifest lists the parts that the file adds to each stream and day."""
 
 import logging
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import date
@@ -23,6 +23,7 @@ from installcast.ingest.stored_parts import (
     stored_files,
     vanished_files,
 )
+from installcast.ingest.wide_files import WantedColumns
 from installcast.lake import Output, Project, Runtime, Step
 from installcast.schema.days import UNDATED, day_key
 from installcast.schema.errors import InputError
@@ -40,12 +41,13 @@ def file_steps(
     if not files and days is None and not find_files(project.settings, source) and not stored_files(project, source):
         raise no_files(layout)
     vanished = cache(partial(vanished_files, project, source))
+    wanted, stored = WantedColumns(project.lake, layout), partial(project.lake.manifest, FILES.path(source))
     return [
         FILES.step(
             project,
             [source],
             file.key,
-            layout.params(file, file.digest(project, source)),
+            layout.params(file, file.digest(project, source), wanted.restored(stored(file.key))),
             [],
             partial(_build, project, layout, file, vanished),
         )
@@ -67,7 +69,7 @@ def _build(
     logger.info("reading %s", file)
     try:
         with layout.open(project, file) as reader:
-            read = _split(load_file(project, layout, file, reader), file, output)
+            read = _split(load_file(project, layout, file, reader, restored=params.restored), file, output)
     except FileFault as fault:
         days, empty = _days_to_block(project, layout, file), isinstance(fault, EmptyFile)
         if not days and (file.alone or not empty):
@@ -84,7 +86,14 @@ def _build(
     return read.model_copy(update={"replaces": replaces})
 
 
-def load_file(project: Project, layout: Layout, file: SourceFile, reader: Reader, limit: int | None = None) -> Staging:
+def load_file(
+    project: Project,
+    layout: Layout,
+    file: SourceFile,
+    reader: Reader,
+    limit: int | None = None,
+    restored: Sequence[str] = (),
+) -> Staging:
     """Stage a file, or its first `limit` rows. Raises a FileFault where it lacks a column or has no usable row."""
     engine = reader.engine
     for need in layout.needs.values():
@@ -96,7 +105,8 @@ def load_file(project: Project, layout: Layout, file: SourceFile, reader: Reader
                 raise FileFault(reader.shown, missing_column(need, reader.columns))
             reader.add_column(need.column)
     refuse_lists(reader, layout.single_valued)
-    staging = Staging(layout, reader, roles_in(layout, reader), file.day)
+    left_out = frozenset(WantedColumns(project.lake, layout).left_out(reader.headers, restored))
+    staging = Staging(layout, reader, roles_in(layout, reader), file.day, left_out=left_out)
     staging.load(engine, limit)
     reader.check_encoding()
     set_stray_days_aside(engine, reader.shown)
@@ -119,6 +129,7 @@ def _split(staging: Staging, file: SourceFile, output: Output) -> ReadFile:
     writer.write_quarantine(bad_rows, file.name)
     return ReadFile(
         columns={column: staging.file.headers[column] for column in staging.user_columns},
+        left_out=sorted(staging.left_out),
         **asdict(staging.file.columns),
         other_kinds=engine.rows("SELECT count(*) AS total FROM staged WHERE NOT wanted")[0]["total"],
         parts=writer.parts,
@@ -140,7 +151,7 @@ def _readable_days(project: Project, layout: Layout, file: SourceFile) -> Mappin
     with suppress(InputError), layout.open(project, file, damaged_ok=True) as reader:
         roles = {role: column for role, column in roles_in(layout, reader).items() if role in ("time", "arrival_time")}
         if "time" in roles:
-            Staging(layout, reader, roles, where=False).load(reader.engine)
+            Staging(layout, reader, roles, where=False, left_out=frozenset(reader.headers)).load(reader.engine)
             set_stray_days_aside(reader.engine, reader.shown)
             query = "SELECT day, count(*) FROM staged WHERE day IS NOT NULL GROUP BY day ORDER BY day"
             return dict(reader.engine.connection.execute(query).fetchall())

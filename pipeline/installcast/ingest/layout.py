@@ -1,6 +1,6 @@
 """What one source's files are expected to hold, gathered from all of the settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,13 +77,13 @@ class Layout:
     def numeric(self) -> frozenset[str]:
         columns = self.source.headers(*NUMERIC_ROLES)
         if self.name == self.settings.main_name or not self.log:
-            columns += [column for recipe in _recipes(self.settings).values() for column in recipe.features.numeric]
+            columns += [column for recipe in recipes_of(self.settings).values() for column in recipe.features.numeric]
         return frozenset(map(stored_name, columns))
 
     @property
     def single_valued(self) -> list[Need]:
         """The columns that a file cannot hold as lists."""
-        numeric = (column for recipe in _recipes(self.settings).values() for column in recipe.features.numeric)
+        numeric = (column for recipe in recipes_of(self.settings).values() for column in recipe.features.numeric)
         quantities = (Need("features.numeric", column) for column in numeric if stored_name(column) in self.numeric)
         return [*self.needs.values(), *quantities]
 
@@ -126,14 +126,14 @@ class Layout:
             map(
                 stored_name,
                 (
-                    *_texts(self.settings.model_dump(exclude_defaults=True)),
+                    *texts_in(self.settings.model_dump(exclude_defaults=True)),
                     *self.source.where,
                     *self.settings.features.training_only,
                 ),
             )
         )
 
-    def params(self, file: SourceFile, content: str) -> FileParams:
+    def params(self, file: SourceFile, content: str, restored: Sequence[str] = ()) -> FileParams:
         """All that decides how the file is read."""
         return FileParams(
             **self.source.model_dump(exclude={"path", "labels_final", "marker"}, exclude_defaults=True),
@@ -143,13 +143,14 @@ class Layout:
             numeric=sorted(self.numeric),
             completed_view=self.settings.attribution.completed_view_event,
             partitions=self.partitions(file),
+            restored=list(restored),
         )
 
 
 def feature_needs(settings: Settings) -> list[Need]:
     """The features of every recipe. Each may stand in the main log or in a table."""
     needs: dict[str, Need] = {}
-    for name, recipe in _recipes(settings).items():
+    for name, recipe in recipes_of(settings).items():
         prefix = "" if name == DEFAULT_RECIPE else f"recipes.{name}."
         for column, side in recipe.features.listed.items():
             if column not in BUILT_IN_FIELDS:
@@ -168,13 +169,13 @@ def join_needs(settings: Settings) -> list[Need]:
     ]
 
 
-def _texts(setting: object) -> Iterator[str]:
+def texts_in(setting: object) -> Iterator[str]:
     if isinstance(setting, str):
         yield setting
     elif isinstance(setting, dict | list | tuple):
         for each in setting.values() if isinstance(setting, dict) else setting:
-            yield from _texts(each)
+            yield from texts_in(each)
 
 
-def _recipes(settings: Settings) -> dict[str, Settings]:
+def recipes_of(settings: Settings) -> dict[str, Settings]:
     return {name: with_recipe(settings, name) for name in (DEFAULT_RECIPE, *settings.recipes)}

@@ -13,9 +13,12 @@ from urllib.parse import unquote
 
 from installcast.config import Settings
 from installcast.lake import Project
-from installcast.lake.bucket import SCHEME, Bucket
+from installcast.lake.bucket import Bucket
+from installcast.lake.clouds import is_address
+from installcast.schema.errors import InputError
 from installcast.schema.hashing import safe_name
 
+_DIGEST_LENGTH = 32
 _DAY = r"(\d{4}-\d\d-\d\d|\d{8}|\d{4}/\d\d/\d\d|year=\d{4}/month=\d\d?/day=\d\d?)"
 _DAY_GLOBS = ("[0-9]*", "[0-9]*/[0-9]*/[0-9]*", "year=*/month=*/day=*")
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]", "{day}": _DAY}
@@ -26,7 +29,7 @@ NOT_DATA = re.compile(r"(^|/)(\.|_[^/=]*/)|(\$folder\$|\._COPYING_|\.metadata|-m
 
 @dataclass(frozen=True)
 class SourceFile:
-    folder: str  # the part of the path before any wildcard: a local folder or an s3:// URL
+    folder: str  # the part of the path before any wildcard: a local folder or an address in a bucket
     name: str  # the rest, which is all that manifests hold
     day: date | None = None  # what stands for {day}
     remote_tag: str | None = None
@@ -64,11 +67,12 @@ class SourceFile:
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
         with suppress(FileNotFoundError):
             cached_stamp, _, digest = storage.get(cache).decode().partition(" ")
-            if cached_stamp == stamp:
+            if cached_stamp == stamp and len(digest) == _DIGEST_LENGTH:
                 return digest
         with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        storage.replace(cache, f"{stamp} {digest}".encode())
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+        with suppress(OSError, InputError):  # a workspace that may only be read
+            storage.replace(cache, f"{stamp} {digest}".encode(), durable=False)
         return digest
 
 
@@ -135,8 +139,8 @@ def _matches(settings: Settings, path: str, below: bool = False) -> list[SourceF
     folder = fixed_folder(path)
     pattern = path[len(folder) :]
     tags: dict[str, str] | dict[str, None]
-    if path.startswith(SCHEME):
-        folder, pattern = (path, "**/*") if folder == SCHEME else (folder[:-1], pattern)  # a whole bucket
+    if is_address(path):
+        folder, pattern = (path, "**/*") if folder.endswith("://") else (folder[:-1], pattern)  # a whole bucket
         tags = {entry["path"]: f"{entry['size']}:{entry['e_tag']}" for entry in Bucket(folder).objects()}
     else:
         folder = str(settings.resolve(folder))

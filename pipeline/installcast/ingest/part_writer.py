@@ -35,8 +35,8 @@ def set_stray_days_aside(engine: DuckDB, shown: str) -> None:
     early, middle, late = (days[int(np.searchsorted(running, share * running[-1]))] for share in (0.01, 0.5, 0.99))
     first = max(shift(early, -_STRAY_DAYS), shift(middle, -MAX_DAYS_IN_FILE))
     last = min(shift(late, _STRAY_DAYS), shift(middle, MAX_DAYS_IN_FILE))
-    if sum(early <= day <= late for day in days) > MAX_DAYS_IN_FILE:
-        cause = f"its times run from {early} to {late}, past the limit of {MAX_DAYS_IN_FILE} days in a file"
+    if len(spanned := [day for day in days if min(first, early) <= day <= max(last, late)]) > MAX_DAYS_IN_FILE:
+        cause = f"its times run from {spanned[0]} to {spanned[-1]}, past the limit of {MAX_DAYS_IN_FILE} days in a file"
         raise FileFault(shown, f"{cause}; split it, or check `time_format`")
     engine.connection.execute(
         "UPDATE staged SET day = NULL, reason = coalesce(reason, 'its day, ' || day || ', is far from the other rows')"

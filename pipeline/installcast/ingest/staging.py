@@ -62,10 +62,12 @@ class Staging:
     roles: Mapping[str, str]  # role: stored name, for the roles to read
     day: date | None = None  # of rows that have no time
     where: bool = True
+    left_out: frozenset[str] = frozenset()  # columns
 
     @cached_property
     def user_columns(self) -> list[str]:
-        return [column for column in self.file.headers if column not in self.layout.consumed]
+        unstored = self.layout.consumed | self.left_out
+        return [column for column in self.file.headers if column not in unstored]
 
     def load(self, engine: DuckDB, limit: int | None = None) -> None:
         log = self.layout.log

@@ -1,59 +1,58 @@
-"""A folder in an S3 bucket. Credentials, the region and the endpoint come from the usual AWS_* variables."""
+"""A folder in a bucket of S3, Google Cloud Storage or Azure. Credentials and the endpoint come from the environment."""
 
-import os
+import logging
 import re
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import obstore
+import obstore.store
 from obstore.exceptions import AlreadyExistsError, BaseError, PermissionDeniedError, UnauthenticatedError
-from obstore.store import S3Store
 
+from installcast.lake.clouds import cloud_of
 from installcast.schema.errors import InputError
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
 
-SCHEME = "s3://"
-_CREDENTIALS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_SKIP_SIGNATURE",
-)
-_URL = re.compile(r"s3://([A-Za-z0-9][\w.-]+)((?:/(?!\.\.?(?:/|$))[^/\x00-\x1f]+)*)/?")
+logger = logging.getLogger(__name__)
+
+_URL = re.compile(r"\w+://([A-Za-z0-9][\w.-]+)((?:/(?!\.\.?(?:/|$))[^/\x00-\x1f]+)*)/?")
+_CONFLICT_PAUSES = (0.1, 0.3, 1, 3, 10, 0)  # seconds
+# Answers of 400 that trying again may mend. Any other, such as ExpiredToken, is the fault of the settings.
+_PASSING_FAULTS = ("RequestTimeout", "IncompleteBody", "BadDigest", "OperationTimedOut")
+
+
+class _UnreadableName(InputError):
+    """The client refuses a whole page of a listing for one such name."""
 
 
 class Bucket:
     """A missing object raises FileNotFoundError, a wrong setting InputError, and an outage ConnectionError."""
 
     def __init__(self, url: str) -> None:
+        self.cloud = cloud = cloud_of(url)
         parts = _URL.fullmatch(url)
         if parts is None:
-            raise InputError(f"{url}: write an address on S3 as s3://BUCKET/FOLDER")
+            form = f"{url.partition('://')[0]}://{cloud.bucket.upper()}/FOLDER"
+            raise InputError(f"{url}: write an address on {cloud.name} as {form}")
         self.url, self._name = url.removesuffix("/"), parts[1]
-        # Left alone, the client would wait long for a metadata service that only EC2 has.
-        if not any(map(os.getenv, _CREDENTIALS)) and os.getenv("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
-            raise InputError(
-                f"{url}: no credentials for S3; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,"
-                " or AWS_EC2_METADATA_DISABLED=false to use an EC2 instance's role"
-            )
-        endpoint = os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL") or os.getenv("AWS_ENDPOINT")
-        if endpoint is not None and not re.fullmatch(r"https?://[^\s/]+\S*", endpoint):
-            raise InputError(f"AWS_ENDPOINT_URL is {endpoint!r}; write it as https://HOST:PORT")
+        cloud.require_credentials(url)
         try:
-            self._store = S3Store(
+            self._store = getattr(obstore.store, cloud.client)(
                 self._name,
                 prefix=parts[2] or None,
-                client_options={"allow_http": (endpoint or "").startswith("http://"), "timeout": "10 min"},
+                client_options={"allow_http": cloud.uses_plain_http(), "timeout": "10 min"},
                 retry_config={"backoff": {"init_backoff": timedelta(seconds=0.5)}},  # by default all ten take 2 s
             )
         except BaseError as error:
-            raise InputError(f"{url}: the AWS_* variables are incomplete or wrong: {_cause(error)}") from None
+            cause = f"the {cloud.variables} variables are incomplete or wrong: {_cause(error)}"
+            raise InputError(f"{url}: {cause}") from None
 
     def get(self, key: str) -> bytes:
         with self._explained():
@@ -70,16 +69,33 @@ class Bucket:
 
     def create(self, key: str, content: bytes | Path) -> bool:
         """Write an object in one request unless it exists, and say whether it was written."""
-        with self._explained():
-            try:
+        for pause in _CONFLICT_PAUSES:
+            with self._explained(), suppress(AlreadyExistsError):
                 obstore.put(self._store, key, content, mode="create")
-            except AlreadyExistsError:
+                return True
+            # The client says the same of S3's 409, which means only that another write was under way, and may fail.
+            if self.exists(key):
                 return False
-        return True
+            time.sleep(pause)
+        raise ConnectionError(f"{self.url}/{key}: the store keeps reporting a conflict with another write")
 
     def objects(self, prefix: str | None = None) -> Sequence["ObjectMeta"]:
-        with self._explained():
+        """All under the folder, except those with `//` in their names, which the client can neither list nor read."""
+        with suppress(_UnreadableName), self._explained():
             return obstore.list(self._store, prefix).collect()
+        try:
+            with self._explained():
+                level = obstore.list_with_delimiter(self._store, prefix)
+        except _UnreadableName as error:
+            # A second slash sorts just before `0`, and only punctuation sorts before that.
+            first = f"{prefix}/0" if prefix else "0"
+            with self._explained():
+                rest = list(obstore.list(self._store, prefix, offset=first).collect())
+                with suppress(FileNotFoundError):
+                    rest.append(obstore.head(self._store, first))
+            _warn_once(f"{error}. It is passed over, with any name beside it that begins with punctuation")
+            return rest
+        return [*level["objects"], *(found for folder in level["common_prefixes"] for found in self.objects(folder))]
 
     def exists(self, key: str) -> bool:
         try:
@@ -97,21 +113,32 @@ class Bucket:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (BaseError, FileNotFoundError) as error:
-            text = str(error)
-            if "NoSuchBucket" in text:
-                raise InputError(f"{self.url}: there is no bucket {self._name!r}; create it first") from None
-            if isinstance(error, FileNotFoundError):
+        except (BaseError, FileNotFoundError, ValueError) as error:
+            text, cause = str(error), _cause(error)
+            if name := re.search(r'Path "(.*?)" contained empty path segment|Error parsing Path "(.*?)"', text):
+                cause = "has two slashes in a row, `..` or a control character, and cannot be read; rename it"
+                raise _UnreadableName(f"{self.url}: the name {name[1] or name[2]!r} {cause}") from None
+            if "NoSuchBucket" in text or "ContainerNotFound" in text:
+                raise InputError(
+                    f"{self.url}: there is no {self.cloud.bucket} {self._name!r}; create it first"
+                ) from None
+            if not isinstance(error, BaseError):
                 raise
-            if isinstance(error, PermissionDeniedError | UnauthenticatedError) or "403 Forbidden" in text:
-                advice = "check the AWS_* credentials and the bucket's policy"
-                raise InputError(f"{self.url}: access was refused ({_cause(error)}); {advice}") from None
             if "redirect without LOCATION" in text or "AuthorizationHeaderMalformed" in text:
                 raise InputError(f"{self.url}: the bucket is in another region; set AWS_REGION") from None
-            raise ConnectionError(f"{self.url}: {_cause(error)}") from None
+            refused = re.search("400 Bad Request|401 Unauthorized|403 Forbidden", text) and cause not in _PASSING_FAULTS
+            if refused or isinstance(error, PermissionDeniedError | UnauthenticatedError):
+                advice = f"check the {self.cloud.variables} credentials, which may have expired, and their rights"
+                raise InputError(f"{self.url}: access was refused ({cause}); {advice}") from None
+            raise ConnectionError(f"{self.url}: {cause}") from None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
 
 
 def _cause(error: Exception) -> str:
     """The store's own code for the error, or else the first line of the client's message."""
     code = re.search(r"<Code>(\w+)</Code>", str(error))
-    return code[1] if code else str(error).splitlines()[0].removeprefix("Generic S3 error: ")
+    return code[1] if code else re.sub(r"^Generic \w+ error: ", "", str(error).partition("\n")[0])

@@ -9,8 +9,8 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from installcast.lake.parquet_footers import read_footer
 from installcast.schema.columns import sql_text
 
 
@@ -108,7 +108,7 @@ class DuckDB(Engine):
         self._database.close()
 
     def _read_parquet(self, name: str, paths: Sequence[Path]) -> tuple[str, list[str]]:
-        schemas = [read_footer(path).schema.to_arrow_schema() for path in paths]
+        schemas = [pq.read_metadata(path).schema.to_arrow_schema() for path in paths]
         files = ", ".join(sql_text(literal_path(path)) for path in paths)
         differ = any(schema != schemas[0] for schema in schemas)  # by name, each query would read every footer
         source = f"read_parquet([{files}], union_by_name = {differ}, hive_partitioning = false)"

@@ -16,8 +16,9 @@ from pydantic import BaseModel
 
 from installcast.lake.journal import Journal, journal_of, read_document
 from installcast.lake.manifest import FORMAT_VERSION, Manifest, Output, Step
-from installcast.lake.storage import Storage
+from installcast.lake.storage import FORGOTTEN, Storage
 from installcast.schema.days import day_key, days_between, parse_day
+from installcast.schema.errors import OUT_OF_MEMORY, DamagedError, InstallcastError
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,12 @@ class Lake:
         return next((manifest for manifest in earlier if manifest and manifest.files.get(table)), None)
 
     def paths(self, manifests: Iterable[Manifest], table: str) -> list[Path]:
-        return [self.storage.local(key) for manifest in manifests for key in manifest.files.get(table, ())]
+        """Raises DamagedError unless each table is as it was written."""
+        return [self._path(manifest, key) for manifest in manifests for key in manifest.files.get(table, ())]
+
+    def erasures(self) -> int:
+        """A number that rises when users have been forgotten. What was read before then must be read again."""
+        return len(self.storage.keys(FORGOTTEN))
 
     def fresh(self, step: Step) -> Manifest | None:
         """The step's manifest, unless it is missing, stale or has lost a file."""
@@ -95,6 +101,12 @@ class Lake:
                 if built := self._build(step, f"{step.fingerprint}-{attempt}" if attempt else step.fingerprint):
                     return self._commit(step, built)
             return manifest
+
+    def _path(self, manifest: Manifest, key: str) -> Path:
+        try:
+            return self.storage.table(key) if key.endswith(".parquet") else self.storage.local(key)
+        except DamagedError as error:
+            raise type(error)(f"{manifest.name} is missing or damaged: {error}") from None
 
     @contextmanager
     def _machine_lock(self) -> Iterator[None]:
@@ -117,7 +129,10 @@ class Lake:
         """Publish the step's files in `folder`, unless that holds part of a build that came out differently."""
         with self.storage.scratch() as scratch:
             output = Output(scratch, f"data/{step.kind}/{step.key}/{folder}")
-            step.build(output)
+            try:
+                step.build(output)
+            except MemoryError:
+                raise InstallcastError(f"{step.name}: {OUT_OF_MEMORY}") from None
             published = all(self._publish(key, file) for key, file in output.written.items())
         return _describe(step, output) if published else None
 

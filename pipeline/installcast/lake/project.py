@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from installcast.config import Settings, load_settings, with_recipe
-from installcast.lake.bucket import SCHEME, Bucket
+from installcast.lake.clouds import is_address
 from installcast.lake.lake import Lake
-from installcast.lake.s3_storage import S3Storage
-from installcast.lake.storage import Storage
+from installcast.lake.storage import READ_ONLY, Storage
 from installcast.schema.errors import InputError
 from installcast.schema.hashing import safe_name
 from installcast.schema.roles import DEFAULT_RECIPE
@@ -34,13 +33,13 @@ class Project:
         try:
             return cls(settings, Lake(_storage(settings)))
         except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            if error.errno not in (*READ_ONLY, errno.ENOTDIR, errno.EEXIST):
                 raise
             raise settings.error("workspace", f"cannot use {error.filename} as a folder: {error.strerror}") from None
 
     @property
     def folder(self) -> Path:
-        """The workspace, or this machine's cache of it where it is on S3."""
+        """The workspace, or this machine's cache of it where it is in a bucket."""
         return self.lake.storage.folder
 
     def error(self, key: str, cause: str) -> InputError:
@@ -57,10 +56,18 @@ class Project:
 
     @contextmanager
     def duckdb(self) -> Iterator["DuckDB"]:
+        from duckdb import OutOfMemoryException
+
         from installcast.lake.engine import DuckDB
 
-        with self.lake.storage.scratch() as scratch, closing(DuckDB(scratch, self.settings.memory_gb)) as engine:
-            yield engine
+        memory_gb = self.settings.memory_gb
+        try:
+            with self.lake.storage.scratch() as scratch, closing(DuckDB(scratch, memory_gb)) as engine:
+                yield engine
+        except OutOfMemoryException as error:
+            told = str(error).splitlines()[0].removeprefix("Out of Memory Error: ")
+            advice = f"raise it from {memory_gb}, or lower it if this machine has less to spare"
+            raise self.error("memory_gb", f"a query ran out of memory ({told}); {advice}") from None
 
     @contextmanager
     def _spark(self) -> Iterator["Engine"]:
@@ -73,10 +80,11 @@ class Project:
 
 
 def _storage(settings: Settings) -> Storage:
-    if not settings.workspace.startswith(SCHEME):
-        if "://" in settings.workspace:
-            raise settings.error("workspace", f"{settings.workspace!r} is neither a folder nor an s3:// address")
+    if not is_address(settings.workspace):
         return Storage(settings.resolve(settings.workspace))
+    from installcast.lake.bucket import Bucket
+    from installcast.lake.bucket_storage import BucketStorage
+
     bucket = Bucket(settings.workspace)
     caches = settings.resolve(os.getenv("INSTALLCAST_CACHE") or ".installcast")
-    return S3Storage(bucket, caches / safe_name(bucket.url))
+    return BucketStorage(bucket, caches / safe_name(bucket.url))

@@ -1,5 +1,6 @@
 """Immutable objects in a folder. Each appears whole or not at all."""
 
+import errno
 import os
 import shutil
 import stat
@@ -8,15 +9,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import obstore
-from obstore.store import LocalStore
+from installcast.lake.checksums import add_checksum, is_whole
+from installcast.schema.errors import DamagedError, InputError, SetAsideError
+
+DAMAGED = "damaged"  # where tables that fail their checksum are moved
+FORGOTTEN = "forgotten"  # the journal of erased users
+READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class Storage:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        self._store = LocalStore(folder, automatic_cleanup=False)
 
     def address(self, key: str) -> str:
         """Where a user would look for the object."""
@@ -34,19 +38,30 @@ class Storage:
             return self.upload(key, scratch / "object")
 
     def upload(self, key: str, file: Path) -> bool:
-        """As `create`, for a file in a scratch folder."""
+        """As `create`, for a file in a scratch folder. A table is given its checksum."""
+        if key.endswith(".parquet"):
+            add_checksum(file)
         try:
             self._link(file, key)
         except FileExistsError:
             return False
         return True
 
-    def replace(self, key: str, content: bytes) -> None:
-        """Overwrite an object. Only for caches, where the last writer may win."""
-        obstore.put(self._store, key, content)
+    def replace(self, key: str, content: bytes | Path, *, durable: bool = True) -> None:
+        """Overwrite an object with bytes or a scratch file: for erasure, and for caches, which are not `durable`."""
+        target = Path(self._path(key))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with self.scratch() as scratch:
+            file = content if isinstance(content, Path) else scratch / "object"
+            if isinstance(content, bytes):
+                file.write_bytes(content)
+            if durable:
+                _flush(file)
+            file.replace(target)
+        if durable:
+            _flush(target.parent)
 
     def keys(self, prefix: str) -> list[str]:
-        # The planner lists thousands of journals, which through obstore takes several times as long.
         try:
             entries = list(os.scandir(self._path(prefix)))
         except (FileNotFoundError, NotADirectoryError):
@@ -58,8 +73,12 @@ class Storage:
 
     def listing(self, prefix: str) -> dict[str, tuple[int, float]]:
         """Each object's size in bytes, and when it was written in seconds since the epoch."""
-        entries = obstore.list(self._store, prefix).collect()
-        return {entry["path"]: (entry["size"], entry["last_modified"].timestamp()) for entry in entries}
+        found = {}
+        for key in self.keys(prefix):
+            with suppress(FileNotFoundError):
+                status = (self.folder / key).stat()
+                found[key] = status.st_size, status.st_mtime
+        return found
 
     def exists(self, key: str) -> bool:
         # Not os.path.isfile, which takes a disk's error or a refusal for absence.
@@ -69,19 +88,38 @@ class Storage:
             return False
 
     def delete(self, key: str) -> None:
-        with suppress(FileNotFoundError):
-            obstore.delete(self._store, key)
-        (self.folder / key).unlink(missing_ok=True)
+        Path(self._path(key)).unlink(missing_ok=True)
 
     def local(self, key: str) -> Path:
         """A path on this machine from which the object can be read."""
         return self.folder / key
 
+    def table(self, key: str) -> Path:
+        """As `local`, for a Parquet file. A damaged one is set aside, which makes the step that wrote it stale."""
+        try:
+            if is_whole(path := self.local(key)):
+                return path
+        except FileNotFoundError:
+            raise DamagedError(f"{self.address(key)} is missing; `installcast run` builds it again") from None
+        cause = f"{self.address(key)} is not as it was written"
+        try:
+            self._set_aside(key, f"{DAMAGED}/{key}")
+        except FileNotFoundError:
+            pass  # another reader was quicker
+        except (OSError, InputError):  # this reader may not write
+            raise DamagedError(f"{cause}; delete it, and `installcast run` builds it again") from None
+        raise SetAsideError(f"{cause}; it was moved to {DAMAGED}/, and the next run builds it again")
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A temporary folder on the workspace's disk, from which files are published without being copied."""
-        (self.folder / "scratch").mkdir(exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=self.folder / "scratch"))
+        try:
+            (self.folder / "scratch").mkdir(exist_ok=True)
+            folder = Path(tempfile.mkdtemp(dir=self.folder / "scratch"))
+        except OSError as error:
+            if error.errno not in READ_ONLY:
+                raise
+            folder = Path(tempfile.mkdtemp())  # commands that only read can still work
         try:
             yield folder
         finally:
@@ -92,6 +130,10 @@ class Storage:
         if key.startswith("/") or ".." in key.split("/"):
             raise ValueError(f"{key!r} is not a key within the workspace")
         return f"{self.folder}/{key}"
+
+    def _set_aside(self, key: str, target: str) -> None:
+        self.replace(target, self.folder / key)
+        os.utime(self.folder / target)  # `clean` counts from now
 
     def _link(self, file: Path, key: str) -> None:
         target = self.folder / key

@@ -35,7 +35,7 @@ def define_with_scores(
     lake: Lake, engine: DuckDB, rows: str, files: Sequence[str], join: ScoreLogJoin, view: str
 ) -> None:
     """The log's own values win. A retried request's last answer counts, and where the log names no ad its first."""
-    engine.view("score_log", list(map(lake.storage.local, files)), {})
+    engine.view("score_log", list(map(lake.storage.table, files)), {})
     same_ad = f"AND served.ad = {canonical_id_sql(f'own.{join.ad}')}" if join.ad else ""
     columns = {column: f"own.{column}" for column in engine.columns(rows)}
     columns |= {column: f"CAST(served.{name} AS VARCHAR)" for name, column in SERVED.items()}

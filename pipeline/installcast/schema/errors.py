@@ -16,8 +16,18 @@ class DamagedError(InstallcastError):
     """Something stored in the workspace cannot be read back."""
 
 
+class SetAsideError(DamagedError):
+    """A damaged table has been moved away, so planning again builds it anew."""
+
+
 class NotReadyError(InstallcastError):
     """The workspace does not hold what was asked for yet, such as a champion."""
+
+
+OUT_OF_MEMORY = (
+    "this machine ran out of memory; nothing stored was harmed. Lower `memory_gb`, which each query may use,"
+    " or `training.max_negatives` or `training.window_days`, which decide how many rows training holds"
+)
 
 
 def disk_is_full(error: BaseException) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
+from operator import attrgetter
 
 from installcast.config import Settings
 from installcast.lake import ADMITTED, Project
@@ -27,16 +28,20 @@ class ServingData:
     catalogue: FeatureTable | None = None
     vertical_table: FeatureTable | None = None  # the table that says a row's vertical, where one does
     problems: list[str] = field(default_factory=list)
+    erasures: int = 0
 
     def same_as(self, other: "ServingData") -> bool:
-        return (self.states, self.releases, self.tables) == (other.states, other.releases, other.tables)
+        served = attrgetter("states", "releases", "tables", "erasures")
+        return bool(served(self) == served(other))
 
 
 def load_serving_data(
     project: Project, day: date | None, before: ServingData, keep_tables_only: bool = False
 ) -> ServingData:
     """As the workspace stands for requests served on `day`, by default today. What `before` has is not read again."""
-    settings, data = project.settings, ServingData(ReleaseLog(project.lake).states())
+    settings, data = project.settings, ServingData(ReleaseLog(project.lake).states(), erasures=project.lake.erasures())
+    if data.erasures != before.erasures:  # the tables and models in memory hold users who have been forgotten
+        before = ServingData(releases=before.releases)
     for vertical, state in data.states.items():
         if state.champion:
             fallbacks = [before.releases.get((vertical, CONTROL)), *state.previous]

@@ -18,6 +18,7 @@ from typing import Any
 from installcast.features.topics import TOPICS
 from installcast.ingest import FILES
 from installcast.lake import ADMITTED, EVENTS, Lake, Manifest, Project
+from installcast.lake.storage import DAMAGED
 from installcast.model import load_bundle
 from installcast.planner import recipes
 from installcast.planner.kinds import KINDS, kind_of
@@ -83,6 +84,9 @@ def clean(project: Project, dry_run: bool = False) -> dict[str, Any]:
     scores = {key: found for key, found in lake.storage.listing(SCORE_LOG).items() if is_before(key, first_served)}
     stored, expired = stored | scores, [*expired, *scores]
     orphaned = [key for key in unused if key not in held and stored[key][1] < oldest]
+    set_aside = lake.storage.listing(f"{DAMAGED}/data")
+    stored |= set_aside
+    orphaned += [key for key, (_, moved) in set_aside.items() if moved < time.time() - days * SECONDS_PER_DAY]
     scratch = _leftover_scratch(project.folder, oldest)
     if not dry_run:
         _remove(lake, orphaned, scratch)  # first, since on a full disk this makes room for the amended manifests
