@@ -26,7 +26,7 @@ class PartSummary(BaseModel, validate_by_name=True, serialize_by_alias=True):
     last_time: str | None = None
     # The smallest hashes of its rows, which are a sample that any part with the same rows shares.
     min_hashes: list[int] = Field([], alias="marks")
-    other_kinds: int = 0  # rows that `where` left out
+    other_kinds: int = 0  # rows that `where` left out, or of forgotten users
     before_parent: int = 0
     quarantined: int = 0
     first_bad_row: str | None = None

@@ -10,6 +10,7 @@ from functools import cache, partial
 from installcast.ingest import quarantine
 from installcast.ingest.artifact import FILES, FileParams, PartSummary, ReadFile
 from installcast.ingest.column_checks import check_source, missing_column, no_files, refuse_lists
+from installcast.ingest.forgotten import Forgotten
 from installcast.ingest.formats import EmptyFile, FileFault, Reader
 from installcast.ingest.layout import Layout
 from installcast.ingest.locations import SourceFile, day_in, find_files, whole_files
@@ -105,8 +106,9 @@ def load_file(
                 raise FileFault(reader.shown, missing_column(need, reader.columns))
             reader.add_column(need.column)
     refuse_lists(reader, layout.single_valued)
+    forgotten = Forgotten.read(project.lake)
     left_out = frozenset(WantedColumns(project.lake, layout).left_out(reader.headers, restored))
-    staging = Staging(layout, reader, roles_in(layout, reader), file.day, left_out=left_out)
+    staging = Staging(layout, reader, roles_in(layout, reader), file.day, left_out=left_out, forgotten=forgotten)
     staging.load(engine, limit)
     reader.check_encoding()
     set_stray_days_aside(engine, reader.shown)
@@ -125,6 +127,7 @@ def _split(staging: Staging, file: SourceFile, output: Output) -> ReadFile:
     engine = staging.file.engine
     writer = PartWriter(engine, staging, output, "" if file.alone else f"{fingerprint(file.name)[:10]}-")
     bad_rows = quarantine.with_days(engine, quarantine.bad_rows(engine, staging.file), file.day)
+    bad_rows = quarantine.without_users(bad_rows, staging.forgotten)
     writer.write_events()
     writer.write_quarantine(bad_rows, file.name)
     return ReadFile(

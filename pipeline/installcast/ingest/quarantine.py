@@ -7,6 +7,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from installcast.ingest.forgotten import Forgotten
 from installcast.ingest.formats import BadRow, Reader
 from installcast.lake.engine import DuckDB
 
@@ -28,6 +29,11 @@ def with_days(engine: DuckDB, rows: list[BadRow], file_day: date | None) -> list
         return [replace(row, day=row.day or file_day) for row in rows]
     days = pc.fill_null_backward(pc.fill_null_forward(engine.query("SELECT day FROM staged")["day"]))
     return [replace(row, day=row.day or days[max(row.position, 0)].as_py()) for row in rows]
+
+
+def without_users(rows: list[BadRow], forgotten: Forgotten) -> list[BadRow]:
+    masked = ((row, *forgotten.masked_row(row.reason, row.text)) for row in rows)
+    return [replace(row, reason=reason, text=text) for row, reason, text in masked]
 
 
 def as_table(rows: list[BadRow], file_name: str) -> pa.Table:

@@ -1,18 +1,19 @@
 """One pass over a file, into the table `staged`: its rows in order, with times, labels and numbers read.
 
-Besides the user's columns, `staged` has `day`, `wanted` (the row is of the kind that `where` asks for), `fault` and
-`reason` (the number of the check that the row fails and the words for it, or NULL), and a column for each id, time and
-label, named by its role. `rowid` counts the data rows.
+Besides the user's columns, `staged` has `day`, `wanted` (the row is of the kind that `where` asks for, and no forgotten
+user's), `fault` and `reason` (the number of the check that the row fails and the words for it, or NULL), and a column
+for each id, time and label, named by its role. `rowid` counts the data rows.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
 from installcast.ingest import values
+from installcast.ingest.forgotten import Forgotten
 from installcast.ingest.formats import FileFault, Reader
 from installcast.ingest.layout import Layout
 from installcast.ingest.times import TimeReader, plausible
@@ -63,6 +64,7 @@ class Staging:
     day: date | None = None  # of rows that have no time
     where: bool = True
     left_out: frozenset[str] = frozenset()  # columns
+    forgotten: Forgotten = field(default_factory=Forgotten)
 
     @cached_property
     def user_columns(self) -> list[str]:
@@ -87,6 +89,7 @@ class Staging:
             "DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans;"
             f"CREATE OR REPLACE TEMP TABLE staged AS SELECT {select_list(self._columns())} FROM ({rows})"
         )
+        self._leave_out_forgotten(engine)
         self._refuse_biasing_faults(engine)
 
     def events(self, id_prefix: str = "", position: str = "rowid") -> dict[str, str]:
@@ -210,6 +213,14 @@ class Staging:
             return sql_text(check.cause)
         value = rf"' ''' || left(regexp_replace({check.column}, '\s+', ' ', 'g'), 60) || ''''"
         return f"concat({sql_text(self.file.headers[check.column])}, {value}, {sql_text(' ' + check.cause)})"
+
+    def _leave_out_forgotten(self, engine: DuckDB) -> None:
+        """Their rows stay in `staged`, unwanted, so that the others keep their positions."""
+        columns = engine.columns("staged") if self.forgotten.hashes else []
+        if hashes := self.forgotten.row_hashes(self.layout.settings, self.layout.name, columns):
+            self.forgotten.load(engine)
+            theirs = " OR ".join(f"{each} IN (FROM forgotten)" for each in hashes)
+            engine.connection.execute(f"UPDATE staged SET wanted = FALSE WHERE {theirs}")
 
     def _refuse_biasing_faults(self, engine: DuckDB) -> None:
         """Dropping just the rows with fractions, or many of the few with an outcome, would bias the model."""

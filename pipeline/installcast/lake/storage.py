@@ -14,6 +14,7 @@ from installcast.schema.errors import DamagedError, InputError, SetAsideError
 
 DAMAGED = "damaged"  # where tables that fail their checksum are moved
 FORGOTTEN = "forgotten"  # the journal of erased users
+SCRATCH_FOLDERS = "scratch/tmp????????"  # a workspace may share its folder with the user's own `scratch`
 READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 

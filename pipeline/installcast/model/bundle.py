@@ -23,6 +23,7 @@ from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.roles import Task
 
 _START = "start_"
+_NEXT = ".next"  # names the checksum that a file will have, while it is being overwritten
 _INNER_MODELS = ("tables_only", "size")
 
 
@@ -92,6 +93,24 @@ def save_bundle(bundle: Bundle, output: Output, name: str = "bundle") -> str:
     return f"{output.prefix}/{name}"
 
 
+def overwrite_bundle(lake: Lake, folder: str, bundle: Bundle) -> None:
+    """Give a stored bundle other values and weights of the same shapes. At each step it is whole, though mixed."""
+    _, before = _read_verified(lake, folder)
+    after = {file: content for task, model in bundle.models.items() for file, content in _pack(model, task).items()}
+    stored = json.loads(lake.storage.get(f"{folder}/bundle.json"))
+
+    def allow(contents: Mapping[str, bytes]) -> None:
+        checksums = {file: hashlib.sha256(content).hexdigest() for file, content in contents.items()}
+        stored["sha256"] = checksums | {"models": stored["sha256"]["models"]}
+        lake.storage.replace(f"{folder}/bundle.json", json.dumps(stored, indent=1).encode())
+
+    allow(before | {f"{file}{_NEXT}": content for file, content in after.items()})
+    # The values last, since they say which weights are still to be changed.
+    for file in sorted(after, key=lambda file: file.endswith(".json")):
+        lake.storage.replace(f"{folder}/{file}", after[file])
+    allow(after)
+
+
 def load_bundle(lake: Lake, folder: str) -> Bundle:
     """Raises DamagedError unless every file is as it was written."""
     stored, contents = _read_verified(lake, folder)
@@ -118,7 +137,7 @@ def _read_verified(lake: Lake, folder: str) -> tuple[_StoredBundle, dict[str, by
             contents[file] = lake.storage.get(f"{folder}/{file}")
         except FileNotFoundError:
             raise DamagedError(f"{folder}/{file} is missing") from None
-        if hashlib.sha256(contents[file]).hexdigest() != stored.sha256.get(file):
+        if hashlib.sha256(contents[file]).hexdigest() not in map(stored.sha256.get, (file, f"{file}{_NEXT}")):
             raise DamagedError(f"{folder}/{file} is damaged: its checksum differs from the one in bundle.json")
     return stored, contents
 

@@ -18,7 +18,7 @@ from typing import Any
 from installcast.features.topics import TOPICS
 from installcast.ingest import FILES
 from installcast.lake import ADMITTED, EVENTS, Lake, Manifest, Project
-from installcast.lake.storage import DAMAGED
+from installcast.lake.storage import DAMAGED, SCRATCH_FOLDERS
 from installcast.model import load_bundle
 from installcast.planner import recipes
 from installcast.planner.kinds import KINDS, kind_of
@@ -30,9 +30,8 @@ from installcast.schema.score_log import SCORE_LOG, is_before
 
 # Later kinds first, so that no step is left open above an input that has been closed.
 _EXPIRING = [kind for kind in reversed(KINDS.values()) if kind.retention != "forever"]
-# A workspace may share its folder with the user's own `data` or `scratch`, so only our own names are touched.
+# A workspace may share its folder with the user's own `data`, so only our own names are touched.
 _OUR_FILE = re.compile(rf"data/({'|'.join(kind.name for kind in _EXPIRING)})/.+/[0-9a-f]{{20}}(-\d+)?/.+")
-_OUR_SCRATCH = "scratch/tmp????????"
 # Anything younger may belong to a run that has not committed yet.
 _GRACE_SECONDS = SECONDS_PER_DAY
 
@@ -155,7 +154,7 @@ def _bundles(releases: Iterable[Release]) -> frozenset[str]:
 def _leftover_scratch(workspace: Path, oldest: float) -> dict[Path, list[int]]:
     """The scratch folders in which nothing has been written since `oldest`, with the sizes of their files."""
     leftovers = {}
-    for folder in workspace.glob(_OUR_SCRATCH):
+    for folder in workspace.glob(SCRATCH_FOLDERS):
         with suppress(FileNotFoundError):  # its run is alive, and has just finished with it
             found = {path: path.lstat() for path in (folder, *folder.rglob("*"))}
             if max(status.st_mtime for status in found.values()) < oldest:
