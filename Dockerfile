@@ -2,7 +2,7 @@
 FROM python:3.11.13-slim-bookworm
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends curl libgomp1 \
+    && apt-get install --yes --no-install-recommends curl libgomp1 socat \
     && rm -rf /var/lib/apt/lists/*
 
 # Name PyTorch's CPU index here to leave several GB of CUDA out of the image.

@@ -36,20 +36,27 @@ x-s3-client: &s3-client
 
 x-airflow: &airflow
   <<: *installcast
+  # The timeouts are longer than Airflow's own, since a service that shares its cores with training is slow and not dead.
   environment: &airflow-environment
     <<: *s3-client
     AIRFLOW__API__BASE_URL: http://localhost:${AIRFLOW_PORT:-8080}
     AIRFLOW__API__SECRET_KEY: ${AIRFLOW_API_SECRET:?make .env as docs/cluster.md says}
     AIRFLOW__API_AUTH__JWT_SECRET: ${AIRFLOW_JWT_SECRET:?make .env as docs/cluster.md says}
     AIRFLOW__CELERY__BROKER_URL: redis://:${REDIS_PASSWORD:?make .env as docs/cluster.md says}@redis:6379/0
-    AIRFLOW__CELERY__WORKER_CONCURRENCY: 2
+    AIRFLOW__CELERY__OPERATION_TIMEOUT: 60
+    # The workers' slots must exceed the pools' six, or a rollback waits behind hours of training.
+    AIRFLOW__CELERY__WORKER_CONCURRENCY: ${WORKER_SLOTS:-4}
+    AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT: 120
     AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION: "false"
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
     AIRFLOW__CORE__EXECUTOR: CeleryExecutor
     AIRFLOW__CORE__FERNET_KEY: ${AIRFLOW_FERNET_KEY:?make .env as docs/cluster.md says}
     AIRFLOW__CORE__LOAD_EXAMPLES: "false"
+    AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT: 180
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg2://airflow:${POSTGRES_PASSWORD:?make .env as docs/cluster.md says}@postgres:5432/airflow
     AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK: "true"
+    AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT: 60
+    MLFLOW_HTTP_REQUEST_TIMEOUT: 120
   # The volume holds the DAGs and Airflow's own logs. Tables and models pass through S3 alone.
   volumes: [airflow:/opt/airflow, *project]
   depends_on: &after-setup
@@ -79,21 +86,30 @@ services:
       <<: *health
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
 
+  # SeaweedFS's gRPC ports ask for no credentials, and its S3 gateway binds its own to the address of its HTTP port.
+  # So all of it listens on loopback, within this service's network, which passes on the HTTP port alone.
   s3:
+    <<: *installcast
+    command: [socat, "TCP-LISTEN:8333,bind=0.0.0.0,fork,reuseaddr,nodelay,backlog=128", "TCP:127.0.0.1:8334,nodelay"]
+    ports: ["127.0.0.1:${S3_PORT:-8333}:8333"]
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, -fsS, "http://127.0.0.1:8333/healthz"]
+
+  seaweedfs:
     <<: *service
     image: &seaweedfs chrislusf/seaweedfs:4.18
     user: seaweed
+    network_mode: service:s3
     entrypoint: [weed, server]
-    # Only the S3 gateway asks for credentials, so the other parts listen inside the container alone.
     command: >-
       -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.peers=none -master.telemetry=false
-      -master.volumeSizeLimitMB=1024 -volume.max=0 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+      -master.volumeSizeLimitMB=1024 -volume.max=0 -s3 -s3.port=8334 -s3.port.iceberg=0
     environment: *s3-keys
-    ports: ["127.0.0.1:${S3_PORT:-8333}:8333"]
     volumes: [s3:/data]
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8334/healthz"]
 
   bucket:
     <<: *service
@@ -105,7 +121,7 @@ services:
     command:
       - echo s3.bucket.list | weed shell | grep -qw installcast || echo s3.bucket.create -name installcast | weed shell
     depends_on:
-      s3: {condition: service_healthy}
+      seaweedfs: {condition: service_healthy}
 
   mlflow:
     <<: *installcast
@@ -122,8 +138,10 @@ services:
 
   setup:
     <<: *airflow
-    build: .
-    pull_policy: build
+    build:
+      context: .
+      args:
+        PIP_EXTRA_INDEX_URL: ${PIP_EXTRA_INDEX_URL:-}
     restart: "no"
     command:
       - sh
@@ -163,6 +181,13 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, curl, -fsS, "http://127.0.0.1:8974/health"]
+
+  triggerer:
+    <<: *airflow
+    command: airflow triggerer --skip-serve-logs
+    healthcheck:
+      <<: *health
+      test: [CMD, airflow, jobs, check, --job-type, TriggererJob, --local]
 
   worker:
     <<: *airflow

@@ -78,7 +78,6 @@ class Stack(ExitStack):
             "NO_PROXY": HOST,
             "INSTALLCAST_CACHE": str(home / "cache"),
             "MLFLOW_DISABLE_TELEMETRY": "true",
-            "MLFLOW_HTTP_REQUEST_TIMEOUT": "120",
             "AIRFLOW_HOME": str(home),
             **{f"AIRFLOW__{key.upper()}": str(value) for key, value in self._airflow_options().items()},
         }
@@ -94,15 +93,11 @@ class Stack(ExitStack):
             "scheduler__task_instance_heartbeat_timeout": 20,  # by default a dead worker is missed after 5 minutes
             "scheduler__task_instance_heartbeat_timeout_detection_interval": 2,
             "core__hostname_callable": "os.getcwd",
-            # All of them share this machine's cores, and may be slow without being dead.
-            "celery__operation_timeout": 60,
+            # All of them share this machine's cores.
             "celery__sync_parallelism": 1,
             "celery__worker_concurrency": 1,
-            "core__dagbag_import_timeout": 120,
-            "dag_processor__dag_file_processor_timeout": 180,
             "dag_processor__min_file_process_interval": 3600,
             "dag_processor__parsing_processes": 1,
-            "workers__execution_api_timeout": 60,
         }
 
     def _localize(self, text, name):

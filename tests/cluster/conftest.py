@@ -17,6 +17,18 @@ def s3(s3_server, monkeypatch, tmp_path):
     return f"s3://{services.BUCKET}/{tmp_path.name}"
 
 
+@pytest.fixture(scope="session")
+def azure_server(tmp_path_factory):
+    with services.azure_store(tmp_path_factory.mktemp("azure")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def az(azure_server, monkeypatch, tmp_path):
+    services.use_only(azure_server, monkeypatch)
+    return f"az://{services.BUCKET}/{tmp_path.name}"
+
+
 @pytest.fixture
 def stub(monkeypatch):
     """A store in this process, to which s3:// and gs:// addresses lead."""

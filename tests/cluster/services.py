@@ -1,6 +1,9 @@
-"""Postgres, Redis and an S3 store as plain processes on loopback, from PATH or from what .ci/services installed."""
+"""Postgres, Redis and object stores as plain processes on loopback, from PATH or from what .ci/services installed."""
 
+import base64
+import hmac
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -14,6 +17,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+import yaml
 
 ROOT = Path(__file__).parents[2]
 HOST = "127.0.0.1"
@@ -22,7 +26,7 @@ BUCKET = "installcast"
 
 def program(name):
     found = shutil.which(name, path=os.pathsep.join([str(ROOT / ".services" / "bin"), os.environ["PATH"]]))
-    return found or pytest.skip(f"{name} is not on PATH; .ci/services installs it")
+    return found or pytest.skip(f"{name} is not on PATH; docs/cluster.md says how to install it")
 
 
 def free_ports(count):
@@ -32,6 +36,14 @@ def free_ports(count):
 
 def answers(url):
     return httpx.get(url, trust_env=False, timeout=60).is_success
+
+
+def listeners(processes):
+    """The addresses on which they listen."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            yield from (found.laddr.ip.removeprefix("::ffff:") for found in sockets if found.status == "LISTEN")
 
 
 class Process:
@@ -104,22 +116,51 @@ def use_only(environment, monkeypatch):
 
 @contextmanager
 def s3_store(folder):
-    """Yield the variables that lead a client to SeaweedFS, which holds one empty bucket."""
-    weed = program("weed")
+    """Yield the variables that lead a client to SeaweedFS, as docker-compose.yml runs it, with one empty bucket."""
+    weed, services = program("weed"), yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    variables = s3_environment(ports["s3.port"], secrets.token_hex(8))
+    public, *ports = free_ports(1 + len(names))
+    ports = dict(zip(names, ports, strict=True))
+    variables = s3_environment(public, secrets.token_hex(8))
     options = {"cwd": folder, "env": variables | {"HOME": str(folder)}}
+    own = services["seaweedfs"]["command"]
+    assert set(re.findall(r"\d+\.\d+\.\d+\.\d+", own)) == {HOST}
     server = [
-        *(weed, "server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
-        *("-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0"),
-        *("-s3", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
+        *(weed, "server", *own.split(), f"-dir={folder}"),  # of two values for a flag, the last counts
+        *("-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0"),
+        *("-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
-    with Process(server, folder / "s3.log", **options) as store:
+    socat, listen, target = services["s3"]["command"]
+    listen = listen.replace("8333", str(public)).replace("0.0.0.0", HOST)
+    forwarder = [program(socat), listen, target.replace("8334", str(ports["s3.port"]))]
+    with Process(server, folder / "s3.log", **options) as store, Process(forwarder, folder / "socat.log"):
         store.wait_for(lambda: answers(f"{variables['AWS_ENDPOINT_URL']}/healthz"))
+        assert set(listeners(store.family())) == {HOST}
         shell = [weed, "shell", f"-master={HOST}:{ports['master.port']}.{ports['master.port.grpc']}"]
         subprocess.run(shell, input=f"s3.bucket.create -name {BUCKET}\n", text=True, check=True, **options)
+        yield variables
+
+
+@contextmanager
+def azure_store(folder):
+    """Yield the variables that lead a client to Azurite, which holds one empty container."""
+    (port,), key = free_ports(1), secrets.token_bytes(32)
+    variables = {
+        "AZURE_STORAGE_ENDPOINT": f"http://{HOST}:{port}/installcast",
+        "AZURE_STORAGE_ACCOUNT_NAME": "installcast",
+        "AZURE_STORAGE_ACCOUNT_KEY": base64.b64encode(key).decode(),
+        "NO_PROXY": HOST,
+    }
+    command = [program("azurite-blob"), "--blobHost", HOST, "--blobPort", port, "--inMemoryPersistence", "--silent"]
+    command += ["--disableTelemetry", "--skipApiVersionCheck"]
+    own = {"PATH": os.environ["PATH"], "AZURITE_ACCOUNTS": f"installcast:{variables['AZURE_STORAGE_ACCOUNT_KEY']}"}
+    with Process(command, folder / "azurite.log", cwd=folder, env=own) as server:
+        server.says("successfully listens")
+        grant = {"sp": "cw", "ss": "b", "srt": "c", "se": "2099-01-01T00:00:00Z", "sv": "2019-12-12"}
+        signed = "installcast\n{sp}\n{ss}\n{srt}\n\n{se}\n\n\n{sv}\n".format(**grant).encode()
+        query = grant | {"sig": base64.b64encode(hmac.digest(key, signed, "sha256")).decode(), "restype": "container"}
+        httpx.put(f"{variables['AZURE_STORAGE_ENDPOINT']}/{BUCKET}", params=query, trust_env=False).raise_for_status()
         yield variables
 
 

@@ -18,9 +18,10 @@ from installcast.tasks.run import run
 from tests.airflow_dags import tiny
 from tests.airflow_dags.running import Airflow, wait_until
 from tests.cluster.compose import Stack
-from tests.cluster.services import HOST
+from tests.cluster.services import HOST, ROOT, listeners
 
 pytestmark = pytest.mark.celery
+DAG_FILES = [file for file in (ROOT / "dags").glob("*.py") if "hourly" not in file.name]  # which is off by default
 CROSSES = {"crosses": {"methods": ["residual"]}}
 
 
@@ -61,14 +62,16 @@ def test_a_worker_dies_and_the_champion_is_that_of_a_local_run(s3, s3_server, tm
     with Stack(tmp_path / "stack", tmp_path / "project", s3_server) as stack:
         shared = on_s3(tmp_path / "project", s3, tmp_path / "local" / "logs", stack.url(5000))
         stack.set_up()
-        services = {name: stack.start(name) for name in ("mlflow", "api-server", "dag-processor", "scheduler")}
+        services = {
+            name: stack.start(name) for name in ("mlflow", "api-server", "dag-processor", "scheduler", "triggerer")
+        }
         workers = {name: stack.start("worker", "--celery-hostname", name, name=name) for name in ("first", "second")}
         assert run(local)["served"]
         for name, process in services.items():
             stack.wait_until_healthy(name, process)
         stack.wait_until_healthy("worker", workers["first"], "first")
         airflow = Airflow(stack.url(8080), "admin", stack.secrets["AIRFLOW_PASSWORD"])
-        services["dag-processor"].wait_for(lambda: airflow.api("GET", "dags")["total_entries"] == 6)
+        services["dag-processor"].wait_for(lambda: airflow.api("GET", "dags")["total_entries"] == len(DAG_FILES))
 
         airflow.trigger("ingest")
         killed = kill_while_training(stack, workers)
@@ -92,18 +95,13 @@ def test_a_worker_dies_and_the_champion_is_that_of_a_local_run(s3, s3_server, tm
         request = {"features": {"site": "site1"}, "ads": [{"ad": f"ad{number}"} for number in range(6)]}
         served = httpx.post(f"{stack.url(8000)}/v1/score", json=request, trust_env=False, timeout=120).json()["ads"]
         assert [ad["pctr"] for ad in served] == [ad.pctr for ad in Ranker(local).score(request).ads]
-        listening = [found for child in psutil.Process().children(recursive=True) for found in listeners(child)]
-        assert set(listening) == {HOST}
+        assert set(listeners(psutil.Process().children(recursive=True))) == {HOST}
+
+        assert airflow.api("GET", "monitor/health")["triggerer"]["status"] == "healthy"
+        for page, shown in (("", promotion.version), (f"quality/{tiny.day(2)}", "impressions")):
+            assert shown in airflow.http.get(f"/installcast/{page}").raise_for_status().text
 
     rows = tmp_path / "local" / "logs" / f"{tiny.day(2)}.csv"
     expected = score_file(local, rows)["pctr"]
     assert np.ptp(expected) > 0.2
     np.testing.assert_array_equal(score_file(shared, rows)["pctr"], expected)
-
-
-def listeners(process):
-    with suppress(psutil.NoSuchProcess):
-        return [
-            found.laddr.ip.removeprefix("::ffff:") for found in process.net_connections() if found.status == "LISTEN"
-        ]
-    return []

@@ -10,7 +10,7 @@ from installcast.lake.bucket import Bucket
 from installcast.schema.errors import InputError, SetAsideError
 from installcast.tasks.arrival import take_in
 from tests.airflow_dags import tiny
-from tests.cluster.test_s3_workspace import read, step
+from tests.cluster.test_bucket_workspace import read, step
 from tests.ingest.ingesting import CLEAN, events, settings
 
 either_cloud = pytest.mark.parametrize("scheme", ["s3", "gs"])

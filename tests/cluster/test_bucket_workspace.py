@@ -1,4 +1,4 @@
-"""A workspace and logs on an S3-compatible server."""
+"""A workspace and logs on an S3-compatible server, and on Azure's emulator."""
 
 import math
 import os
@@ -27,13 +27,20 @@ class Count(BaseModel):
     writer: int
 
 
+@pytest.fixture(params=["s3", "az"])
+def address(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
-def machine(s3, tmp_path):
+def machine(address, tmp_path):
     """Open the one workspace from a folder that no other machine sees."""
 
     def open_from(name, **changes):
         (tmp_path / name).mkdir(exist_ok=True)
-        (tmp_path / name / "installcast.yaml").write_text(yaml.safe_dump(tiny.SETTINGS | {"workspace": s3} | changes))
+        (tmp_path / name / "installcast.yaml").write_text(
+            yaml.safe_dump(tiny.SETTINGS | {"workspace": address} | changes)
+        )
         return Project.open(tmp_path / name / "installcast.yaml")
 
     return open_from
@@ -130,24 +137,24 @@ def test_copies_are_dropped_when_unused_and_fetched_again(machine):
     assert read(project, "old") == b"1"
 
 
-def test_a_lost_file_is_named_by_its_address(machine, s3):
+def test_a_lost_file_is_named_by_its_address(machine, address):
     project = machine("first")
     (key,) = project.lake.ensure(step(rows=b"1")).files["rows"]
     project.lake.storage.delete(key)
-    with pytest.raises(DamagedError, match=f"{s3}/{key} is missing"):
+    with pytest.raises(DamagedError, match=f"{address}/{key} is missing"):
         read(project, "rows")
     assert project.lake.fresh(step(rows=b"1")) is None
 
 
-def test_two_workspaces_share_no_copies(machine, s3):
+def test_two_workspaces_share_no_copies(machine, address):
     for name in ("a", "b"):
-        project = machine("first", workspace=f"{s3}/{name}/")
+        project = machine("first", workspace=f"{address}/{name}/")
         project.lake.ensure(step(rows=name.encode()))
         assert read(project, "rows") == name.encode()
 
 
-def test_logs_in_a_bucket(machine, s3, tmp_path):
-    folder = f"{s3}/raw logs [é] 100%"
+def test_logs_in_a_bucket(machine, address, tmp_path):
+    folder = f"{address}/raw logs [é] 100%"
     logs = Bucket(folder)
     tiny.write_day(tmp_path, tiny.day(0))
     content = (tmp_path / "logs" / f"{tiny.day(0)}.csv").read_bytes()
@@ -155,7 +162,7 @@ def test_logs_in_a_bucket(machine, s3, tmp_path):
     for name, body in {wanted: content, f"dt={tiny.day(0)}/.upload": b"i", f"dt={tiny.day(0)}/_SUCCESS": b""}.items():
         logs.put(name, body)
     log = tiny.SETTINGS["logs"]["impressions"] | {"path": folder + "/dt={day}/*"}
-    project = machine("first", workspace=f"{s3}/workspace", logs={"impressions": log})
+    project = machine("first", workspace=f"{address}/workspace", logs={"impressions": log})
     assert [(file.name, file.day) for file in find_files(project.settings, "impressions")] == [(wanted, tiny.day(0))]
 
     def rows_read():
@@ -169,19 +176,25 @@ def test_logs_in_a_bucket(machine, s3, tmp_path):
     assert counts == [tiny.ROWS_A_DAY, 100]
 
 
-def test_a_missing_bucket_is_named(machine):
-    with pytest.raises(InputError, match="s3://absent/models: there is no bucket 'absent'"):
-        machine("first", workspace="s3://absent/models")
-    log = tiny.SETTINGS["logs"]["impressions"] | {"path": "s3://absent/{day}.csv"}
-    with pytest.raises(InputError, match="there is no bucket 'absent'"):
+def test_a_missing_bucket_is_named(machine, address):
+    absent = f"{address[:2]}://absent"
+    with pytest.raises(InputError, match=f"{absent}/models: there is no (bucket|container) 'absent'"):
+        machine("first", workspace=f"{absent}/models")
+    log = tiny.SETTINGS["logs"]["impressions"] | {"path": absent + "/{day}.csv"}
+    with pytest.raises(InputError, match=r"there is no (bucket|container) 'absent'"):
         ingest(machine("first", logs={"impressions": log}), "impressions")
 
 
 @pytest.mark.parametrize(
-    ("variable", "code"),
-    [("AWS_ACCESS_KEY_ID", "InvalidAccessKeyId"), ("AWS_SECRET_ACCESS_KEY", "SignatureDoesNotMatch")],
+    ("address", "variable", "code"),
+    [
+        ("s3", "AWS_ACCESS_KEY_ID", "InvalidAccessKeyId"),
+        ("s3", "AWS_SECRET_ACCESS_KEY", "SignatureDoesNotMatch"),
+        ("az", "AZURE_STORAGE_ACCOUNT_KEY", "AuthorizationFailure"),
+    ],
+    indirect=["address"],
 )
 def test_wrong_credentials_are_named(machine, monkeypatch, variable, code):
     monkeypatch.setenv(variable, "mistyped")
-    with pytest.raises(InputError, match=rf"access was refused \({code}\); check the AWS_\* credentials"):
+    with pytest.raises(InputError, match=rf"access was refused \({code}\); check the \w+\* credentials"):
         machine("first")
