@@ -52,7 +52,7 @@ def settings_for(frame: Frame, params: Mapping[str, Any], label: str) -> Setting
         raise FrameError(f"ResponseModel: training.{name}: this applies to daily logs; a frame is fitted as it is")
     roles = {role: params[role] for role in ("time", "user") if params[role] is not None}
     log = {"path": "rows.parquet", "columns": roles | {_LABEL_ROLES[params["task"]]: label}, "labels_final": True}
-    sections = {
+    sections: dict[str, Any] = {
         "logs": {STREAMS[params["task"]][0]: log},
         "features": _every_column(frame, params["time"]) if params["features"] is None else params["features"],
         "training": params["training"] or {},

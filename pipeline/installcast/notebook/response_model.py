@@ -145,9 +145,9 @@ class ResponseModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _hold(self, fitted: Fitted, classes: NDArray[Any], columns: list[str], named: bool) -> Self:
         self._fitted, self._columns = fitted, columns
         self.classes_, self.n_features_in_ = classes, len(columns)
-        vars(self).pop("feature_names_in_", None)
-        if named:
-            self.feature_names_in_ = np.array(columns, object)
+        self.feature_names_in_ = np.array(columns, object)
+        if not named:
+            del self.feature_names_in_
         return self
 
     def _rows(self, X: Any) -> tuple[pa.Table, pd.Index | None]:

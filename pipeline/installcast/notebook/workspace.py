@@ -2,7 +2,7 @@
 
 from datetime import date
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,7 @@ class Workspace:
         if not len(examples):
             raise NotReadyError(f"no example of {chosen.upper()} is old enough to have a label")
         unused = (examples.part == GATE) & ~judged_days(examples, stored, project.settings.release.gates.days)
-        added = {
+        added: dict[str, Any] = {
             "label": (examples.labels > 0).astype(np.int8),
             "corrected_label": examples.labels,
             "weight": examples.weights,
@@ -126,7 +126,7 @@ class Workspace:
         tasks = self._project.settings.rate_tasks
         if task is not None and task not in tasks:
             raise InputError(f"task: these logs give {' and '.join(map(repr, tasks))}, not {task!r}")
-        return cast(Task, task or tasks[0])
+        return task or tasks[0]
 
     def _estimator(self, release: Release, bundle: Bundle, task: Task) -> ResponseModel:
         origin, summary = release.origins.get(task), None

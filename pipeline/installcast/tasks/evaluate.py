@@ -157,7 +157,7 @@ def _slices(column: str, cells: pa.ChunkedArray, rows: _Rows, chosen: NDArray[np
 
 
 def _overall(rows: _Rows) -> dict[str, Any]:
-    result = _compared(rows) | {"calibration": _calibration(rows.labels, rows.scores)}
+    result: dict[str, Any] = _compared(rows) | {"calibration": _calibration(rows.labels, rows.scores)}
     for name, other in result["others"].items():
         known = ~np.isnan(rows.others[name])
         other["calibration"] = _calibration(rows.labels[known], rows.others[name][known])
