@@ -11,6 +11,12 @@ from tests.crosses.planted import SIZES, problem
 PLAIN, XOR = ("age", "category"), ("colour", "theme")
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    with mlp._one_thread():
+        yield
+
+
 @pytest.fixture(scope="module")
 def planted():
     return {"global": problem(20_000, {PLAIN: 0.7, XOR: 0.5})}

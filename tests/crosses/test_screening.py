@@ -8,13 +8,13 @@ from installcast.solver import Design, narrow
 
 def rows_of(sizes, rows, users):
     random = np.random.default_rng(1)
-    first, second = (narrow(random.integers(size, size=rows), size) for size in sizes)
+    first, second = (narrow(size - 1 - random.integers(min(size, 300), size=rows), size) for size in sizes)
     effects = np.sin(first * 3.0 + second * second * 7.0) / 4
     residuals, curvatures = effects + random.normal(0, 0.5, rows), random.uniform(0.1, 0.3, rows)
     return Design(("a", "b"), (first, second), sizes), random.integers(users, size=rows), residuals, curvatures
 
 
-@pytest.mark.parametrize("sizes", [(3, 7), (300, 4), (40, 40)])
+@pytest.mark.parametrize("sizes", [(3, 7), (300, 4), (40, 40), (70_000, 3)])
 def test_evidence_follows_the_formula_cell_by_cell(sizes):
     design, users, residuals, curvatures = rows_of(sizes, 8000, users=200)
     table = pd.DataFrame({"a": design.columns[0], "b": design.columns[1], "u": users, "g": residuals, "h": curvatures})

@@ -1,5 +1,6 @@
 """Discovery on examples in memory: code them, let a method propose pairs, and vet those into the pool's entries."""
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -18,6 +19,8 @@ from installcast.model import Encoder
 from installcast.model.encoding import split_dictionary
 from installcast.schema.roles import GLOBAL, Task
 from installcast.solver import Design, narrow
+
+_ONE_IMPORT = threading.Lock()  # two threads that import scikit-learn can each meet it half loaded
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,9 @@ class Search:
     def propose(self, method: Method) -> Proposals:
         if not self.by_vertical:
             return {}
-        # Imported by name, so that a method loads only its own library.
-        proposals: Proposals = import_module(f"installcast.crosses.{method}").propose(self.by_vertical, self.top_k)
+        with _ONE_IMPORT:  # by name, so that a method loads only its own library
+            module = import_module(f"installcast.crosses.{method}")
+        proposals: Proposals = module.propose(self.by_vertical, self.top_k)
         return proposals
 
     def with_vetted(self, proposals: Proposals) -> "Search":

@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from installcast.crosses.search_data import DataByVertical, Proposals, SearchData
+from installcast.crosses.search_data import DataByVertical, Proposals, SearchData, by_each_vertical
 from installcast.metrics.scores import Floats
 from installcast.model import Cross
 
@@ -35,34 +35,35 @@ _PARAMETERS = {
 
 
 def propose(by_vertical: DataByVertical, top_k: int) -> Proposals:
-    return {vertical: _rank(data, top_k) for vertical, data in by_vertical.items()}
+    return by_each_vertical(by_vertical, "gbdt", lambda _, data: _rank(data, top_k))
 
 
-def _rank(data: SearchData, top_k: int) -> list[Cross]:
+def _rank(whole: SearchData, top_k: int) -> list[Cross]:
+    data, margins = whole.thinned()
     training, tuning = np.flatnonzero(data.is_training)[:_MOST_ROWS], np.flatnonzero(~data.is_training)
-    residuals = data.derivatives(data.baseline.margins)[0][tuning]
+    residuals = data.derivatives(margins)[0][tuning]
     rounds = int(np.clip(len(training) // _ROWS_PER_ROUND, *_ROUNDS))
     # Beside fields of few values, those of many are held back and seldom meet. So they also get trees of their own.
     wide = tuple(name for name in data.varying if data.design.size(name) > _MANY_VALUES)
+    learnt, held_out = data.take(training), data.take(tuning)
     credit: dict[Cross, float] = defaultdict(float)
     for names, count in ((data.varying, rounds), (wide, rounds // 3)):
         if len(names) < 2:
             continue
-        booster = _boost(data, names, training, count)
-        found = booster.predict(_matrix(data, names, tuning), pred_leaf=True, num_threads=1)
+        booster = _boost(learnt, margins[training], names, count)
+        found = booster.predict(_matrix(held_out, names), pred_leaf=True, num_threads=1)
         leaves = np.asarray(found).reshape(len(tuning), -1)
         for tree, leaf_of_row in zip(booster.dump_model()["tree_info"], leaves.T, strict=True):
             _credit(tree["tree_structure"], (), np.bincount(leaf_of_row, residuals, tree["num_leaves"]), names, credit)
-    gaining = [pair for pair in data.pairs if credit[pair] > 0]
+    gaining = [pair for pair in whole.pairs if credit[pair] > 0]
     return sorted(gaining, key=lambda pair: -credit[pair])[:top_k]
 
 
-def _boost(data: SearchData, names: tuple[str, ...], rows: NDArray[np.intp], rounds: int) -> lightgbm.Booster:
+def _boost(data: SearchData, margins: Floats, names: tuple[str, ...], rounds: int) -> lightgbm.Booster:
     """Trees that start from the plain model's margins, so that they are spent on interactions."""
-    part, margins = data.take(rows), data.baseline.margins[rows]
 
     def objective(scores: Floats, _: lightgbm.Dataset) -> tuple[Floats, Floats]:  # LightGBM's takes no label above 1
-        residuals, curvatures = part.derivatives(margins + scores)
+        residuals, curvatures = data.derivatives(margins + scores)
         return -residuals, curvatures
 
     sizes = np.array([min(data.design.size(name), _MOST_VALUES) for name in names])
@@ -73,13 +74,13 @@ def _boost(data: SearchData, names: tuple[str, ...], rows: NDArray[np.intp], rou
         # A tree with few fields to choose from also splits on one that has no effect alone, and then sees its partner.
         "feature_fraction": min(max(_SHARE_OF_FIELDS, _LEAST_FIELDS / len(names)), 1),
     }
-    dataset = lightgbm.Dataset(_matrix(data, names, rows), part.labels, categorical_feature=list(range(len(names))))
+    dataset = lightgbm.Dataset(_matrix(data, names), data.labels, categorical_feature=list(range(len(names))))
     return lightgbm.train(parameters, dataset, rounds)
 
 
-def _matrix(data: SearchData, names: tuple[str, ...], rows: NDArray[np.intp]) -> NDArray[np.float32]:
+def _matrix(data: SearchData, names: tuple[str, ...]) -> NDArray[np.float32]:
     """Codes run from the commonest value to the rarest, which are pooled."""
-    matrix = np.column_stack([data.design.column(name)[rows] for name in names]).astype(np.float32)
+    matrix = np.column_stack([data.design.column(name) for name in names]).astype(np.float32)
     matrix[matrix >= _MOST_VALUES] = 0
     return matrix
 

@@ -23,7 +23,9 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 _LEAST_ROWS, _MOST_VALUES = 20, 2000  # of a value, and of a field
 _SCORED_TOGETHER = 20_000
 _MOST_TUNING_ROWS = 50_000
-_STEPS_AVERAGED = 30
+_STEPS_APART, _SAMPLES_AVERAGED = 5, 6  # of the weights that are averaged
+_LEAST_GAIN = 2e-4  # a check that lowers the tuning rows' log loss by a smaller share counts as a stall
+_LEAST_SCALE = 0.1  # a value that damping would scale down further has no weights
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 # Each unit of the first layer reads a random few of the fields. Where all read all, the noise of many fields together
 # drowns a real pair, and the network overfits before it has learnt more than the strongest.
@@ -38,13 +40,14 @@ class Schedule:
     # A value seen n times enters as n / (n + damping), since Adam would move a rare value as far as a common one.
     damping: float = 1000
     patience: int = 3
+    least_steps: int = 200  # a new network's loss is flat at first
     most_steps: int = 1500
 
 
 class Features:
     """Numbers the one-hot features of the fields and known crosses. Feature 0 stands for every rare value."""
 
-    def __init__(self, data: SearchData) -> None:
+    def __init__(self, data: SearchData, least_rows: float) -> None:
         self._crosses = {pair: cross_codes(data.design, pair)[0] for pair in data.known}
         sizes = (*data.design.sizes, *(encoder.size for encoder in self._crosses.values()))
         self._numbers: list[Codes] = []
@@ -52,7 +55,7 @@ class Features:
         for codes, size in zip(self._columns(data.design), sizes, strict=True):
             seen = np.bincount(codes[data.is_training], minlength=size)
             kept = np.argsort(-seen, kind="stable")[:_MOST_VALUES]
-            kept = kept[seen[kept] >= _LEAST_ROWS]
+            kept = kept[seen[kept] >= least_rows]
             self._numbers.append(np.zeros(size, np.int32))
             self._numbers[-1][kept] = sum(map(len, counts)) + np.arange(len(kept))
             counts.append(seen[kept])
@@ -94,7 +97,7 @@ class Network(nn.Module):
 
     def __init__(self, data: SearchData, schedule: Schedule) -> None:
         super().__init__()
-        self._features, widths = Features(data), schedule.widths
+        self._features, widths = Features(data, max(_LEAST_ROWS, schedule.damping * _LEAST_SCALE)), schedule.widths
         rows = torch.from_numpy(self._features.rows).float()[:, None]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -136,16 +139,16 @@ class Network(nn.Module):
             return log_loss(tuning.labels, sigmoid(offsets[held_out] + network.margins(tuning.design)), tuning.weights)
 
         best, best_loss, stalled = self, loss_of(self), 0
-        for network in deepcopy(self)._descend(data, offsets, schedule):
+        for step, network in deepcopy(self)._descend(data, offsets, schedule):
             loss = loss_of(network)
-            best, best_loss, stalled = (
-                (deepcopy(network), loss, 0) if loss < best_loss else (best, best_loss, stalled + 1)
-            )
-            if stalled == schedule.patience:
+            stalled = 0 if loss < best_loss * (1 - _LEAST_GAIN) else stalled + 1
+            if loss < best_loss:
+                best, best_loss = deepcopy(network), loss
+            if stalled >= schedule.patience and step >= schedule.least_steps:
                 break
         return best, best_loss
 
-    def _descend(self, data: SearchData, offsets: Floats, schedule: Schedule) -> Iterator[Self]:
+    def _descend(self, data: SearchData, offsets: Floats, schedule: Schedule) -> Iterator[tuple[int, Self]]:
         """Run Adam, yielding a moving average of the weights after each pass over the rows, or each 100 steps."""
         training = np.flatnonzero(data.is_training)
         active, total = self._features.active(data.design), data.weights[training].sum()
@@ -161,10 +164,11 @@ class Network(nn.Module):
             labels, weights, margins = targets[chosen].T
             margins = margins + self.output(self(active[chosen]))[:, 0]
             optimizer.step((weights * (nn.functional.softplus(margins) - labels * margins)).mean())
-            for mean, latest in followed:
-                mean.lerp_(latest, 1 / min(step, _STEPS_AVERAGED))
-            if step % steps_between_checks == 0:
-                yield average
+            is_checked = step % steps_between_checks == 0
+            for mean, latest in followed if is_checked or step % _STEPS_APART == 0 else ():
+                mean.lerp_(latest, 1 / min(math.ceil(step / _STEPS_APART), _SAMPLES_AVERAGED))
+            if is_checked:
+                yield step, average
 
 
 class _Adam:

@@ -35,13 +35,12 @@ def rank_pairs(
     if not len(live):
         return []
     # Scaled by its output weight, each unit is in log odds, and the units add up to the network's margin.
-    outputs = (hidden[:, live] * output_weights[live]).astype(np.float64)
-    pairs = _screen(data, design, outputs.sum(axis=1))[: round(top_k * _SCREENED_PER_PROPOSAL)]
+    remainder = _without_own_effects(design, (hidden[:, live] * output_weights[live]).astype(np.float64))
+    pairs = _screen(data, design, remainder.sum(axis=1))[: round(top_k * _SCREENED_PER_PROPOSAL)]
     if not pairs:
         return []
     products = [cross_codes(design, pair, _LEAST_ROWS)[1] for pair in pairs]
     blocks = [*map(_one_hot, design.columns), *(_one_hot(codes)[:, 1:] for codes in products)]
-    remainder = np.column_stack([_without_own_effects(design, unit) for unit in outputs.T])
     lasso = Lasso(alpha=_L1 * remainder.std() / len(data), max_iter=_LASSO_SWEEPS, fit_intercept=False)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a ranking settles early
         weights = np.atleast_2d(lasso.fit(sparse.hstack(blocks, format="csc"), remainder).coef_).sum(axis=0)
@@ -51,9 +50,8 @@ def rank_pairs(
     return sorted((pair for pair in pairs if sizes[pair] > 0), key=lambda pair: -sizes[pair])[:top_k]
 
 
-def _screen(data: SearchData, design: Design, margins: Floats) -> list[Cross]:
+def _screen(data: SearchData, design: Design, remainder: Floats) -> list[Cross]:
     """The pairs that explain some of what the fields' own effects leave of the network's margins, the best first."""
-    remainder = _without_own_effects(design, margins)
     if not remainder.any():
         return []
     screen = Screen(design, data.groups, dict.fromkeys(design.names, 1.0))
@@ -62,10 +60,11 @@ def _screen(data: SearchData, design: Design, margins: Floats) -> list[Cross]:
 
 
 def _without_own_effects(design: Design, values: Floats) -> Floats:
-    """What least squares on the fields alone leaves. Fitted first, these terms spare the lasso most of its sweeps."""
-    remainder: Floats = values - values.mean()
-    for codes in design.columns * _BACKFITS:
-        remainder -= (np.bincount(codes, remainder) / (np.bincount(codes) + 1))[codes]
+    """What least squares on the fields alone leaves of each column. That spares the lasso most of its sweeps."""
+    remainder: Floats = values - values.mean(axis=0)
+    blocks = [(codes, _one_hot(codes).T, np.bincount(codes)[:, None] + 1) for codes in design.columns]
+    for codes, rows_by_code, counts in blocks * _BACKFITS:
+        remainder -= (rows_by_code @ remainder / counts).take(codes, axis=0)
     return remainder
 
 

@@ -66,8 +66,8 @@ class StoredProposals(RootModel[dict[Task, dict[str, list[Cross]]]], frozen=True
     """By task and vertical, best first."""
 
 
-PROPOSALS = Kind("proposals", SearchParams, StoredProposals, (), retention="forever", version=2)
-POOLS = Kind("pool", PoolParams, Pool, (), retention="forever", version=2)
+PROPOSALS = Kind("proposals", SearchParams, StoredProposals, (), retention="forever", version=3)
+POOLS = Kind("pool", PoolParams, Pool, (), retention="forever", version=3)
 
 
 def pool_as_of(project: Project, day: date = date.max) -> Pool | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from installcast.crosses.search_data import TOLERANCE, DataByVertical, Proposals, SearchData
+from installcast.crosses.search_data import TOLERANCE, DataByVertical, Proposals, SearchData, by_each_vertical
 from installcast.model import Cross
 from installcast.solver import fit
 
@@ -12,13 +12,13 @@ _RESCORED_TOGETHER = 8
 
 
 def propose(by_vertical: DataByVertical, top_k: int) -> Proposals:
-    return {vertical: _rank(data, top_k) for vertical, data in by_vertical.items()}
+    return by_each_vertical(by_vertical, "residual", lambda _, data: _rank(data, top_k))
 
 
 def _rank(data: SearchData, top_k: int) -> list[Cross]:
     """Take the clearest pair and fit it before judging the rest, so that its twins do not crowd out weaker pairs."""
     margins = data.baseline.margins
-    scores = data.screen.evidence(data.pairs, *data.derivatives(margins))
+    scores = data.first_evidence(data.pairs)
     taken: list[Cross] = []
     fresh, at_first = set(scores), _worth_vetting(scores)
     while len(taken) < top_k and (waiting := _worth_vetting(scores)):

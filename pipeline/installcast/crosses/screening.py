@@ -11,7 +11,6 @@ agreement between different groups of rows counts, and weights and corrected lab
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -20,99 +19,126 @@ from numpy.typing import NDArray
 from installcast.metrics.scores import Floats
 from installcast.model import Cross
 from installcast.solver import Design
-from installcast.solver.kernels import kernel
+from installcast.solver.design import Codes
+from installcast.solver.kernels import add_pair, kernel
 
 L2_GRID = 2.0 ** np.arange(-1, 13)
 # Cells are summed in bins of about equal H, half an octave wide, so that trying each penalty costs nothing.
 _BINS, _BIN_OF_ONE = 96, 40
+_DENSE_CELLS = 1 << 17  # up to this many have a table; with more, the rows are read by one field's values in turn
+
+Positions = NDArray[np.uint32]
 
 
 class Screen:
     """Rows made ready for scoring pairs. `own_l2` has the penalty with which each field's own effect was fitted."""
 
     def __init__(self, design: Design, groups: NDArray[np.int64], own_l2: Mapping[str, float]) -> None:
-        self._design, self._groups, self._own_l2 = design, groups, own_l2
-        self._by_group = np.argsort(groups, kind="stable").astype(np.int32)
-        self._orders: dict[str, NDArray[np.int32]] = {}
+        self._design, self._own_l2, self._by_group = design, own_l2, np.argsort(groups, kind="stable")
+        in_order = groups[self._by_group]
+        self._groups = np.cumsum(np.diff(in_order, prepend=in_order[:1] - 1) != 0)  # from 1
+        self._all_rows = np.arange(len(groups), dtype=np.uint32), np.array([len(groups)])
+        self._columns: dict[str, Codes] = {}
+        self._runs: dict[str, tuple[Positions, NDArray[Any]]] = {}
 
     def evidence(
         self, pairs: Sequence[Cross], residuals: Floats, curvatures: Floats
     ) -> dict[Cross, tuple[float, float]]:
         """Each pair's log Bayes factor at its best penalty, and that penalty."""
-        design, found = self._design, {}
-        precision: dict[str, NDArray[Any]] = {
-            name: np.bincount(design.column(name), curvatures, design.size(name)) + self._own_l2[name]
-            for name in {name for pair in pairs for name in pair}
+        sizes = {name: self._design.size(name) for pair in pairs for name in pair}
+        precision = {
+            name: np.bincount(self._design.column(name), curvatures, size) + self._own_l2[name]
+            for name, size in sizes.items()
         }
+        rows = np.column_stack([residuals[self._by_group], curvatures[self._by_group], self._groups])
+        cells, found = np.zeros((max([_DENSE_CELLS, *sizes.values()]), 6)), {}
+        for pair in pairs:
+            inner, outer = sorted(pair, key=sizes.__getitem__)
+            stride = sizes[inner] if sizes[inner] * sizes[outer] <= _DENSE_CELLS else 0
+            order, ends = self._all_rows if stride else self._runs_of(outer)
+            fields = self._column(outer), self._column(inner), stride, precision[outer], precision[inner]
+            found[pair] = _best_penalty(_bin_cells(rows, order, ends, *fields, cells), L2_GRID)
+        return found
 
-        def wider(pair: Cross) -> str:
-            return max(pair, key=design.size)
+    def _column(self, name: str) -> Codes:
+        """In the order of the groups."""
+        if name not in self._columns:
+            kind = np.uint16 if self._design.size(name) <= 2**16 else np.uint32
+            self._columns[name] = self._design.column(name)[self._by_group].astype(kind)
+        return self._columns[name]
 
-        for outer, with_outer in groupby(sorted(pairs, key=wider), wider):
-            if outer not in self._orders:
-                self._orders[outer] = self._by_group[np.argsort(design.column(outer)[self._by_group], kind="stable")]
-            order = self._orders[outer]
-            ends = np.cumsum(np.bincount(design.column(outer), minlength=design.size(outer)))
-            rows = (self._groups.take(order), residuals.take(order), curvatures.take(order))
-            for pair in with_outer:
-                inner = pair[pair[0] == outer]
-                codes = design.column(inner).take(order).astype(np.int32)
-                found[pair] = _best_penalty(_bin_cells(ends, codes, *rows, precision[outer], precision[inner]))
-        return {pair: found[pair] for pair in pairs}
+    def _runs_of(self, name: str) -> tuple[Positions, NDArray[Any]]:
+        """The rows by the field's value and then by group, and where each value's rows end."""
+        if name not in self._runs:
+            codes = self._column(name)
+            self._runs[name] = np.argsort(codes, kind="stable").astype(np.uint32), np.cumsum(np.bincount(codes))
+        return self._runs[name]
 
 
-def _best_penalty(bins: Floats) -> tuple[float, float]:
-    cells, curvature, excess = bins[bins[:, 0] > 0].T
-    mean, l2 = curvature / cells, L2_GRID[:, None]
-    evidence = ((excess + curvature) / (mean + l2) - cells * np.log1p(mean / l2)).sum(axis=1) / 2
-    return float(evidence.max()), float(L2_GRID[evidence.argmax()])
+@kernel
+def _best_penalty(bins: Floats, penalties: Floats) -> tuple[float, float]:
+    best = (-math.inf, 0.0)
+    for l2 in penalties:
+        evidence = 0.0
+        for slot in range(len(bins)):
+            cells, curvature, excess = bins[slot, 0], bins[slot, 1], bins[slot, 2]
+            if cells:
+                mean = curvature / cells
+                evidence += ((excess + curvature) / (mean + l2) - cells * math.log1p(mean / l2)) / 2
+        if evidence > best[0]:
+            best = (evidence, l2)
+    return best
 
 
 @kernel
 def _bin_cells(
+    rows: Floats,
+    order: Positions,
     ends: NDArray[Any],
-    codes: NDArray[np.int32],
-    groups: NDArray[np.int64],
-    residuals: Floats,
-    curvatures: Floats,
+    outer: Codes,
+    inner: Codes,
+    stride: int,
     outer_precision: Floats,
     inner_precision: Floats,
+    cells: Floats,
 ) -> Floats:
     """For each bin: its cells, their H, and their G^2 beyond chance.
 
-    Rows are sorted by the outer field, whose runs end at `ends`, and then by group. So a run's cells are indexed by the
-    inner field's code alone, and fields of any size need no hash table.
+    `rows` holds each row's residual, curvature and group. They are read in `order`, in runs that end at `ends` and
+    within which `outer * stride + inner` tells the cells apart. So fields of any size need no hash table.
+    `cells` is zero before and after. Its columns are G, H, the groups' squares, their number, the latest group and
+    its sum.
     """
     bins = np.zeros((_BINS, 3))
-    sums = np.zeros((len(inner_precision), 4))  # G, H, earlier groups' squares, and the latest group's sum
-    latest = np.zeros(len(inner_precision), np.int64)
-    seen = np.zeros(len(inner_precision), np.int32)  # groups
-    touched = np.empty(len(inner_precision), np.int32)
+    first_rows = np.empty(len(cells), np.uint32)
     start = 0
-    for outer, end in enumerate(ends):
+    for end in ends:
         count = 0
-        for row in range(start, end):
-            code = codes[row]
-            if seen[code] == 0:
-                touched[count] = code
+        for place in range(start, end):
+            row = order[np.uint32(place)]
+            at = np.uint32(outer[row] * stride + inner[row])
+            residual, group = rows[row, 0], rows[row, 2]
+            if cells[at, 4] == 0:
+                first_rows[count] = row
                 count += 1
-            if seen[code] == 0 or latest[code] != groups[row]:
-                sums[code, 2] += sums[code, 3] ** 2
-                sums[code, 3] = 0
-                latest[code] = groups[row]
-                seen[code] += 1
-            sums[code, 0] += residuals[row]
-            sums[code, 1] += curvatures[row]
-            sums[code, 3] += residuals[row]
-        for code in touched[:count]:
-            curvature = sums[code, 1]
+            same = np.float64(cells[at, 4] == group)  # as a branch, this would often be mispredicted
+            earlier = cells[at, 5] * same
+            add_pair(cells, np.uint64(at * 3), residual, rows[row, 1])
+            add_pair(cells, np.uint64(at * 3 + 1), residual * (residual + 2 * earlier), 1 - same)
+            cells[at, 4], cells[at, 5] = group, earlier + residual
+        for touched in range(count):
+            row = first_rows[touched]
+            at = np.uint32(outer[row] * stride + inner[row])
+            curvature = cells[at, 1]
             # The two fields' own weights have already soaked up part of a cell that fills much of either value.
-            free = (1 - curvature / outer_precision[outer]) * (1 - curvature / inner_precision[code])
-            if seen[code] > 1 and curvature * free > 0:
-                slot = min(max(int(2 * math.log2(curvature * free) + _BIN_OF_ONE), 0), _BINS - 1)
+            free = (1 - curvature / outer_precision[outer[row]]) * (1 - curvature / inner_precision[inner[row]])
+            if cells[at, 3] > 1 and curvature * free > 0:
+                half_octave = (np.float64((curvature * free) ** 2).view(np.int64) >> 52) - 1023  # the exponent's bits
+                slot = min(max(half_octave + _BIN_OF_ONE, 0), _BINS - 1)
                 bins[slot, 0] += 1
                 bins[slot, 1] += curvature * free
-                bins[slot, 2] += sums[code, 0] ** 2 - free * (sums[code, 2] + sums[code, 3] ** 2)
-            sums[code, 0] = sums[code, 1] = sums[code, 2] = sums[code, 3] = seen[code] = 0
+                bins[slot, 2] += cells[at, 0] ** 2 - free * cells[at, 2]
+            for column in range(6):
+                cells[at, column] = 0
         start = end
     return bins

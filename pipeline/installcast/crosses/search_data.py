@@ -1,9 +1,9 @@
 """One model's coded rows, and the plain logistic regression that every search starts from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, starmap
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,17 @@ from installcast.datasets.split import TUNE_FOLD
 from installcast.metrics import sigmoid
 from installcast.metrics.scores import Floats
 from installcast.model import Cross, CrossEncoder
+from installcast.schema.progress import with_progress
 from installcast.schema.roles import GLOBAL
 from installcast.solver import Design, Fit, fit
 from installcast.solver.mackay import mackay_penalties
 
 # Looser than training's: a search needs residuals, not the last digit of each weight.
 TOLERANCE = 5e-5
+SEARCHES_AT_ONCE = 2
 _FIRST_L2 = 8.0
 _MACKAY_ROUNDS, _PRIOR_WEIGHTS = 3, 2
+_COMMONER_FOR_EACH_RARER, _LEAST_THINNED = 2, 20_000
 _FIRST_ROWS, _MOST_UNNESTED_SHARE = 2000, 0.1
 
 
@@ -84,6 +87,10 @@ class SearchData:
         pairs = (pair for pair in combinations(self.varying, 2) if not self.list_fields.issuperset(pair))
         return frozenset(pair for pair in pairs if not _is_nested(self.design, pair))
 
+    def nested_with(self, name: str) -> list[str]:
+        """The field itself, and the others that cannot be crossed with it."""
+        return [other for other in self.varying if tuple(sorted((name, other))) not in self._crossable]
+
     def vertical_fields(self) -> set[str]:
         """The fields that are nested with the vertical, such as the site."""
         design = self.design + Design(("",), (self.verticals + 1,), (int(self.verticals.max()) + 2,))
@@ -97,6 +104,16 @@ class SearchData:
     @cached_property
     def screen(self) -> Screen:
         return Screen(self.design, self.groups, dict(zip(self.design.names, self.baseline.l2.tolist(), strict=False)))
+
+    def first_evidence(self, pairs: Sequence[Cross]) -> dict[Cross, tuple[float, float]]:
+        """What the baseline's residuals say of each pair, which is worked out once."""
+        if missing := [pair for pair in pairs if pair not in self._evidence]:
+            self._evidence.update(self.screen.evidence(missing, *self.derivatives(self.baseline.margins)))
+        return {pair: self._evidence[pair] for pair in pairs}
+
+    @cached_property
+    def _evidence(self) -> dict[Cross, tuple[float, float]]:
+        return {}
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -130,6 +147,27 @@ class SearchData:
         by_row = {name: getattr(self, name)[rows] for name in ("labels", "weights", "users", "fold", "verticals")}
         return replace(self, design=self.design.take(rows), **by_row)
 
+    def in_fold_order(self) -> "SearchData":
+        """The same rows, and what has been learnt of them."""
+        order = np.argsort(self.fold, kind="stable")
+        ordered, baseline = self.take(order), self.baseline
+        design = ordered.design + baseline.design.select(map(cross_name, self.known)).take(order)
+        baseline = replace(baseline, design=design, margins=baseline.margins[order])
+        vars(ordered).update(baseline=baseline, varying=self.varying, _crossable=self._crossable)
+        return ordered
+
+    def thinned(self) -> tuple["SearchData", Floats]:
+        """Rows for a heavy model, and their baseline margins. Most training rows of the commoner outcome, which say
+        little, are left out, and weights make up for it."""
+        training, positive = self.is_training, self.labels > 0
+        rarer, commoner = sorted((np.flatnonzero(training & positive), np.flatnonzero(training & ~positive)), key=len)
+        count = min(max(len(rarer) * _COMMONER_FOR_EACH_RARER, _LEAST_THINNED), len(commoner))
+        kept, weights = np.ones(len(self), np.bool_), self.weights.copy()
+        kept[commoner] = False
+        kept[commoner[np.arange(count) * len(commoner) // count]] = True  # evenly, so that the first rows stay a sample
+        weights[commoner] *= len(commoner) / count
+        return replace(self, weights=weights).take(kept), self.baseline.margins[kept]
+
     def sample(self, most_rows: int) -> "SearchData":
         """At most so many rows. The commoner outcome is thinned first, and weights make up for it."""
         if len(self) <= most_rows:
@@ -158,6 +196,13 @@ class SearchData:
 
 DataByVertical = Mapping[str, SearchData]  # by vertical, `global` first
 Proposals = Mapping[str, Sequence[Cross]]  # by vertical, the likeliest first
+
+
+def by_each_vertical(
+    by_vertical: DataByVertical, doing: str, rank: Callable[[str, SearchData], list[Cross]]
+) -> Proposals:
+    ranked = with_progress(starmap(rank, by_vertical.items()), list(map(len, by_vertical.values())), doing)
+    return dict(zip(by_vertical, ranked, strict=True))
 
 
 def cross_name(cross: Cross) -> str:

@@ -1,7 +1,8 @@
 """Discovery in the lake: each method's proposals for a day, and the pool that vetting makes of them."""
 
-import logging
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from functools import partial
 
@@ -11,6 +12,7 @@ from installcast.crosses.discovery import Search
 from installcast.crosses.pool import (
     POOLS,
     PROPOSALS,
+    Entry,
     Pool,
     PoolParams,
     SearchParams,
@@ -18,17 +20,19 @@ from installcast.crosses.pool import (
     crossable_fields,
     sorted_crosses,
 )
-from installcast.crosses.search_data import Proposals
+from installcast.crosses.search_data import SEARCHES_AT_ONCE, Proposals
 from installcast.datasets import ModelInputs, load_examples, model_inputs, trainable_verticals
 from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.schema.days import day_key
 from installcast.schema.hashing import fingerprint
 from installcast.schema.roles import Task
 
-logger = logging.getLogger(__name__)
-
 _TRAINING = SearchParams.model_fields.keys() & Training.model_fields.keys()
 _CROSSES = SearchParams.model_fields.keys() & Crosses.model_fields.keys()
+
+# The methods and vetting search the same coded rows from the same baseline, so one process prepares those once.
+_prepared: dict[str, list[Search]] = {}
+_PREPARING = threading.Lock()
 
 
 def proposals_step(
@@ -58,17 +62,21 @@ def _params(project: Project) -> SearchParams:
     return SearchParams(fields=inputs.crossable, own_crosses=inputs.crosses, **chosen)
 
 
-def _searches(
-    runtime: Runtime, params: SearchParams, examples: Mapping[Task, Manifest], doing: str
-) -> Iterator[Search]:
+def _searches(runtime: Runtime, params: SearchParams, examples: Mapping[Task, Manifest]) -> list[Search]:
+    read = [str(runtime.lake.storage.folder), [each.digest for each in examples.values()]]
+    key = fingerprint([read, params.model_dump(include=set(SearchParams.model_fields))])
     training, crosses = Training(**params.model_dump(include=_TRAINING)), Crosses(**params.model_dump(include=_CROSSES))
     inputs = ModelInputs(params.fields, (), params.own_crosses)
     learnt_fields = {field.name for field in params.fields if field.is_learnt}
-    for task, manifest in examples.items():
-        if verticals := trainable_verticals(manifest, training):
-            logger.info("%s for %s", doing, task.upper())
-            rows = load_examples(runtime.lake, manifest, split=training.wanted_split)
-            yield Search.prepare(task, rows, inputs, verticals, training, crosses, learnt_fields)
+    with _PREPARING:
+        searches = _prepared.pop(key, [])
+        _prepared.clear()
+        for task, manifest in () if searches else examples.items():
+            if verticals := trainable_verticals(manifest, training):
+                rows = load_examples(runtime.lake, manifest, split=training.wanted_split)
+                searches.append(Search.prepare(task, rows, inputs, verticals, training, crosses, learnt_fields))
+        _prepared[key] = searches
+    return searches
 
 
 def _stored_proposals(manifest: Manifest, task: Task) -> Proposals:
@@ -85,7 +93,7 @@ def _build_proposals(
     output: Output,
 ) -> StoredProposals:
     proposals = {}
-    for search in _searches(runtime, params, examples, f"proposing crosses by {method}"):
+    for search in _searches(runtime, params, examples):
         informed = search.with_vetted(_stored_proposals(given, search.task)) if given else search
         proposals[search.task] = informed.propose(method)
     output.digest = fingerprint(proposals)
@@ -100,9 +108,13 @@ def _build_pool(
     params: PoolParams,
     output: Output,
 ) -> Pool:
-    searched, entries = {}, []
-    for search in _searches(runtime, params, examples if proposals else {}, "vetting crosses"):
-        searched[search.task] = tuple(search.by_vertical)
-        entries += search.entries({name: _stored_proposals(each, search.task) for name, each in proposals.items()})
+    def vet(search: Search) -> list[Entry]:
+        return search.entries({name: _stored_proposals(each, search.task) for name, each in proposals.items()})
+
+    searches = _searches(runtime, params, examples if proposals else {})
+    searched = {search.task: tuple(search.by_vertical) for search in searches}
+    _prepared.clear()
+    with ThreadPoolExecutor(SEARCHES_AT_ONCE) as pool:
+        entries = [entry for found in pool.map(vet, searches) for entry in found]
     output.digest = fingerprint([searched, [(entry.vertical, entry.task, entry.fields) for entry in entries]])
     return Pool(version=f"{day_key(day)}-{output.digest[:8]}", day=day, searched=searched, entries=tuple(entries))

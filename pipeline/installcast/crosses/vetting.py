@@ -1,6 +1,7 @@
 """Which crosses enter the pool: those that lower held-out log loss by more than chance, the likeliest first."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import NormalDist
@@ -10,10 +11,18 @@ import numpy as np
 from installcast.crosses.cross_validation import CrossFit, CrossValidation
 from installcast.crosses.residual import WORTH_VETTING
 from installcast.crosses.screening import Screen
-from installcast.crosses.search_data import DataByVertical, Proposals, SearchData, cross_codes, cross_name
+from installcast.crosses.search_data import (
+    SEARCHES_AT_ONCE,
+    DataByVertical,
+    Proposals,
+    SearchData,
+    cross_codes,
+    cross_name,
+)
 from installcast.metrics import Interval
 from installcast.metrics.scores import Floats
 from installcast.model import Cross
+from installcast.schema.progress import with_progress
 from installcast.schema.roles import GLOBAL
 
 _SIGNIFICANCE = 0.05
@@ -48,25 +57,36 @@ def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[s
     """Vet the global model's crosses, and then each vertical's, which start from those that served its rows."""
     proposed = list(dict.fromkeys(pair for pairs in proposals.values() for pair in pairs))
     others = [name for name in by_vertical if name != GLOBAL]
-    shared: dict[Cross, _Passed] = {}
-    vetted: dict[str, list[Vetted]] = {}
-    for vertical, unordered in by_vertical.items():
-        data = unordered.take(np.argsort(unordered.fold, kind="stable"))
+
+    def vet_one(vertical: str, shared: Mapping[Cross, _Passed]) -> tuple[list[Vetted], dict[Cross, _Passed]]:
+        data = by_vertical[vertical].in_fold_order()
         borrowed = {cross: each.borrowable[vertical] for cross, each in shared.items() if vertical in each.borrowable}
         borrowed = {cross: gain for cross, gain in borrowed.items() if data.allows(cross)}
         pairs = [pair for pair in proposed if data.allows(pair) and pair not in borrowed]
-        scores = data.screen.evidence(pairs, *data.derivatives(data.baseline.margins))
-        pairs, vetted[vertical] = [pair for pair in pairs if scores[pair][0] > WORTH_VETTING], []
+        scores = by_vertical[vertical].first_evidence(pairs)
+        pairs = [pair for pair in pairs if scores[pair][0] > WORTH_VETTING]
         if not (borrowed or pairs or data.known):
-            continue
+            return [], {}
         selection = _Selection(data, list(borrowed), top_k, others if vertical == GLOBAL else [])
         selection.choose_pairs(pairs)
         selection.grow_triples()
-        shared = selection.passed if vertical == GLOBAL else shared
-        for cross, gain in (borrowed | {cross: each.gain for cross, each in selection.passed.items()}).items():
-            strongest = _strongest(data, cross, selection.model.weights(cross))
-            vetted[vertical].append(Vetted(cross, gain, cross in borrowed, strongest))
-    return vetted
+        gains = borrowed | {cross: each.gain for cross, each in selection.passed.items()}
+        chosen = [
+            Vetted(cross, gain, cross in borrowed, _strongest(data, cross, selection.model.weights(cross)))
+            for cross, gain in gains.items()
+        ]
+        return chosen, selection.passed
+
+    vetted: dict[str, list[Vetted]] = {}
+    shared: dict[Cross, _Passed] = {}
+    if GLOBAL in by_vertical:
+        vetted[GLOBAL], shared = vet_one(GLOBAL, shared)
+    with ThreadPoolExecutor(SEARCHES_AT_ONCE) as pool:
+        done, rows = (
+            pool.map(lambda name: vet_one(name, shared)[0], others),
+            [len(by_vertical[name]) for name in others],
+        )
+        return vetted | dict(zip(others, with_progress(done, rows, "vetting"), strict=True))
 
 
 class _Selection:
@@ -142,7 +162,7 @@ class _Selection:
 
     def _evidence(self, model: CrossValidation, crosses: Collection[Cross]) -> dict[Cross, float]:
         columns = {cross: self._screened_as.get(cross, cross) for cross in crosses}
-        found = self._screen.evidence(list(columns.values()), *self._data.derivatives(model.margins))
+        found = self._screen.evidence(list(columns.values()), *model.derivatives)
         return {cross: found[columns[cross]][0] for cross in crosses}
 
     def _discount(self, cross: Cross) -> float:

@@ -1,6 +1,6 @@
 """The steps that follow from the snapshots: examples, crosses, candidates, refits and gates.
 
-Each batch holds one step, since a step holds a window of examples in memory.
+A batch holds one step, since a step holds a window of examples in memory. Only proposals, which share one, go together.
 """
 
 from collections.abc import Generator, Iterable, Mapping
@@ -76,8 +76,11 @@ def proposal_steps(
 
 
 def pool_steps(project: Project, day: date, examples: Examples) -> Batches:
-    proposals = {}
-    for method in project.settings.crosses.methods:
+    """The methods that wait for no other search side by side."""
+    crosses, proposals = project.settings.crosses, {}
+    waits = crosses.mlp_reads_gbdt and "gbdt" in crosses.methods
+    yield [proposals_step(project, each, day, examples) for each in crosses.methods if not (each == "mlp" and waits)]
+    for method in crosses.methods:
         for manifest in (yield from proposal_steps(project, day, examples, method)):
             proposals[method] = manifest
     yield [pool_step(project, day, examples, proposals)]

@@ -29,6 +29,8 @@ def propose(project: Project, method: Method, day: date | None = None) -> dict[s
 def vet(project: Project, day: date | None = None) -> dict[str, Any]:
     """Store the day's pool, first making any proposals that are missing."""
     day = ready_day(project, day)
-    pool = POOLS.result(build(project, pool_steps(project, day, ensure_examples(project, day)))[-1])
+    examples = ensure_examples(project, day)
+    logger.info("discovering crosses")
+    pool = POOLS.result(build(project, pool_steps(project, day, examples))[-1])
     logger.info("pool %s has %d crosses", pool.version, len(pool.entries))
     return {"version": pool.version, "day": day_key(pool.day), "crosses": len(pool.entries)}
