@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from installcast.features import synthesis
+from installcast.features import synthesis, topics
 from tests.features.handmade import ADS, LOGS, SETTINGS, USER_LOG, History, served, synthesized
 
 
@@ -162,3 +162,18 @@ def test_fields_stand_on_their_keys_side_and_crosses_match_users_to_ads(make_pro
     assert sorted(column for lookup in whole.lookups for column in lookup.columns) == sorted(
         field.column for field in whole.fields
     )
+
+
+def test_tf_idf_is_scikit_learns():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    texts, vectorizer = (
+        ["Run run, RUN_fast", "", "école 2 go", "go Straße fast"],
+        TfidfVectorizer(token_pattern=r"[^\W_]+"),
+    )
+    expected = vectorizer.fit_transform(texts).toarray()
+
+    words, usage = topics._tf_idf(texts)
+
+    assert words == vectorizer.get_feature_names_out().tolist()
+    assert usage.toarray() == pytest.approx(expected)

@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
-from scipy.special import chdtri, logsumexp
 
 from installcast.attribution.lag import LagCurve, curve_of, lag_cells, pooled_hazards, shares_of
 
@@ -63,6 +62,8 @@ def estimate_app_lags(
     seen, expected = _band_counts(codes[kept], cells[kept], ends[kept], hazards, bands)
 
     mixtures = (_fit_mixture(seen, expected, count) for count in range(1, min(_MAX_CURVES, len(names)) + 1))
+    from scipy.special import chdtri  # slow to import, and of all tasks only building examples comes here
+
     cost = chdtri(seen.shape[1] + 1, _TEST_LEVEL) / 2
     best = max(mixtures, key=lambda mixture: mixture.log_likelihood - cost * len(mixture.factors))
     if len(best.factors) == 1:
@@ -103,7 +104,7 @@ def _fit_mixture(seen: Floats, expected: Floats, count: int) -> _Mixture:
         factors = (weights.T @ seen + _PRIOR_OUTCOMES) / (weights.T @ expected + _PRIOR_OUTCOMES)
         priors = (weights.sum(axis=0) + 1) / (len(seen) + count)
         joint = seen @ np.log(factors).T - expected @ factors.T + np.log(priors)
-        of_apps = logsumexp(joint, axis=1, keepdims=True)
+        of_apps = np.logaddexp.reduce(joint, axis=1, keepdims=True)
         weights, log_likelihood = np.exp(joint - of_apps), float(of_apps.sum())
         if abs(log_likelihood - last) < _TOLERANCE:
             break

@@ -23,6 +23,7 @@ from installcast.features import known_at
 from installcast.lake import CachingLake, Lake, Manifest, NoResult, Output, Runtime, Step
 from installcast.lake.engine import Engine
 from installcast.schema.days import shift
+from installcast.schema.progress import with_progress
 from installcast.schema.roles import GLOBAL
 
 # A day keeps more negatives than its first window needs, so that it also serves later windows with less traffic.
@@ -57,7 +58,7 @@ class Days:
                 kept = spare or None
             steps.append(self._step(runtime, cached, day, window, kept))
         with ThreadPoolExecutor(_DAYS_AT_ONCE) as pool:
-            return list(pool.map(runtime.lake.ensure, steps))
+            return list(with_progress(pool.map(runtime.lake.ensure, steps), [1] * len(steps), "days of examples"))
 
     def _step(self, runtime: Runtime, lake: Lake, day: date, window: ExamplesParams, rates: Rates | None) -> Step:
         params = DayExamplesParams(

@@ -1,14 +1,24 @@
 """Features made from history: a daily aggregate each, and a snapshot that rows read by key."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from installcast.features.requirements import feature_names, skipped_features
+from installcast.schema.lazy_imports import lazy_names
 
 if TYPE_CHECKING:
     from installcast.features.clustering import cluster_vocabulary
     from installcast.features.feature import Synthesis
+    from installcast.features.requirements import feature_names, skipped_features
     from installcast.features.steps import days_until_known, feature_steps, known_at, synthesis
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "clustering": ["cluster_vocabulary"],
+            "feature": ["Synthesis"],
+            "requirements": ["feature_names", "skipped_features"],
+            "steps": ["days_until_known", "feature_steps", "known_at", "synthesis"],
+        },
+    )
 
 __all__ = [
     "Synthesis",
@@ -20,11 +30,3 @@ __all__ = [
     "skipped_features",
     "synthesis",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """Import on first use, so that DAG files can ask for `feature_names` without loading the numerical libraries."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {"Synthesis": "feature", "cluster_vocabulary": "clustering"}.get(name, "steps")
-    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -25,7 +25,6 @@ from installcast.features.install_propensity import InstallPropensity
 from installcast.features.lookalikes import Lookalikes
 from installcast.features.requirements import SQL_PREFIX, feature_names
 from installcast.features.search_interests import SearchInterests
-from installcast.features.sql_feature import SqlFeature
 from installcast.lake import Manifest, Output, Project, Runtime, Step
 from installcast.model import Lookup
 from installcast.schema.days import shift
@@ -67,7 +66,11 @@ def _feature(project: Project, name: str) -> Feature:
     active = feature_names(project.settings)
     if name not in active:
         raise InputError(f"{project.settings.file}: {name!r} is not an active feature; {suggest(name, active)}")
-    return (SqlFeature if name.startswith(SQL_PREFIX) else _BUILT_IN[name])(project, name)
+    if not name.startswith(SQL_PREFIX):
+        return _BUILT_IN[name](project, name)
+    from installcast.features.sql_feature import SqlFeature  # its SQL parser is slow to import
+
+    return SqlFeature(project, name)
 
 
 @dataclass(frozen=True)

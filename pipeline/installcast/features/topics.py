@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from installcast.features.artifact import Snapshot
@@ -126,16 +128,13 @@ def _learn(ads: Sequence[str], categories: Sequence[str | None], texts: Sequence
     (s - 1/K) / (1 - 1/K) * n / (n + 1), which is 0 for a word that all use alike.
     """
     from scipy import sparse
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.preprocessing import normalize
 
-    vectorizer = TfidfVectorizer(token_pattern=_WORD)
-    usage = vectorizer.fit_transform(texts)  # (ads, words)
+    words, usage = _tf_idf(texts)
     topics = sorted(set(filter(None, categories)))
     positions = {topic: position for position, topic in enumerate(topics)}
     known = [(positions[category], row) for row, category in enumerate(categories) if category]
     members = sparse.csr_matrix((np.ones(len(known)), np.transpose(known)), shape=(len(topics), len(ads)))
-    shares = normalize(normalize(members @ usage, "l1").T, "l1")  # (words, topics)
+    shares = _normalised(_normalised(members @ usage).T)  # (words, topics)
 
     chance, users = 1 / max(len(topics), 2), usage.getnnz(axis=0)
     weights = (shares.max(axis=1).toarray().ravel() - chance) / (1 - chance) * users / (users + 1)
@@ -143,9 +142,29 @@ def _learn(ads: Sequence[str], categories: Sequence[str | None], texts: Sequence
     favourites = np.ravel(shares.argmax(axis=1))[voters]
     votes = sparse.csr_matrix((weights[voters], (voters, favourites)), shape=shares.shape)
     return {
-        "words": _as_rows("words", vectorizer.get_feature_names_out().tolist(), topics, votes),
-        "vectors": _as_rows("vectors", ads, topics, normalize(usage @ votes, "l1")),
+        "words": _as_rows("words", words, topics, votes),
+        "vectors": _as_rows("vectors", ads, topics, _normalised(usage @ votes)),
     }
+
+
+def _tf_idf(texts: Sequence[str]) -> tuple[list[str], Any]:
+    """The words in order, and a sparse matrix (texts, words) as scikit-learn's, which takes seconds to import."""
+    from scipy import sparse
+
+    split = [re.findall(_WORD, text.lower()) for text in texts]
+    found = pa.array(chain.from_iterable(split), pa.string())
+    words = found.unique().sort()
+    places = np.repeat(np.arange(len(texts)), list(map(len, split))), pc.index_in(found, words).to_numpy()
+    usage = sparse.csr_matrix((np.ones(len(found)), places), shape=(len(texts), len(words)))
+    usage.data *= (np.log((1 + len(texts)) / (1 + usage.getnnz(axis=0))) + 1)[usage.indices]
+    return words.to_pylist(), _normalised(usage, 2)
+
+
+def _normalised(matrix: Any, power: int = 1) -> Any:
+    """Each row of a sparse matrix of positive numbers, divided by its norm."""
+    rows = matrix.tocsr(copy=True)
+    rows.data /= np.repeat(np.ravel(rows.power(power).sum(axis=1)) ** (1 / power), np.diff(rows.indptr))
+    return rows
 
 
 def _as_rows(table: str, owners: Sequence[str], topics: Sequence[str], weights: Any) -> pa.Table:

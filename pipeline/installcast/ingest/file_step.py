@@ -67,7 +67,7 @@ def _build(
     output: Output,
 ) -> ReadFile:
     """It has the whole project, to tell a fault of this file from one of the settings by the source's other files."""
-    logger.info("reading %s", file)
+    logger.debug("reading %s", file)
     try:
         with layout.open(project, file) as reader:
             read = _split(load_file(project, layout, file, reader, restored=params.restored), file, output)

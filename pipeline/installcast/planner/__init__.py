@@ -5,15 +5,35 @@ builds each batch before it takes the next, and `pending` plans on what is store
 `planner.models`, which loads the training code.
 """
 
-from installcast.planner.daily import (
-    active_features,
-    attribution_steps,
-    check_steps,
-    recipes,
-    review_steps,
-    synthesis_steps,
-)
-from installcast.planner.execution import build, in_parallel
+from typing import TYPE_CHECKING
+
+from installcast.schema.lazy_imports import lazy_names
+
+if TYPE_CHECKING:
+    from installcast.planner.daily import (
+        active_features,
+        attribution_steps,
+        check_steps,
+        recipes,
+        review_steps,
+        synthesis_steps,
+    )
+    from installcast.planner.execution import build, in_parallel
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "daily": [
+                "active_features",
+                "attribution_steps",
+                "check_steps",
+                "recipes",
+                "review_steps",
+                "synthesis_steps",
+            ],
+            "execution": ["build", "in_parallel"],
+        },
+    )
 
 __all__ = [
     "active_features",

@@ -1,16 +1,12 @@
 """Building planned steps."""
 
-import logging
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from installcast.lake import Manifest, Project, Step
+from installcast.schema.progress import with_progress
 
-logger = logging.getLogger(__name__)
-
-_PROGRESS_SECONDS = 10
 # Much of a step, such as unpacking a file or planning a query, runs on one core. A second step fills those gaps.
 _STEPS_AT_ONCE = 2
 
@@ -20,24 +16,17 @@ Batches = Iterator[list[Step]]
 
 
 def build(project: Project, batches: Iterable[Sequence[Step]]) -> list[Manifest]:
-    """Build the steps that are missing or stale, saying now and then how far that has come."""
-    manifests, last_told = [], time.monotonic()
-    for batch in batches:
-        for manifest in in_parallel(project, project.lake.ensure, batch):
-            manifests.append(manifest)
-            if time.monotonic() - last_told > _PROGRESS_SECONDS:
-                logger.info("... %s", manifest.name)
-                last_told = time.monotonic()
-    return manifests
+    """Build the steps that are missing or stale."""
+    return [manifest for batch in batches for manifest in in_parallel(project, project.lake.ensure, batch)]
 
 
 def in_parallel(project: Project, work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
-    """The results of independent jobs, in order."""
+    """The results of independent jobs, in order, saying now and then how far they have come."""
     if len(jobs) == 1 or project.settings.engine == "spark":  # Spark spreads its own work
-        yield from map(work, jobs)
+        yield from with_progress(map(work, jobs), [1] * len(jobs))
         return
     with ThreadPoolExecutor(_STEPS_AT_ONCE) as pool:
-        yield from pool.map(work, jobs)
+        yield from with_progress(pool.map(work, jobs), [1] * len(jobs))
 
 
 def stored(project: Project, steps: Sequence[Step]) -> list[Manifest]:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from installcast.lake.engine import DuckDB
-from installcast.model.list_encoding import split_lists
 from installcast.quality.results import ColumnProfile, Profile
 
 SAMPLE_SIZE = 25_000
@@ -50,6 +49,8 @@ def profile_list(
     engine: DuckDB, column: str, separator: str | None, counted: ColumnProfile
 ) -> tuple[ColumnProfile, NDArray[np.integer]]:
     """Add a list's distribution, in which a row is shared evenly among its values. Also gives the sample's lengths."""
+    from installcast.model.list_encoding import split_lists  # it loads SciPy and numba, which other checks do not need
+
     cells = engine.connection.sql(f"SELECT {column} FROM sampled ORDER BY 1").to_arrow_table()[column]
     held, values = split_lists(cells, separator, None)
     lengths = np.diff(held.indptr)

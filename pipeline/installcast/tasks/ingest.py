@@ -19,4 +19,8 @@ def ingest(project: Project, source: str, day: date | None = None) -> dict[str, 
         }
         for unmarked in sorted(each for each in held if each and day in (None, each)):
             logger.warning("%s of %s is not read until it has its marker, %s", unmarked, source, marker)
-    return {"files": len(build(project, [file_steps(project, source, [day] if day else None)]))}
+    steps = file_steps(project, source, [day] if day else None)
+    if unread := [step for step in steps if not project.lake.fresh(step)]:
+        logger.info("reading %d file%s of %s", len(unread), "s" * (len(unread) > 1), source)
+        build(project, [unread])
+    return {"files": len(steps)}
