@@ -21,6 +21,7 @@ from installcast.release.gates_step import gates_step
 from installcast.release.targets import target_change
 from installcast.schema.split import Split
 from tests.commands.network import champion, command, day
+from tests.erasure.searching import forget
 from tests.release.shop import gate_result
 from tests.stored.make import write_crossed_day
 
@@ -98,3 +99,12 @@ def test_the_target_of_a_stored_champion_is_recovered(project, tmp_path):
 
 def test_the_gates_of_a_stored_champion_are_fresh(project):
     assert project.lake.fresh(gates_step(project, project.lake.manifest("candidate/default/global", day(2))))
+
+
+def test_forgetting_a_user_leaves_the_others_their_scores(project, tmp_path):
+    rows, expected = pd.read_csv(tmp_path / "rows.csv", dtype=str), pd.read_csv(tmp_path / "scores.csv")
+    assert forget(project, rows["user"][0])["found"] == 1
+    assert command("predict", project.settings.file, tmp_path / "rows.csv", "-o", tmp_path / "now.csv")[0] == 0
+    others = rows["user"] != rows["user"][0]
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "now.csv")[others], expected[others], rtol=1e-9)
+    assert command("run", project.settings.file)[0] == 0

@@ -23,8 +23,8 @@ def read_users(file: Path, settings: Settings) -> set[str]:
     except UnicodeDecodeError:
         raise InputError(f"{file}: not text in UTF-8; save it so, with one id on each line") from None
     cells = [cell for number, line in enumerate(lines, 1) if (cell := _cell(line, f"{file}: line {number}"))]
-    if cells and stored_name(cells[0]) in _HEADERS | user_columns(settings) | user_columns(settings, "users"):
-        del cells[0]
+    headers = _HEADERS | user_columns(settings) | user_columns(settings, "users")
+    cells = [cell for cell in cells if stored_name(cell) not in headers]
     placeholders = placeholder_ids(each for log in settings.logs.named.values() for each in log.placeholder_users)
     if users := set(filter(None, map(canonical_id, cells))) - placeholders:
         return users
