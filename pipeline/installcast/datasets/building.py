@@ -1,5 +1,6 @@
 """A task's examples as of a day: labelled, sampled, and given the features that serving would have had."""
 
+import logging
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -31,6 +32,8 @@ from installcast.lake.engine import Engine
 from installcast.lake.events import Arrivals
 from installcast.schema.days import shift
 from installcast.schema.roles import GLOBAL, MAX_VERTICALS, STREAMS, Task
+
+logger = logging.getLogger(__name__)
 
 # An id on this share of a large log is a shared device or a placeholder, and its rows are split one by one.
 _SHARED_ID_SHARE, _LARGE_LOG_ROWS = 0.05, 1000
@@ -104,6 +107,7 @@ def _build(
     output: Output,
 ) -> StoredExamples:
     """Counts and lags need only ids and times, so no feature of a stored day is looked up again."""
+    logger.info("gathering the examples for %s", task.upper())
     with runtime.engine() as engine:
         event_view(runtime, engine, "arrived", sources.examples, params.own_columns)
         engine.define("parents", f"SELECT * FROM arrived WHERE {params.matchable}")

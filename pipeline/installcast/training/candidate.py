@@ -99,12 +99,13 @@ def _build(
 ) -> Candidate:
     lake, vertical, models, tasks = runtime.lake, params.vertical, {}, {}
     priors = load_bundle(lake, CANDIDATES.result(global_candidate).bundle).models if global_candidate else {}
+    logger.info("training the models of %s", vertical)
     starts = load_starts(lake, earlier) if earlier else {}
     for task, manifest in stored.items():
         examples = load_examples(lake, manifest, vertical, params.training.wanted_split)
         if not examples.trainable:
             continue
-        logger.info("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
+        logger.debug("training %s of %s on %s examples", task.upper(), vertical, f"{len(examples):,}")
         inputs, summary = inputs_of(params, manifest), EXAMPLES.result(manifest)
         counts, prior = summary.verticals[vertical], priors.get(task)
         chosen = Chosen(day=day, rows=counts.rows, positives=counts.positives)

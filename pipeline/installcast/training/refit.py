@@ -92,7 +92,7 @@ def _build(
     candidate: Manifest, task: Task, start: Manifest | None, runtime: Runtime, _: Params, output: Output
 ) -> Refit:
     lake, params, trained = runtime.lake, CANDIDATES.params(candidate), CANDIDATES.result(candidate)
-    logger.info("refitting %s of %s on all rows", task.upper(), params.vertical)
+    logger.debug("refitting %s of %s on all rows", task.upper(), params.vertical)
     stored, own = examples_of(lake, candidate, task), trained.tasks[task]
     examples = load_examples(lake, stored, params.vertical, params.training.wanted_split)
     given = (examples, inputs_of(params, stored), params.crosses[task], params.training, own.joint or own.penalties)
