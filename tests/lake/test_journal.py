@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
@@ -6,7 +7,7 @@ from pydantic import BaseModel
 
 from installcast.lake import Journal, Lake
 from installcast.lake.storage import Storage
-from installcast.registry import Release, ReleaseLog, VerticalState
+from installcast.registry import Release, ReleaseEntry, ReleaseLog, VerticalState
 
 
 class Count(BaseModel):
@@ -77,3 +78,21 @@ def test_storage_lists_whole_folder_names_and_reads_nothing_outside_the_workspac
     for key in ("../secret", "days/../../secret", str(tmp_path / "secret")):
         with pytest.raises(ValueError, match="not a key within the workspace"):
             storage.get(key)
+
+
+def test_an_entry_holds_one_vertical_and_follows_those_that_held_them_all(tmp_path):
+    def state(vertical, number):
+        named = {"vertical": vertical, "version": f"{vertical}-{number}", "bundle": "b", "evaluated": "e"}
+        return VerticalState(champion=Release(day=date(2026, 3, 1), **named))
+
+    lake, said = Lake(Storage(tmp_path)), {"action": "promote", "version": None, "actor": "a", "reason": "r"}
+    states = {vertical: state(vertical, 1) for vertical in "abc"}
+    first = ReleaseEntry(number=1, time="2026-03-02T01:00:00Z", vertical="c", states=states, **said)
+    lake.storage.create("releases/00000001.json", first.model_dump_json().encode())
+    for vertical in "aba":
+        states[vertical] = state(vertical, ReleaseLog(lake).latest().number + 1)
+        ReleaseLog(lake).change(vertical, lambda _, vertical=vertical: states[vertical], **said)
+        assert ReleaseLog(lake).states() == ReleaseLog(lake).history()[-1].states == states
+    stored = json.loads((tmp_path / "releases/00000004.json").read_text())
+    assert (stored["format"], list(stored["slots"]), stored["others"]) == (2, ["a"], [1, 3])
+    assert ReleaseLog(lake).serving_since()["c"] == first.time

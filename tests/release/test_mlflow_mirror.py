@@ -82,3 +82,23 @@ def test_stray_files_are_passed_over(project, folder, caplog):
     second, _ = retrain(configure(folder, release={"mlflow": True}), 3)
     assert "MLflow was not updated" not in caplog.text
     assert champion(client_of(project)).tags["version"] == second.version
+
+
+def test_two_workers_that_both_find_a_record_missing_leave_one_run_and_one_version(project, tmp_path, monkeypatch):
+    from installcast.release.mlflow_store import MlflowStore
+
+    record, _ = retrain(project, 3)
+    (project.folder / "mlflow").mkdir()
+    first, second = (MlflowStore(project, project.folder / "mlflow") for _ in range(2))
+    for method in ("create_run", "create_model_version"):
+        create = getattr(first._client, method)
+
+        def with_the_other_worker(*arguments, create=create, method=method, **options):
+            getattr(second._client, method)(*arguments, **options)
+            return create(*arguments, **options)
+
+        monkeypatch.setattr(first._client, method, with_the_other_worker)
+    first.put_record(record)
+    client = client_of(project)
+    (version,), (run,) = client.search_model_versions(), client.search_runs([first._experiment])
+    assert (version.run_id, run.data.tags["outcome"]) == (run.info.run_id, "passed")

@@ -125,3 +125,38 @@ def test_a_recipe_serves_its_bucket_until_it_is_made_the_default(project, folder
 def test_wrong_settings(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         configure(tmp_path, **changes)
+
+
+def test_a_rollback_after_a_manual_promotion_returns_to_the_champion_just_before(project, folder):
+    for number in (1, 3):
+        second = retrain(project, number)[0].version
+    third = retrain(project, 2)[0].version
+    manually(project, "promote", third)
+    assert manually(project, "rollback")["version"] == second
+
+
+def test_a_repeated_request_acts_once_even_if_it_changed_nothing_at_first(project):
+    versions = [retrain(project, number)[0].version for number in (1, 2, 3)]
+    assert not manually(project, "resume", request="first")["changed"]
+    with ThreadPoolExecutor(4) as pool:
+        done = list(pool.map(lambda _: manually(project, "rollback", request="second"), range(4)))
+    assert sorted(each["changed"] for each in done) == [False, False, False, True]
+    manually(project, "rollback", request="second")
+    manually(project, "resume", request="first")
+    assert (state(project).champion.version, state(project).held) == (versions[1], True)
+
+
+def test_a_rejection_is_logged_and_not_asked_about_again(project, folder):
+    project = configure(folder, release={"promotion": "approval"})
+    record, _ = retrain(project, 3)
+    assert manually(project, "reject", record.version)["summary"].startswith(f"{record.version} is rejected.")
+    assert (history(project), retrain(project, 3)[1]["action"]) == ([("reject", "kim")], "kept")
+    assert manually(project, "approve", record.version)["version"] == record.version
+    with pytest.raises(InputError, match="is the champion already"):
+        manually(project, "reject", record.version)
+
+
+def test_a_new_limit_does_not_rewrite_the_champions_record(project, folder):
+    champion, _ = retrain(project, 2)
+    strict = configure(folder, release={"gates": {"min_gain": 0.9}})
+    assert (retrain(strict, 2)[0], retrain(strict, 3)[0].outcome) == (champion, "failed")

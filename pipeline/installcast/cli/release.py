@@ -1,4 +1,4 @@
-"""`models`, `promote`, `rollback`, `resume` and `backtest`."""
+"""`models`, `promote`, `reject`, `rollback`, `resume` and `backtest`."""
 
 import getpass
 from datetime import date
@@ -58,6 +58,21 @@ def promote(
 
     vertical = named_record(project, version).vertical
     _change(project, as_json, actor, action="promote", vertical=vertical, version=version, reason=reason, force=force)
+
+
+def reject(
+    config: Config,
+    version: Annotated[str, typer.Argument(help=_VERSION_HELP, show_default=False)],
+    reason: Reason,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn down a candidate that awaits approval, or a challenger. It is not asked about again."""
+    project = open_project(config)
+    from installcast.release.manual import named_record
+
+    vertical = named_record(project, version).vertical
+    _change(project, as_json, actor, action="reject", vertical=vertical, version=version, reason=reason)
 
 
 def rollback(
@@ -122,11 +137,7 @@ def _change(project: "Project", as_json: bool, actor: str | None, **request: Any
     if as_json:
         print_json(done)
         return
-    hold = " It is held until `installcast resume`." if done["held"] else ""
-    if done["update"]:
-        typer.echo(f"The hourly update {done['update']} no longer serves.")
-    start = "The" if done["changed"] else "Nothing changed: the"
-    typer.echo(f"{start} champion of {done['vertical']} is {done['version']}.{hold}")
+    typer.echo(done["summary"])
 
 
 def _print_overview(found: dict[str, list[dict[str, Any]]]) -> None:
@@ -140,7 +151,13 @@ def _print_overview(found: dict[str, list[dict[str, Any]]]) -> None:
         )
         for each in found["serving"]
     ]
-    listed = [[each[key] for key in ("version", "recipe", "outcome", "state", "reason")] for each in found["models"]]
+    listed = [
+        (
+            *(each[key] for key in ("version", "recipe", "outcome", "state")),
+            "; ".join(dict.fromkeys(filter(None, (each["state_reason"], each["reason"])))),
+        )
+        for each in found["models"]
+    ]
     keys = ("number", "time", "action", "vertical", "version", "actor", "reason")
     for title, headings, rows in (
         ("Serving", ("vertical", "bucket", "version", "users", ""), serving),

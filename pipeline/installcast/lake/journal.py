@@ -27,6 +27,9 @@ class Journal(Generic[Entry]):
         keys = self._keys()
         return self._read(keys[-1]) if keys else None
 
+    def entry(self, number: int) -> Entry:
+        return self._read(self._key(number))
+
     def append(self, decide: Callable[[Entry | None], Entry | None]) -> Entry | None:
         """Add the entry that `decide` makes of the latest one, if any. A writer that loses a race decides again."""
         while True:
@@ -35,13 +38,16 @@ class Journal(Generic[Entry]):
             if entry is None:
                 return None
             number = int(keys[-1].rpartition("/")[2].removesuffix(".json")) + 1 if keys else 1
-            if self._storage.create(f"{self._prefix}/{number:08d}.json", entry.model_dump_json(indent=1).encode()):
+            if self._storage.create(self._key(number), entry.model_dump_json(indent=1).encode()):
                 return entry
 
     def trim(self, kept: int) -> None:
         """Remove all but the newest entries. Keep more than can be written while another writer decides."""
         for key in self._keys()[:-kept]:
             self._storage.delete(key)
+
+    def _key(self, number: int) -> str:
+        return f"{self._prefix}/{number:08d}.json"
 
     def _keys(self) -> list[str]:
         return [key for key in self._storage.keys(self._prefix) if journal_of(key) == self._prefix]
@@ -57,13 +63,14 @@ def journal_of(key: str) -> str | None:
 
 
 def read_document(storage: Storage, key: str, document_type: type[Entry]) -> Entry:
-    """Read stored JSON, refusing a format newer than this release knows."""
+    """Read stored JSON, refusing a format newer than this release knows. A type may have a `NEWEST_FORMAT`."""
+    newest = getattr(document_type, "NEWEST_FORMAT", FORMAT_VERSION)
     try:
         content: dict[str, Any] = json.loads(storage.get(key))
-        if content.get("format", FORMAT_VERSION) > FORMAT_VERSION:
+        if content.get("format", newest) > newest:
             raise InputError(
                 f"{storage.address(key)} has format {content['format']}, written by a newer installcast;"
-                f" this one reads up to format {FORMAT_VERSION}, so upgrade it"
+                f" this one reads up to format {newest}, so upgrade it"
             )
         return document_type.model_validate(content)
     except (ValueError, TypeError, AttributeError, FileNotFoundError) as error:

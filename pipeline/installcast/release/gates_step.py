@@ -73,7 +73,16 @@ def gates_step(project: Project, candidate: Manifest) -> Step:
         new_campaigns=[result for result in launched if result.task in trained.tasks],
         **_comparison(project, candidate),
     )
-    return GATES.step(project, [], version_of(candidate), params, [candidate], partial(_build, candidate))
+    version = version_of(candidate)
+    # What has been released is described by its record, which later settings must not rewrite.
+    stored = project.lake.manifest(GATES.path(), version)
+    if not (stored and ReleaseLog(project.lake).state(vertical).has_released(version)):
+        return GATES.step(project, [], version, params, [candidate], partial(_build, candidate))
+    first_unstored = params.model_dump(include={"production", "targets"})
+    serving = {"serving": params.serving.model_dump() | stored.settings["serving"]}
+    params = GatesParams.model_validate(first_unstored | stored.settings | serving)
+    step = GATES.step(project, [], version, params, [candidate], partial(_build, candidate))
+    return replace(step, settings=stored.settings)
 
 
 class _Comparison(TypedDict, total=False):
@@ -86,7 +95,7 @@ def _comparison(project: Project, candidate: Manifest) -> _Comparison:
     """With what serves now. If the candidate cannot replace that, the comparison that was made."""
     params, version, log = CANDIDATES.params(candidate), version_of(candidate), ReleaseLog(project.lake)
     champion, trained = log.champions().get(params.vertical), CANDIDATES.result(candidate).tasks
-    if champion and (champion.version == version or champion.day > candidate.day):
+    if champion and champion.day > candidate.day:
         record = model_record(project, version)
         if record is None:
             return _Comparison()

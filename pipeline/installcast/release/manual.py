@@ -1,4 +1,4 @@
-"""Manual changes to what serves: approve, promote, roll back and resume."""
+"""Manual changes to what serves: approve, reject, promote, roll back and resume."""
 
 from collections.abc import Callable
 
@@ -12,21 +12,30 @@ from installcast.release.records import GATES, ModelRecord, model_record, model_
 from installcast.schema.errors import InputError, suggest
 from installcast.schema.roles import DEFAULT_RECIPE
 
-ACTIONS = ("approve", "promote", "rollback", "resume")
+ACTIONS = ("approve", "reject", "promote", "rollback", "resume")
 _NEWEST_RECORDS = 30
 
 Change = Callable[[VerticalState], VerticalState]
 
 
 def change_manually(
-    project: Project, action: str, vertical: str, version: str | None, actor: str, reason: str, force: bool = False
+    project: Project,
+    action: str,
+    vertical: str,
+    version: str | None,
+    actor: str,
+    reason: str,
+    force: bool = False,
+    request: str | None = None,
 ) -> ReleaseEntry | None:
-    """Returns the log's new entry, or None where things already stand as asked."""
+    """Returns the log's new entry, or None where things already stand as asked or the request is a repeat."""
     if action not in ACTIONS:
         raise InputError(f"no action {action!r}; {suggest(action, ACTIONS)}")
     if not reason.strip():
         raise InputError("give a reason, for the history")
     log = ReleaseLog(project.lake)
+    if log.has_answered(request):
+        return None
     state = log.state(vertical)
     if state == VerticalState() and not model_records(project, vertical, limit=1):
         known = {record.vertical for record in model_records(project, limit=_NEWEST_RECORDS)} | log.states().keys()
@@ -40,11 +49,12 @@ def change_manually(
     elif action != "resume":
         record = _record(project, vertical, version)
         release = record.release
-        change = _approve(project, record) if action == "approve" else _promote(record, force)
-    if action != "resume":
+        changes = {"approve": _approve(project, record), "reject": _reject(record), "promote": _promote(record, force)}
+        change = changes[action]
+    if action not in ("resume", "reject"):
         load_bundle(project.lake, release.bundle)
     version = None if action == "resume" else release.version
-    return log.change(vertical, change, action=action, version=version, actor=actor, reason=reason)
+    return log.change(vertical, change, action=action, version=version, actor=actor, reason=reason, request=request)
 
 
 def named_record(project: Project, version: str) -> ModelRecord:
@@ -70,21 +80,35 @@ def _record(project: Project, vertical: str, version: str | None) -> ModelRecord
     return accepted[0]
 
 
-def _withdrawing(before: VerticalState, after: VerticalState) -> VerticalState:
-    """Note the champion that was displaced, so that the next run does not bring it straight back."""
-    displaced = (before.champion.version,) if before.champion else ()
-    return after.model_copy(
-        update={"withdrawn": tuple(dict.fromkeys(displaced + after.withdrawn))[:MAX_EARLIER_VERSIONS]}
-    )
+def _with(version: str, versions: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((version, *versions)))[:MAX_EARLIER_VERSIONS]
+
+
+def _replacing(state: VerticalState, release: Release) -> VerticalState:
+    """A displaced champion that is no older is withdrawn, or the next run would bring it straight back."""
+    after, displaced = state.with_champion(release), state.champion
+    if displaced is None or displaced.day < release.day:
+        return after
+    return after.model_copy(update={"withdrawn": _with(displaced.version, after.withdrawn)})
 
 
 def _approve(project: Project, record: ModelRecord) -> Change:
     def change(state: VerticalState) -> VerticalState:
         if state.is_champion(record.version):
             return state
-        if reason := reason_to_withhold(project, state, record):
+        if reason := reason_to_withhold(project, state.model_copy(update={"rejected": ()}), record):
             raise InputError(f"{record.version} cannot be approved: {reason}")
         return state.with_champion(record.release)
+
+    return change
+
+
+def _reject(record: ModelRecord) -> Change:
+    def change(state: VerticalState) -> VerticalState:
+        if state.is_champion(record.version):
+            raise InputError(f"{record.version} is the champion already; a rollback takes it out of service")
+        kept = {bucket: each for bucket, each in state.challengers.items() if each.release.version != record.version}
+        return state.model_copy(update={"rejected": _with(record.version, state.rejected), "challengers": kept})
 
     return change
 
@@ -97,7 +121,7 @@ def _promote(record: ModelRecord, force: bool) -> Change:
             raise InputError(f"{record.version} has no model that could serve: {record.reason}")
         if not (record.accepted or force):
             raise InputError(f"{record.version} needs `installcast promote --force`: {record.reason}")
-        return _withdrawing(state, state.with_champion(record.release))
+        return _replacing(state, record.release)
 
     return change
 
@@ -108,21 +132,22 @@ def _rollback_target(state: VerticalState, vertical: str, version: str | None) -
     earlier = {release.version: release for release in state.previous}
     if version and version not in earlier:
         raise InputError(f"{version} is not among the earlier champions of {vertical!r}; {suggest(version, earlier)}")
-    sound = [name for name in earlier if name not in state.withdrawn]
-    if not (version or sound):
+    if not earlier:
         raise InputError(f"{vertical!r} has no earlier champion to return to")
-    return earlier[version or sound[0]]
+    return earlier[version] if version else state.previous[0]
 
 
 def _rollback(release: Release, update: ServedUpdate | None) -> Change:
     def change(state: VerticalState) -> VerticalState:
         if state.is_champion(release.version):
-            withdrawn = (update.version, *state.withdrawn)[:MAX_EARLIER_VERSIONS] if update else state.withdrawn
+            withdrawn = _with(update.version, state.withdrawn) if update else state.withdrawn
             return state.model_copy(update={"held": True, "updates": None, "withdrawn": withdrawn})
         # What came after the target is dropped, so that a second rollback goes further back and not forward.
         versions = [each.version for each in state.previous]
         older = state.previous[versions.index(release.version) + 1 :] if release.version in versions else state.previous
-        return _withdrawing(state, state.with_champion(release)).model_copy(update={"previous": older, "held": True})
+        after = state.with_champion(release)
+        withdrawn = _with(state.champion.version, after.withdrawn) if state.champion else after.withdrawn
+        return after.model_copy(update={"previous": older, "held": True, "withdrawn": withdrawn})
 
     return change
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from installcast.lake import Project
 from installcast.lake.journal import journal_of, read_document
-from installcast.registry import ReleaseEntry
+from installcast.registry import ReleaseEntry, ReleaseLog
 from installcast.release.records import GATES, model_record
 from installcast.schema.hashing import fingerprint
 
@@ -61,9 +61,13 @@ def _catch_up(project: Project, folder: Path) -> None:
                 if record := model_record(project, key.split("/")[-2]):
                     store.put_record(record)
                 done.add(key)
-            for key in releases:
-                store.put_release(read_document(storage, key, ReleaseEntry))
-                done.add(key)
+            entries = [read_document(storage, key, ReleaseEntry) for key in releases]
+            for entry in entries:
+                store.put_release(entry)
+            # From the log as it is now, since another worker may have mirrored later entries already.
+            for vertical in {entry.vertical for entry in entries}:
+                store.put_state(vertical, ReleaseLog(project.lake).state(vertical))
+            done.update(releases)
         finally:
             progress.with_suffix(".new").write_text(json.dumps(sorted(done)))
             progress.with_suffix(".new").replace(progress)

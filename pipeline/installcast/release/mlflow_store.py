@@ -1,6 +1,7 @@
 """Writing to MLflow: a run and a model version for each record, and aliases for what serves.
 
-Every write can be repeated. No artifact is logged: bundles stay in the workspace, named by their folder within it, so
+Every write can be repeated, also by two workers at once: MLflow has no conditional write, so each then removes all but
+the first of what both made. No artifact is logged: bundles stay in the workspace, named by their folder within it, so
 nothing in MLflow goes stale when the workspace moves.
 """
 
@@ -9,6 +10,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,7 +20,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from installcast.lake import Project
-from installcast.registry import ReleaseEntry
+from installcast.registry import ReleaseEntry, VerticalState
 from installcast.release.records import ModelRecord
 from installcast.schema.days import day_key
 from installcast.schema.hashing import safe_name
@@ -33,17 +35,14 @@ class MlflowStore:
         if relative := re.fullmatch(r"sqlite:///([^/].*)", uri):
             uri = _sqlite(project.settings.resolve(relative[1]))
         self._client = MlflowClient(uri, uri)
-        experiment = self._client.get_experiment_by_name(self._name)
         # A server chooses its own place for artifacts; a database would choose ./mlruns.
         artifacts = None if uri.startswith(("http", "databricks")) else (folder / "artifacts").as_uri()
-        self._experiment = (
-            experiment.experiment_id if experiment else self._client.create_experiment(self._name, artifacts)
-        )
+        with _unless("RESOURCE_ALREADY_EXISTS"):
+            self._client.create_experiment(self._name, artifacts)
+        self._experiment = self._client.get_experiment_by_name(self._name).experiment_id
 
     def put_record(self, record: ModelRecord) -> None:
-        client, model = self._client, self._model(record.vertical)
-        found = client.search_runs([self._experiment], f"tags.version = '{record.version}'", max_results=1)
-        run = found[0] if found else client.create_run(self._experiment, tags={"version": record.version})
+        client, model, run = self._client, self._model(record.vertical), self._run(record.version)
         tags = {
             "version": record.version,
             "outcome": record.outcome,
@@ -52,23 +51,30 @@ class MlflowStore:
         }
         now = int(time.time() * 1000)
         client.log_batch(
-            run.info.run_id,
+            run,
             metrics=[Metric(name, value, now, 0) for name, value in _metrics(record) if value is not None],
             params=[Param(name, _text(value)) for name, value in _parameters(record).items()],
             tags=[RunTag(name, value) for name, value in (tags | _gate_tags(record)).items()],
         )
-        client.update_run(run.info.run_id, name=record.version)
-        client.set_terminated(run.info.run_id)
-        if number := self._number(model, record.version):
+        client.update_run(run, name=record.version)
+        client.set_terminated(run)
+        if numbers := self._numbers(model, record.version):
             for name, value in tags.items():
-                client.set_model_version_tag(model, number, name, value)
+                client.set_model_version_tag(model, numbers[0], name, value)
         else:
-            client.create_model_version(
-                model, f"installcast://workspace/{record.release.bundle}", run.info.run_id, tags
-            )
+            client.create_model_version(model, f"installcast://workspace/{record.release.bundle}", run, tags)
+        for number in self._numbers(model, record.version)[1:]:
+            with _unless("RESOURCE_DOES_NOT_EXIST"):
+                client.delete_model_version(model, number)
 
     def put_release(self, entry: ReleaseEntry) -> None:
-        client, model, state = self._client, self._model(entry.vertical), entry.states[entry.vertical]
+        model = self._model(entry.vertical)
+        if entry.version and (numbers := self._numbers(model, entry.version)):
+            note = f"{entry.time:%Y-%m-%d %H:%M} UTC, {entry.action} by {entry.actor}: {entry.reason}"
+            self._client.set_model_version_tag(model, numbers[0], f"release.{entry.number}", note[:_LONGEST_TEXT])
+
+    def put_state(self, vertical: str, state: VerticalState) -> None:
+        client, model = self._client, self._model(vertical)
         wanted = {"champion": state.champion.version} if state.champion else {}
         for bucket, challenger in state.challengers.items():
             wanted["challenger" if bucket == "challenger" else f"challenger_{bucket}"] = challenger.release.version
@@ -76,25 +82,41 @@ class MlflowStore:
             if alias not in wanted and (alias == "champion" or alias.startswith("challenger")):
                 client.delete_registered_model_alias(model, alias)
         for alias, version in wanted.items():
-            if number := self._number(model, version):
-                client.set_registered_model_alias(model, alias, number)
+            if numbers := self._numbers(model, version):
+                client.set_registered_model_alias(model, alias, numbers[0])
         client.set_registered_model_tag(model, "held", str(state.held).lower())
-        if entry.version and (number := self._number(model, entry.version)):
-            note = f"{entry.time:%Y-%m-%d %H:%M} UTC, {entry.action} by {entry.actor}: {entry.reason}"
-            client.set_model_version_tag(model, number, f"release.{entry.number}", note[:_LONGEST_TEXT])
 
     def _model(self, vertical: str) -> str:
         name = f"{self._name}_{safe_name(vertical)}"
-        try:
+        with _unless("RESOURCE_ALREADY_EXISTS"):
             self._client.create_registered_model(name, {"vertical": vertical[:_LONGEST_TEXT]})
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
         return name
 
-    def _number(self, model: str, version: str) -> str | None:
-        found = self._client.search_model_versions(f"name = '{model}' AND tags.version = '{version}'", max_results=1)
-        return str(found[0].version) if found else None
+    def _run(self, version: str) -> str:
+        def ids() -> list[str]:
+            found = self._client.search_runs([self._experiment], f"tags.version = '{version}'")
+            return [run for _, run in sorted((each.info.start_time, each.info.run_id) for each in found)]
+
+        if not ids():
+            self._client.create_run(self._experiment, tags={"version": version})
+        first, *twins = ids()
+        for twin in twins:
+            self._client.delete_run(twin)
+        return first
+
+    def _numbers(self, model: str, version: str) -> list[str]:
+        found = self._client.search_model_versions(f"name = '{model}' AND tags.version = '{version}'")
+        return sorted((str(each.version) for each in found), key=int)
+
+
+@contextmanager
+def _unless(error_code: str) -> Iterator[None]:
+    """Pass over the error which says that the work has been done."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != error_code:
+            raise
 
 
 def _own_database(folder: Path) -> str:

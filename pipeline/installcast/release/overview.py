@@ -6,11 +6,10 @@ from typing import Any
 from installcast.lake import Project
 from installcast.registry import ReleaseLog, VerticalState
 from installcast.registry.updates import served_update
-from installcast.release.promotion import reason_to_withhold
 from installcast.release.records import ModelRecord, model_records
+from installcast.release.standing import standing
 from installcast.schema.days import day_key
 from installcast.schema.errors import InputError, suggest
-from installcast.schema.roles import DEFAULT_RECIPE
 
 
 def overview(project: Project, vertical: str | None, limit: int) -> dict[str, list[dict[str, Any]]]:
@@ -22,16 +21,10 @@ def overview(project: Project, vertical: str | None, limit: int) -> dict[str, li
     return {
         "serving": [row for name in sorted(states) if vertical in (None, name) for row in _serving(states[name])],
         "updates": [each for each in served_updates(project) if vertical in (None, each["vertical"])],
-        "models": [
-            record.model_dump(include={"version", "vertical", "recipe", "outcome", "reason"})
-            | {
-                "day": day_key(record.day),
-                "state": _role(project, states.get(record.vertical, VerticalState()), record),
-            }
-            for record in records
-        ],
+        "models": [_model(project, states.get(record.vertical, VerticalState()), record) for record in records],
         "history": [
-            entry.model_dump(exclude={"format", "states"}) | {"time": entry.time.isoformat(timespec="seconds")}
+            entry.model_dump(exclude={"format", "states", "others", "request"})
+            | {"time": entry.time.isoformat(timespec="seconds")}
             for entry in history[:limit]
         ],
     }
@@ -61,20 +54,7 @@ def _serving(state: VerticalState) -> Iterator[dict[str, Any]]:
         yield named | {"bucket": bucket, "share": share, "held": state.held}
 
 
-def _role(project: Project, state: VerticalState, record: ModelRecord) -> str:
-    if state.is_champion(record.version):
-        return "champion"
-    if any(each.release.version == record.version for each in state.challengers.values()):
-        return "challenger"
-    if record.version in state.withdrawn:
-        return "withdrawn"
-    if any(each.version == record.version for each in state.previous):
-        return "former champion"
-    if record.outcome == "failed":
-        return "rejected"
-    waiting = (
-        record.recipe == DEFAULT_RECIPE
-        and record.compared_with == state.champion
-        and not reason_to_withhold(project, state, record)
-    )
-    return "ready to promote" if waiting else "not released"
+def _model(project: Project, state: VerticalState, record: ModelRecord) -> dict[str, Any]:
+    now = standing(project, state, record)
+    named = record.model_dump(include={"version", "vertical", "recipe", "outcome", "reason"})
+    return named | {"day": day_key(record.day), "state": now.state, "state_reason": now.why}

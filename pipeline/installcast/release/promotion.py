@@ -18,7 +18,7 @@ def promote_candidate(project: Project, record: ModelRecord) -> tuple[str, str]:
     follow_shares(project, record.vertical)
     while True:
         state = log.state(record.vertical)
-        action, reason, after = _decide(project, record, state)
+        action, reason, after = decide_release(project, record, state)
         if after == state:
             return action, reason
         load_bundle(project.lake, record.release.bundle)
@@ -40,10 +40,13 @@ def reason_to_withhold(project: Project, state: VerticalState, record: ModelReco
         return "a rollback holds this vertical until `installcast resume`"
     if record.version in state.withdrawn:
         return "this version was taken out of service manually; `installcast promote` brings it back"
+    if record.version in state.rejected:
+        return "this version was rejected when it awaited approval; `installcast promote` still releases it"
     return reason_to_hold(standing_alerts(project, record.day), record.vertical)
 
 
-def _decide(project: Project, record: ModelRecord, state: VerticalState) -> tuple[str, str, VerticalState]:
+def decide_release(project: Project, record: ModelRecord, state: VerticalState) -> tuple[str, str, VerticalState]:
+    """The action that the settings ask for, its reason, and the state that would follow."""
     if state.is_champion(record.version):
         return "promoted", record.reason, state
     if reason := reason_to_withhold(project, state, record):
@@ -51,6 +54,8 @@ def _decide(project: Project, record: ModelRecord, state: VerticalState) -> tupl
     settings = project.settings
     mode = settings.release.promotion
     if record.recipe != DEFAULT_RECIPE or (mode == "challenger" and state.champion):
+        if record.recipe not in (DEFAULT_RECIPE, *settings.recipes):
+            return "kept", f"the settings no longer have the recipe {record.recipe!r}", state
         bucket = CHALLENGER_BUCKET if record.recipe == DEFAULT_RECIPE else record.recipe
         present = state.challengers.get(bucket)
         if present and present.release.day > record.day:

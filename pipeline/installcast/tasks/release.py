@@ -3,7 +3,7 @@
 from typing import Any
 
 from installcast.lake import Project
-from installcast.registry import ReleaseLog, VerticalState
+from installcast.registry import ReleaseLog
 from installcast.registry.updates import served_update
 from installcast.release.manual import change_manually
 from installcast.release.mlflow_mirror import mirror
@@ -18,17 +18,30 @@ def release(
     actor: str,
     reason: str,
     force: bool = False,
+    request: str | None = None,
 ) -> dict[str, Any]:
-    """Approve, promote, roll back or resume. Returns how the vertical then stands."""
-    update = served_update(project.lake, ReleaseLog(project.lake).state(vertical))
-    entry = change_manually(project, action, vertical, version, actor, reason, force)
+    """Returns how the vertical then stands. A `request` with the same id as an earlier one does nothing."""
+    log = ReleaseLog(project.lake)
+    before = log.state(vertical)
+    update = served_update(project.lake, before)
+    entry = change_manually(project, action, vertical, version, actor, reason, force, request)
     mirror(project)
-    state = (entry.states if entry else ReleaseLog(project.lake).states()).get(vertical, VerticalState())
+    state = entry.states[vertical] if entry else log.state(vertical)
+    changed, champion = entry is not None and state != before, state.champion.version if state.champion else None
+    taken_out = update.version if update and not state.updates else None
+    lines = [
+        not changed and "Nothing changed.",
+        entry and action == "reject" and f"{entry.version} is rejected.",
+        taken_out and f"The hourly update {taken_out} no longer serves.",
+        f"The champion of {vertical} is {champion}." if champion else f"{vertical} has no champion.",
+        state.held and "It is held until `installcast resume`.",
+    ]
     return {
         "action": action,
         "vertical": vertical,
-        "changed": entry is not None,
-        "version": state.champion.version if state.champion else None,
+        "changed": changed,
+        "version": champion,
         "held": state.held,
-        "update": update.version if update and not state.updates else None,  # the one that this took out
+        "update": taken_out,
+        "summary": " ".join(line for line in lines if isinstance(line, str)),
     }
