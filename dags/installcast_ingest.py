@@ -4,6 +4,9 @@
 at any concurrency: features and training follow once, when the last day is in. Each night it waits for the files of
 the day that has just ended, and also takes in those of earlier days that have come late or changed.
 
+**Days are in UTC, and a run reads the day of its logical date.** Airflow names a scheduled or backfilled run for the
+midnight that ends that day, so the run `backfill__2026-02-03T00:00` reads 2 February. Each task's row names the day.
+
 | When | It means | Do |
 |---|---|---|
 | `day_blocked` fails | Nothing crashed: a check keeps the day out of training | Open its **Report** |
@@ -12,8 +15,7 @@ the day that has just ended, and also takes in those of earlier days that have c
 | `wait_for_logs` fails | The day's files, or their marker, did not come | When they have, trigger that day |
 | Everything is skipped | There are no files for the day, and none are expected | Nothing |
 
-For a blocked day, either correct its file and trigger that day, or use `installcast accept` or
-`installcast exclude`.
+For a blocked day, either correct its file and clear `day_blocked`, or accept the day or exclude rows from its report.
 """
 
 from datetime import timedelta
@@ -34,7 +36,7 @@ from installcast_wiring.blocked import day_blocked
 from installcast_wiring.calls import call
 from installcast_wiring.days import day_param, run_day
 from installcast_wiring.links import report_page, with_report
-from installcast_wiring.policy import LIGHT, PATIENT, dag_arguments, waited
+from installcast_wiring.policy import LABELLED, LIGHT, PATIENT, dag_arguments, set_label, waited
 from installcast_wiring.project import INGESTED, PROJECT
 
 # These runs look for late files too. A backfill, or a day asked for by hand, reads just its day.
@@ -72,23 +74,25 @@ def wait_for_logs() -> PokeReturnValue:
     return PokeReturnValue(True, [*found["present"], *late])
 
 
-@task
-def take_in(source: str, present: list[str]) -> list[dict[str, Any]]:
+@task(**LABELLED, multiple_outputs=False)
+def take_in(source: str, present: list[str]) -> dict[str, Any]:
     context = get_current_context()
     day = run_day(context)
+    set_label(f"reads {day or 'all days'}")
     if source not in present:
         raise AirflowSkipException(f"{source} has no file for {day}")
     checked = call("take_in", source=source, day=day, late=context["dag_run"].run_type in NIGHTLY)
     if days := [entry["day"] for entry in checked["blocked"]] or checked["days"]:
         report_page("quality", max(days))
-    return list(checked["blocked"])
+    return dict(checked)
 
 
 @task.short_circuit(outlets=[INGESTED], trigger_rule="none_failed_min_one_success", **LIGHT)
-def publish(blocked_by_source: list[Any]) -> list[dict[str, Any]]:
+def publish(by_source: list[Any]) -> list[dict[str, Any]]:
     """Wake the features DAG, for a blocked day too: what was built on its earlier files is now stale."""
-    blocked = [entry for entries in blocked_by_source for entry in entries or ()]
-    get_current_context()["outlet_events"][INGESTED].extra = {"blocked": blocked}
+    blocked = [entry for checked in by_source if checked for entry in checked["blocked"]]
+    days = sorted({day for checked in by_source if checked for day in checked["days"]})
+    get_current_context()["outlet_events"][INGESTED].extra = {"days": days, "blocked": blocked}
     return blocked
 
 

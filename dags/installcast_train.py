@@ -7,7 +7,7 @@ wakes it again, so the first champion already has its crosses. A run for an old 
 |---|---|---|
 | `candidate_rejected` ran; a `promote` is skipped | A gate said no; the champion stays | Open the **Report** |
 | A `promote` says `awaiting_approval` | The candidate passed | Answer in the release DAG |
-| A `promote` says `kept` | Its result says why; often an alert holds promotion | See `installcast status` |
+| A `promote` says `kept` | Its log says why; often an alert holds promotion | See `installcast status` |
 | Everything after `plan` is skipped | It asked for a pool, or there are too few examples | Read `plan`'s log |
 | A task fails at once | A setting is wrong; the log's last line says which | Mend it; clear the task |
 | A task fails after retries | A crash, most often for want of memory | Lower `training.max_negatives`; clear the task |
@@ -19,22 +19,19 @@ from typing import Any
 from airflow.sdk import DAG, get_current_context, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
-from installcast_wiring.alerts import alert
+from installcast_wiring.alerts import alert, log_wrapped
 from installcast_wiring.calls import call
 from installcast_wiring.days import day_param, run_day
 from installcast_wiring.links import report_page, with_report
-from installcast_wiring.policy import HEAVY, LIGHT, dag_arguments, wait_for_upstream
+from installcast_wiring.policy import HEAVY, LABELLED, LIGHT, dag_arguments, set_label, wait_for_upstream
 from installcast_wiring.project import APPROVAL_WANTED, FEATURES, POOL, POOL_WANTED, REQUESTS
-
-LABELLED: dict[str, Any] = {"map_index_template": "{{ label | default('') }}"}
 
 
 def label(job: dict[str, str], outcome: str = "") -> str:
     """Name the task's row in the UI for its vertical and what became of it."""
     name = job["vertical"] if job["recipe"] == "default" else f"{job['vertical']} ({job['recipe']})"
     text = f"{name[:150]}: {outcome}" if outcome else name[:150]
-    context: Any = get_current_context()
-    context["label"] = text
+    set_label(text)
     return text
 
 
@@ -72,6 +69,7 @@ def promote(job: dict[str, str], result: dict[str, Any]) -> Any:
     decision = call("promote", **job)
     rejected = result["outcome"] == "failed"
     label(job, "rejected" if rejected else decision["action"])
+    log_wrapped(f"{decision['version']}: {decision['action'].replace('_', ' ')}. {decision['reason']}")
     if rejected:
         raise AirflowSkipException(result["reason"])
     if decision["action"] == "awaiting_approval":

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import conf
@@ -15,7 +15,7 @@ PROJECT: dict[str, Any] = json.loads((Path(__file__).parent / "installcast.json"
 URL_PREFIX = "/installcast"
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none';"
-    " form-action 'none'; frame-ancestors 'self'",
+    " form-action 'self'; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
@@ -69,12 +69,40 @@ def report_app() -> Any:
     """Made on the first request: every task loads the plugin too, and should not pay for the API's imports."""
     from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
     from airflow.api_fastapi.core_api.security import requires_access_dag
-    from fastapi import Depends, FastAPI
-    from fastapi.responses import HTMLResponse, PlainTextResponse, Response
+    from fastapi import Depends, FastAPI, HTTPException, Request
+    from fastapi.exception_handlers import http_exception_handler
+    from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
     # Reports quote rows of the logs, as the logs of the ingest DAG's tasks do.
     may_read = requires_access_dag("GET", DagAccessEntity.TASK_LOGS, f"{PROJECT['prefix']}_ingest")
     app, renderer = FastAPI(dependencies=[Depends(may_read)], openapi_url=None), Renderer()
+
+    @app.exception_handler(HTTPException)
+    async def refusal(request: Request, error: HTTPException) -> Response:
+        if "text/html" not in request.headers.get("accept", ""):
+            return await http_exception_handler(request, error)
+        # An expired token is a 403, as is a user without the right.
+        if request.method == "GET" and (error.status_code == 401 or "token" in str(error.detail).lower()):
+            back = _entry() + quote(request.path_params["route"])
+            return RedirectResponse(f"{_base()}/api/v2/auth/login?{urlencode({'next': back})}")
+        needed = f"The reports are for those who may read the task logs of {PROJECT['prefix']}_ingest."
+        return PlainTextResponse(needed, error.status_code, HEADERS)
+
+    @app.post("/override")
+    async def override(request: Request) -> Response:
+        origin = urlsplit(request.headers.get("origin", "")).netloc
+        if origin not in (
+            request.headers.get("host"),
+            urlsplit(conf.get("api", "base_url", fallback="/")).netloc or None,
+        ):
+            return PlainTextResponse("This form must be sent from the reports.", 403, HEADERS)
+        form: dict[str, Any] = dict(parse_qsl((await request.body()).decode(errors="replace")))
+        if form.get("number", "").isdecimal():
+            form["number"] = int(form["number"])
+        started = await _trigger(request, f"{PROJECT['prefix']}_overrides", form)
+        if started.is_error:
+            return PlainTextResponse(f"Airflow did not start the run: {started.text}", started.status_code, HEADERS)
+        return RedirectResponse(f"{_entry()}override/sent/{quote(started.json()['dag_run_id'])}", 303)
 
     @app.get("/{route:path}")
     async def page(route: str, save: bool = False) -> Response:
@@ -89,13 +117,26 @@ def report_app() -> Any:
     return app
 
 
+async def _trigger(request: Any, dag_id: str, form: dict[str, Any]) -> Any:
+    """Through Airflow's own API, in this process and as this user, so that its permissions and audit log apply."""
+    import httpx
+
+    identity = {name: request.headers[name] for name in ("cookie", "authorization") if name in request.headers}
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(request.scope["airflow"]), headers=identity) as api:
+        address = str(request.url.replace(path=f"{_base()}/api/v2/dags/{dag_id}/dagRuns", query=""))
+        return await api.post(address, json={"logical_date": None, "conf": form})
+
+
 async def reports(scope: Any, receive: Any, send: Any) -> None:
-    await report_app()(scope, receive, send)
+    await report_app()(scope | {"airflow": scope["app"]}, receive, send)
+
+
+def _base() -> str:
+    return urlsplit(conf.get("api", "base_url", fallback=None) or "").path.rstrip("/")
 
 
 def _entry() -> str:
-    base = urlsplit(conf.get("api", "base_url", fallback=None) or "").path
-    return f"{base.rstrip('/')}{URL_PREFIX}/"
+    return f"{_base()}{URL_PREFIX}/"
 
 
 class InstallcastPlugin(AirflowPlugin):

@@ -6,8 +6,10 @@ import subprocess
 import tempfile
 from typing import Any
 
+from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from installcast_wiring.alerts import log_wrapped
 from installcast_wiring.project import PROJECT
 
 logger = logging.getLogger(__name__)
@@ -41,3 +43,13 @@ def _run(command: list[str], request: str) -> bytes:
             raise RuntimeError(f"{command[-1]} crashed with code {process.returncode}: {last_line}")
         reply.seek(0)
         return reply.read()
+
+
+def call_once(name: str, **arguments: Any) -> Any:
+    """For a person's action, which a retry or a clear must not repeat. Logs what it did."""
+    instance = get_current_context()["ti"]
+    result = call(
+        name, request=f"{instance.dag_id}/{instance.run_id}/{instance.task_id}/{instance.map_index}", **arguments
+    )
+    log_wrapped(result["summary"])
+    return result

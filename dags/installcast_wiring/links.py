@@ -11,8 +11,12 @@ class ReportLink(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         # Airflow asks once, in the task's own process, when the task has ended in any state.
-        base = conf.get("api", "base_url", fallback=None) or ""
-        return f"{base.rstrip('/')}/installcast/{getattr(operator, 'report_page', '')}"
+        return f"{reports_address()}{getattr(operator, 'report_page', '')}"
+
+
+def reports_address() -> str:
+    base = conf.get("api", "base_url", fallback=None) or ""
+    return f"{base.rstrip('/')}/installcast/"
 
 
 def with_report(output: Any) -> Any:

@@ -12,6 +12,13 @@ from installcast_wiring.project import PROJECT, named
 LIGHT: dict[str, Any] = {"pool": "default_pool", "execution_timeout": timedelta(minutes=15)}
 HEAVY: dict[str, Any] = {"pool": named("training"), "execution_timeout": timedelta(hours=6)}
 _LONGEST_SETTLING = timedelta(hours=12)
+LABELLED: dict[str, Any] = {"map_index_template": "{{ label | default('') }}"}
+
+
+def set_label(text: str) -> None:
+    """Name a `LABELLED` task's row in the UI."""
+    context: Any = get_current_context()
+    context["label"] = text
 
 
 def dag_arguments(name: str, documentation: str | None) -> dict[str, Any]:
@@ -31,6 +38,7 @@ def dag_arguments(name: str, documentation: str | None) -> dict[str, Any]:
             "retry_delay": timedelta(seconds=30),
             "retry_exponential_backoff": 4,
             "on_failure_callback": alert_failure,
+            "show_return_value_in_logs": False,
             **queue,
         },
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import json
 import os
 import sys
 from datetime import UTC, datetime, timedelta
@@ -96,6 +97,31 @@ def look_for_logs(**run):
 
 def call(name, **arguments):
     return _ending(lambda: importlib.import_module("installcast_wiring.calls").call(name, **arguments))
+
+
+def backfill_days(first, last):
+    """The range that the API gets, for a request's."""
+    asked = json.dumps({"dag_id": "installcast_ingest", "from_date": first, "to_date": last}).encode()
+    given = json.loads(importlib.import_module("installcast_backfills").in_utc_days(asked))
+    return given["from_date"][:16], given["to_date"][:16]
+
+
+def features_failures(ingestions, previous, blocked, newest, previous_failed=False):
+    """The days for which a features run would fail, each with whether it has been told. Events are newest first."""
+    from airflow.sdk.execution_time.context import set_current_context
+
+    dag, context = importlib.import_module("installcast_features"), _context("asset_triggered")
+    context["ti"].get_dr_count = lambda _, states, run_ids=None: int(bool(run_ids) and previous_failed)
+    context["ti"].get_ti_count = lambda *_, **__: 0
+    context["dag_run"].run_id, context["outlet_events"] = "run", {dag.FEATURES: Mock()}
+    ingested = [SimpleNamespace(timestamp=datetime.fromisoformat(at), extra=extra) for at, extra in ingestions.items()]
+    events = {dag.INGESTED: ingested, dag.FEATURES: [SimpleNamespace(extra=previous)]}
+    review = {"blocked": [{"day": day} for day in blocked], "newest": newest}
+    with set_current_context(context), patch.object(dag, "newest_events", lambda asset, _: events[asset]):
+        start = _ending(dag.wait_for_ingest.function)
+        if isinstance(start, tuple):
+            return start[0]
+        return {entry["day"]: entry["told"] for entry in dag.publish.function(start.xcom_value, review)}
 
 
 def render(*routes):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import httpx
 
-DAGS = ("ingest", "features", "crosses", "train", "release", "experiments")
+DAGS = ("ingest", "features", "crosses", "train", "release", "experiments", "overrides")
 
 
 def free_port():
@@ -65,6 +65,16 @@ class Airflow:
     def report_link(self, run, task_id, map_index=-1):
         links = self.api("GET", f"{self._path(run)}/taskInstances/{task_id}/links", map_index=map_index)
         return links["extra_links"]["Report"]
+
+    def clear(self, run, task_id):
+        chosen = {"dag_run_id": run["dag_run_id"], "task_ids": [task_id], "only_failed": False, "dry_run": False}
+        return self.api("POST", f"dags/{run['dag_id']}/clearTaskInstances", chosen)
+
+    def log(self, run, task_id, attempt=1):
+        return self.api("GET", f"{self._path(run)}/taskInstances/{task_id}/logs/{attempt}")["content"]
+
+    def questions(self, run):
+        return self.api("GET", f"{self._path(run)}/hitlDetails")["hitl_details"]
 
     def answer(self, run, task_id, option, map_index=0, **form):
         # An answer that comes before the scheduler has seen the task pause fails the try, and is dropped.

@@ -46,11 +46,21 @@ for name in ("ingest", "features", "train"):
 from airflow.api_fastapi.app import create_app
 from fastapi.testclient import TestClient
 
-with TestClient(create_app("core")) as client:
-    found["without_login"] = client.get("/installcast/").status_code
-    password = json.load(open(os.environ["AIRFLOW_HOME"] + "/simple_auth_manager_passwords.json.generated"))["admin"]
-    token = client.post("/auth/token", json={"username": "admin", "password": password}).json()["access_token"]
-    found["overview"] = client.get("/installcast/", headers={"Authorization": "Bearer " + token}).text
+with TestClient(create_app("core"), follow_redirects=False) as client:
+    passwords = json.load(open(os.environ["AIRFLOW_HOME"] + "/simple_auth_manager_passwords.json.generated"))
+
+    def as_user(name):
+        login = client.post("/ml/auth/token", json={"username": name, "password": passwords[name]})
+        return {"Authorization": "Bearer " + login.json()["access_token"], "Origin": "http://testserver"}
+
+    found["without_login"] = client.get("/ml/installcast/").status_code
+    found["in_a_browser"] = client.get("/ml/installcast/models", headers={"Accept": "text/html"}).headers["location"]
+    found["without_the_right"] = client.get("/ml/installcast/", headers=as_user("guest")).status_code
+    found["overview"] = client.get("/ml/installcast/", headers=as_user("admin")).text
+    form = {"action": "accept", "day": "2019-05-02", "reason": "a test"}
+    senders = [as_user("reader"), as_user("admin") | {"Origin": "http://127.0.0.1:1"}, as_user("admin")]
+    sent = [client.post("/ml/installcast/override", data=form, headers=headers) for headers in senders]
+    found["forms"] = [(each.status_code, each.headers.get("location", "")[:37]) for each in sent]
 json.dump(found, open(sys.argv[1], "w"))
 """
 
@@ -79,7 +89,7 @@ def airflow_alone(folder):
     return folder / "bin" / "python"
 
 
-def test_a_clean_airflow_trains_a_champion_and_alerts_on_a_blocked_day(tmp_path):
+def test_a_clean_airflow_under_a_path_prefix_trains_a_champion_and_alerts_on_a_blocked_day(tmp_path):
     alerts, home = tmp_path / "alerts.txt", tmp_path / "airflow"
     notifier = {"name": "company_notifiers.ToFile", "arguments": {"file": str(alerts), "text": "ALERT {{ alert }}"}}
     project = tiny.write_project(tmp_path, days=5, airflow={"prefix": "ads", "queue": "ml", "notifier": notifier})
@@ -89,6 +99,8 @@ def test_a_clean_airflow_trains_a_champion_and_alerts_on_a_blocked_day(tmp_path)
 
     python = airflow_alone(tmp_path / "venv")
     environment = {"PATH": os.defpath, "HOME": str(tmp_path), "AIRFLOW_HOME": str(home)}
+    environment["AIRFLOW__API__BASE_URL"] = "http://testserver/ml/"
+    environment["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS"] = "admin:admin,reader:viewer,guest:none"
     for arguments in (
         ["-m", "airflow", "db", "migrate"],
         ["-m", "airflow", "pools", "import", home / "installcast_pools.json"],
@@ -103,9 +115,12 @@ def test_a_clean_airflow_trains_a_champion_and_alerts_on_a_blocked_day(tmp_path)
     assert found == {
         "packages": [],
         "ads_ingest": ["day_blocked"],
-        "ads_features": [],
+        "ads_features": ["day_blocked"],
         "ads_train": [],
         "without_login": 401,
+        "in_a_browser": "/ml/api/v2/auth/login?next=%2Fml%2Finstallcast%2Fmodels",
+        "without_the_right": 403,
+        "forms": [[403, ""], [403, ""], [303, "/ml/installcast/override/sent/manual_"]],
     }
     (alert,) = alerts.read_text().splitlines()
-    assert alert.startswith(f"ALERT ads_ingest.day_blocked: impressions of {tiny.day(1)} is blocked")
+    assert alert.startswith(f"ALERT ads_ingest.day_blocked: {tiny.day(1)} is blocked: impressions")

@@ -31,6 +31,11 @@ def test_the_dags_have_their_promised_ids_and_forms_with_valid_defaults(graphs):
         "installcast_train": {"day": None},
         "installcast_experiments": {"day": None},
         "installcast_hourly": {"hour": None},
+        "installcast_overrides": {
+            **dict.fromkeys(("day", "last_day", "log", "where", "number")),
+            "action": "accept",
+            "reason": "manual, in Airflow",
+        },
         "installcast_release": {
             "action": "approve",
             "vertical": "global",

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
+import yaml
 
 from installcast.registry import ReleaseLog
 from installcast.tasks.status import status
@@ -55,13 +56,30 @@ def test_live_logs_a_stop_a_late_day_and_approval(tmp_path):
             (str(yesterday), "complete"),
         ]
         assert champion(project) is None
+        (checks,) = (each for each in airflow.tasks(airflow.runs("features")[0]) if each["try_number"] > 1)
+        assert (checks["task_id"], checks["max_tries"] - checks["try_number"]) == ("check_against_history", 1)
+        assert airflow.api("GET", "monitor/health")["triggerer"]["status"] == "healthy"
 
         wait_until(lambda: "awaiting_input" in states(airflow, "release").values(), "the question")
-        airflow.answer(airflow.runs("release")[-1], "approval.ask", "Approve", comment="looks right")
+        asking = airflow.runs("release")[-1]
+        (question,) = airflow.questions(asking)
+        (waiting,) = (each["detail"] for each in status(project)["findings"] if "awaits approval" in each["title"])
+        assert f"({airflow.url}/installcast/model/{waiting}) would be the first champion" in question["body"]
+        assert "| CTR | candidate | 0." in question["body"]
+        airflow.answer(asking, "approval.ask", "Approve", comment="looks right")
         wait_until(lambda: champion(project), "the approval")
         assert champion(project).day == yesterday
         assert (promotions(project)[-1].actor, promotions(project)[-1].reason) == ("admin", "looks right")
         assert champion(project).version in airflow.http.get("/installcast/").text  # its renderer must end too
+
+        approved, unanswered = champion(project), {"airflow": {"approval_hours": 0.0003}}
+        settings = yaml.safe_load(project.settings.file.read_text()) | {"training": {"min_examples": 301}}
+        parsed = airflow.api("GET", "dags/installcast_release")["last_parsed_time"]
+        project.settings.file.write_text(yaml.safe_dump(settings | unanswered))
+        wait_until(lambda: airflow.api("GET", "dags/installcast_release")["last_parsed_time"] != parsed, "the new DAG")
+        airflow.trigger("train")
+        wait_until(lambda: promotions(project)[-1].action == "reject", "the question's timeout")
+        assert (promotions(project)[-1].reason, champion(project)) == ("no answer in 0.0003 hours", approved)
         airflow.process.send_signal(signal.SIGTERM)
         assert airflow.process.wait() == 0
     assert processes_of(project) == []

@@ -4,11 +4,10 @@ import re
 
 
 def log_in(page, airflow):
-    page.goto(airflow.url)
+    """On the page that a stranger is sent to."""
     page.locator("input[name=username]").fill(airflow.user)
     page.locator("input[name=password]").fill(airflow.password)
     page.locator("button[type=submit]").click()
-    page.get_by_role("link", name="Reports").wait_for()
 
 
 def trigger(page, airflow):

@@ -8,8 +8,8 @@ import pytest
 from installcast.config.release import Gates
 from installcast.model import Field
 from installcast.release.new_campaigns import new_campaigns
-from installcast.tasks.accept import accept
 from installcast.tasks.monitor import monitor
+from installcast.tasks.override import accept
 from installcast.tasks.run import prepare, read_files
 from tests.release.shop import DAYS, gate_result, retrain
 from tests.release.test_gate_statistics import examples

@@ -8,10 +8,10 @@ import pytest
 from installcast.model import load_bundle
 from installcast.registry import ReleaseLog
 from installcast.release.promotion import promote_candidate
+from installcast.status.serving import serving_problems
 from installcast.tasks.gate import run_gates
 from installcast.tasks.release import release
 from installcast.tasks.retire import retire
-from installcast.tasks.status import serving_problems
 from installcast.tasks.train import ensure_candidate, shortfalls
 from tests.commands.network import command
 from tests.release.bad_candidates import shuffled_labels, spoiled

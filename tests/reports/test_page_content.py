@@ -1,7 +1,7 @@
 """Each page says what is stored."""
 
 import shutil
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 import yaml
@@ -10,12 +10,16 @@ from installcast.crosses import Entry, Pool, ValuePair
 from installcast.crosses.pool import POOLS
 from installcast.experiments import latest_analysis
 from installcast.lake import Project, Step
-from installcast.quality import accept
+from installcast.quality import accept, withdraw
+from installcast.registry import ReleaseLog
 from installcast.release import model_records
+from installcast.release.manual import change_manually
 from installcast.release.records import MONITORING, GateResult, MonitoringResult
 from installcast.reports import charts
-from installcast.reports.formats import percent
+from installcast.reports.formats import change, number, percent
+from installcast.reports.gate_ranges import gate_ranges
 from installcast.tasks.arrival import take_in
+from installcast.tasks.check import review
 from installcast.tasks.run import run
 from tests.reports.reading import BROKEN_DAY, DAYS, MARKUP, Read, read
 
@@ -43,11 +47,14 @@ def global_model(project):
 
 def test_the_overview_leads_with_the_blocked_day_and_names_the_champion(project):
     page = read(project, "")
-    assert "1 day is kept out of training Tue 5 Mar 2024 · impressions: 300 of 1,500 rows (20.0%)" in page.text
+    assert "days are blocked 2024-03-05 · Some rows of impressions cannot be read (impressions: 300 of" in page.text
+    assert "Logs are missing 2024-03-06" in page.text
+    assert "Mon 4 Mar 2024 to Sun 10 Mar 2024" in page.text
+    since = ReleaseLog(project.lake).serving_since()["global"]
     assert list(calendar(page)) == list(map(str, DAYS))
     assert [day for day, state in calendar(page).items() if state == "day blocked"] == [str(BROKEN_DAY)]
     assert "6 Mar no logs" in page.text
-    assert f"global {global_model(project).version} Fri 8 Mar 2024" in page.text
+    assert f"global {global_model(project).version} Fri 8 Mar 2024 {since:%Y-%m-%d %H:%M}" in page.text
 
 
 def test_the_calendar_pages_through_a_long_history(make_project):
@@ -69,13 +76,58 @@ def test_a_blocked_day_shows_observed_against_allowed_and_sample_rows(project):
     assert f"Sample rows file line reason text {BROKEN_DAY}.csv 2 time '{MARKUP}'" in text
 
 
-def test_an_accepted_day_says_who_decided_and_why(copy):
-    accept(copy, BROKEN_DAY, actor="ops", reason=MARKUP)
-    text = read(copy, f"quality/{BROKEN_DAY}").text
-    assert "Accepted: this day is used" in text
-    assert "accepted Quarantine" in text
-    assert f"impressions/quarantine ops {MARKUP}" in text
+def test_an_override_is_shown_as_applied_only_after_a_run_and_stays_listed_once_withdrawn(copy):
+    def text():
+        return read(copy, f"quality/{BROKEN_DAY}").text
+
+    entry = accept(copy, BROKEN_DAY, actor="ops", reason=MARKUP)
+    assert "Accepted: this day is still kept out, until the next run" in text()
+    assert "An override has not been applied yet 2024-03-05" in read(copy, "").text
+    review(copy)
+    assert "Accepted: this day is used" in text()
+    assert f"{entry.recorded_at:%Y-%m-%d %H:%M} {BROKEN_DAY} impressions/quarantine ops {MARKUP} Withdraw" in text()
     assert calendar(read(copy, ""))[str(BROKEN_DAY)] == "day accepted"
+
+    withdraw(copy, entry.number, actor="ops", reason="a mistake")
+    assert "Blocked: this day is still used, until the next run" in text()
+    review(copy)
+    assert "Blocked: this day is kept out of training" in text()
+    assert f"{MARKUP} withdrawn 2. withdraw" in text()
+
+
+def test_a_saved_page_has_its_time_and_commands_that_run_as_they_stand(project):
+    text = read(project, f"quality/{BROKEN_DAY}", standalone=True).text
+    assert f"Saved on {datetime.now(UTC):%Y}" in text
+    assert f"installcast accept {project.settings.file} --day {BROKEN_DAY}" in text
+    assert "CONFIG" not in read(project, "").text
+
+
+def test_a_release_that_keeps_a_tasks_old_model_describes_that_one(copy):
+    old = global_model(copy)
+    discarded = old.candidate.tasks["ctr"].model_copy(update={"weights": 987_654, "crosses": []})
+    version = f"{old.version[:-8]}00000000"
+    origins = old.release.origins | {"cvr": old.release.origins["cvr"].model_copy(update={"version": version})}
+    release = old.release.model_copy(update={"version": version, "origins": origins})
+    candidate = old.candidate.model_copy(update={"tasks": old.candidate.tasks | {"ctr": discarded}})
+    new = old.model_copy(update={"version": version, "release": release, "candidate": candidate})
+    settings = copy.lake.manifest("gates", old.version).settings
+    copy.lake.ensure(Step("gates", version, lambda out: out.facts.update(new.model_dump(mode="json")), (), settings))
+    assert "not serving The champion changed after the gates" in read(copy, f"model/{version}").text
+    change_manually(copy, "promote", "global", version, "kim", "a test")
+
+    text = read(copy, f"model/{version}").text
+    assert f"CTR model kept from {old.version}" in text
+    assert "Its own CTR model was not accepted" in text
+    assert "987,654" not in text
+    assert "CTR of global 1 cross " in read(copy, "crosses").text.partition("for the next training")[0]
+    assert "not serving It was replaced" in read(copy, f"model/{old.version}").text
+
+
+def test_a_gate_that_passes_with_its_estimate_outside_the_limit_is_drawn_so(project):
+    wide = GateResult(gate="bias", task="ctr", outcome="passed", value=0.73, interval=(0.5, 1), limit="", reason="")
+    ((_, drawn),) = gate_ranges(project, global_model(project).model_copy(update={"gate_results": [wide]}))
+    assert drawn.beyond
+    assert drawn.interval[0] < drawn.value < drawn.allowed[0] < drawn.interval[1] < drawn.allowed[1]
 
 
 def test_a_model_shows_each_gate_and_both_steps(project):
@@ -110,7 +162,7 @@ def test_an_alert_on_a_champion_is_on_the_overview_and_on_its_page(copy):
         day=DAYS[-1], vertical="global", version=record.version, task="ctr", metrics=metrics, gate_results=[gate]
     )
     store(copy, MONITORING.path(), {"results": [result.model_dump(mode="json")]})
-    assert "badly on new traffic CTR of global on Fri 8 Mar 2024 · it expects twice" in read(copy, "").text
+    assert "badly on new traffic CTR of global · On 2024-03-08, it expects twice" in read(copy, "").text
     assert "bias it expects twice the positives" in read(copy, f"model/{record.version}").text
 
 
@@ -131,6 +183,10 @@ def test_an_experiment_shows_its_verdict_and_a_campaign_by_its_name(project):
     largest = analysis.campaigns[0]
     assert f"Too early to judge test {MARKUP}" in page.text
     assert f"campaign 5 {MARKUP} {largest.impressions:,} {largest.clicks:,} {largest.installs:,}" in page.text
+    (happy,) = (lift for lift in analysis.comparisons[0].lifts if lift.metric == "happy_spend")
+    assert happy.treatment / happy.control - 1 == pytest.approx(happy.lift)
+    assert f"{number(1000 * happy.control)} {number(1000 * happy.treatment)} {change(happy.lift)}" in page.text
+    assert "was planned" not in page.text
     assert f"Happy spend {analysis.overall.happy_spend:.2f}" in page.text
     assert len(page.all("svg")) == 4  # the lifts, two histograms and the lag curve
 

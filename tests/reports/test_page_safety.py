@@ -18,7 +18,8 @@ def python(*arguments, **options):
 
 def assert_inert(page):
     for tag, attributes in page.elements:
-        assert tag not in ("script", "img", "iframe", "object", "form")
+        assert tag not in ("script", "img", "iframe", "object")
+        assert tag != "form" or attributes["action"] == "../../override"
         assert not any(name.startswith("on") or name == "src" for name in attributes)
         assert attributes.get("xlink:href", "#").startswith("#")
 

@@ -2,28 +2,25 @@
 
 from collections import defaultdict
 from datetime import date
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from installcast.cli.common import AsJson, Config, Day, day_option, open_project, print_json, print_table
-from installcast.cli.funnel import print_funnel
-from installcast.cli.hourly import print_updates
+from installcast.cli.summaries import print_run, print_status
 
 _NEAR_MISSES_SHOWN = 5
+FailOnAlert = Annotated[
+    bool, typer.Option("--fail-on-alert", help="Exit with 1 on any error, such as an alert or a blocked newest day.")
+]
 
 
 def run(
     config: Config,
     day: Day = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be built, and build nothing.")] = False,
-    fail_on_alert: Annotated[
-        bool,
-        typer.Option("--fail-on-alert", help="Also exit with 1 while an alert stands or the newest day is blocked."),
-    ] = False,
+    fail_on_alert: FailOnAlert = False,
     as_json: AsJson = False,
 ) -> None:
     """Go from logs to promoted models, without Airflow. Exits with 1 if a vertical has no champion to serve it."""
@@ -33,7 +30,7 @@ def run(
     if not dry_run:
         summary = tasks.run(project, day)
         finish_run(summary, as_json)
-        if fail_on_alert and (summary["alerts"] or tasks.newest_day_is_blocked(project, day)):
+        if fail_on_alert and summary["state"] == "error":
             raise typer.Exit(1)
     elif as_json:
         print_json(tasks.dry_run(project, day))
@@ -77,7 +74,7 @@ def finish_run(summary: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(summary)
     else:
-        _print_run(summary)
+        print_run(summary)
     if not summary["served"]:
         raise typer.Exit(1)
 
@@ -107,36 +104,18 @@ def predict(
             )
 
 
-def status(config: Config, as_json: AsJson = False) -> None:
-    """Show which days are complete, stale, blocked or missing, which models are stale, the champions and alerts."""
+def status(config: Config, fail_on_alert: FailOnAlert = False, as_json: AsJson = False) -> None:
+    """Say whether all is well, and if not what to do. It also lists the days, the stale models and the champions."""
     project = open_project(config)
     from installcast.tasks.status import status
 
     found = status(project)
     if as_json:
         print_json(found)
-        return
-    alike = (list(days) for _, days in groupby(found["days"], itemgetter("state", "reasons")))
-    print_table("Days", ("days", "state", "why"), map(_days_row, alike))
-    stale = [(_model_name(each), each["day"], each["reason"]) for each in found["models"] if each["reason"]]
-    if stale:
-        print_table("Models that the next run trains or gates again", ("vertical", "day", "why"), stale)
-    champions = [
-        (champion["vertical"], champion["version"], champion["day"], "provisional" if champion["provisional"] else "")
-        for champion in found["champions"]
-    ]
-    print_table("Champions", ("vertical", "version", "trained through", ""), champions)
-    print_updates(found["updates"])
-    if not champions:
-        typer.echo("There is no champion yet; `installcast run` trains one.")
-    for line in (*found["alerts"], *found["problems"]):
-        typer.echo(line)
-
-
-def _days_row(days: list[dict[str, Any]]) -> tuple[str, str, str]:
-    first = days[0]
-    span = first["day"] if len(days) == 1 else f"{first['day']} to {days[-1]['day']}"
-    return span, first["state"], "; ".join(first["reasons"])
+    else:
+        print_status(found)
+    if fail_on_alert and found["state"] == "error":
+        raise typer.Exit(1)
 
 
 def clean(
@@ -159,49 +138,3 @@ def clean(
         typer.echo(f"The {found['retention_days']} days from {found['first_day']} are kept.")
     if found["retention_days"] > project.settings.retention_days:
         typer.echo(f"retention_days is {project.settings.retention_days}, but a run reads {found['retention_days']}.")
-
-
-def _print_run(summary: dict[str, Any]) -> None:
-    from installcast.quality import Funnel
-
-    if funnel := summary["funnel"]:
-        print_funnel(Funnel.model_validate(funnel), " to ".join(dict.fromkeys(funnel["days"])))
-    rows = [
-        (
-            _model_name(model),
-            task.upper(),
-            *(metrics[name] for name in ("rows", "auc", "log_loss", "constant_log_loss", "bias")),
-            *_task_outcome(model, task),
-        )
-        for model in summary["models"]
-        for task, metrics in model["figures"].items()
-    ]
-    if rows:
-        headings = ("vertical", "task", "rows", "AUC", "log loss", "constant", "bias", "gates", "release")
-        print_table(f"Models of {summary['models'][0]['day']}, on the gate rows", headings, rows)
-    for model in summary["models"]:
-        doubted = any(_task_outcome(model, task)[0] != "passed" for task in model["figures"])
-        reasons = [model["gates"]["reason"]] if doubted else []
-        reasons += [model["release"]["reason"]] if model["release"]["action"] == "kept" else []
-        for reason in dict.fromkeys(reasons):
-            typer.echo(f"{_model_name(model)}: {reason}")
-    # Each reason names its log. Blocked outcomes also block the main log, for the same reason.
-    for day, why in dict.fromkeys((entry["day"], "; ".join(entry["reasons"])) for entry in summary["blocked"]):
-        typer.echo(f"{day} is blocked: {why}")
-    for line in (*summary["alerts"], *summary["notes"], *summary["problems"]):
-        typer.echo(line)
-    typer.echo(
-        "Every vertical has a champion." if summary["served"] else "Not every vertical has a champion to serve it."
-    )
-
-
-def _task_outcome(model: dict[str, Any], task: str) -> tuple[str, str]:
-    """One task's gate outcome and release. A candidate can go ahead without one task's model."""
-    gates, action = model["gates"], model["release"]["action"]
-    if not any(each["accepted"] for each in gates["tasks"].values()):
-        return gates["outcome"], action
-    return gates["tasks"][task]["outcome"], action if gates["tasks"][task]["accepted"] else "left out"
-
-
-def _model_name(model: dict[str, Any]) -> str:
-    return str(model["vertical"]) + ("" if model["recipe"] == "default" else f" ({model['recipe']})")

@@ -4,7 +4,7 @@ import getpass
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,11 +15,10 @@ from installcast.schema.errors import InputError
 
 if TYPE_CHECKING:
     from installcast.lake import Project
-    from installcast.quality import Override
+    from installcast.quality import DayQuality, Override
 
 Reason = Annotated[str, typer.Option(help="Why, for the record.", show_default=False)]
 Actor = Annotated[str | None, typer.Option(help="Who decided; by default your login name.", show_default=False)]
-_NEXT_RUN = "It takes effect in the next run."
 
 
 def quality(
@@ -53,10 +52,7 @@ def accept(
     actor: Actor = None,
 ) -> None:
     """Let a blocked day into training, despite the checks that it fails now, or end the hold of its alerts."""
-    from installcast.tasks.accept import accept
-
-    entry = accept(open_project(config), day, actor=actor or getpass.getuser(), reason=reason, log=log)
-    typer.echo(f"Override {entry.number} accepts {', '.join(entry.accepts)} on {day_key(day)}. {_NEXT_RUN}")
+    _override(config, "accept", actor, reason=reason, day=day, log=log)
 
 
 def exclude(
@@ -69,12 +65,7 @@ def exclude(
     actor: Actor = None,
 ) -> None:
     """Keep the rows that meet a condition, such as fraudulent clicks, out of everything built on those days."""
-    from installcast import quality as checks
-
-    entry, matches = checks.exclude(
-        open_project(config), first, last or first, where, actor=actor or getpass.getuser(), reason=reason, log=log
-    )
-    typer.echo(f"Override {entry.number} excludes {matches:,} of the {entry.log} rows stored so far. {_NEXT_RUN}")
+    _override(config, "exclude", actor, reason=reason, day=first, last_day=last and day_key(last), where=where, log=log)
 
 
 def withdraw(
@@ -84,10 +75,14 @@ def withdraw(
     actor: Actor = None,
 ) -> None:
     """Undo an acceptance or an exclusion."""
-    from installcast import quality as checks
+    _override(config, "withdraw", actor, reason=reason, number=number)
 
-    checks.withdraw(open_project(config), number, actor=actor or getpass.getuser(), reason=reason)
-    typer.echo(f"Override {number} is withdrawn. {_NEXT_RUN}")
+
+def _override(config: Path, action: str, actor: str | None, **asked: Any) -> None:
+    project = open_project(config)
+    from installcast.tasks.override import override
+
+    typer.echo(override(project, action, actor=actor or getpass.getuser(), **asked)["summary"])
 
 
 def _show_days(project: "Project", as_json: bool) -> None:
@@ -101,15 +96,15 @@ def _show_days(project: "Project", as_json: bool) -> None:
             {"days": listed, "funnel": funnel and funnel.model_dump(), "overrides": _as_json(overrides(project))}
         )
         return
-    rows = [(day_key(each.day), each.state, each.checks, each.warnings, "\n".join(each.reasons)) for each in days]
+    rows = [(day_key(each.day), _state(each), each.checks, each.warnings, "\n".join(each.reasons)) for each in days]
     print_table("Data quality", ("Day", "State", "Checks", "Warnings", "Blocked by"), rows)
     if funnel:
         print_funnel(funnel, "all these days")
-    _print_overrides(overrides(project))
+    _print_overrides(overrides(project, in_force=False))
 
 
 def _show_day(project: "Project", day: date, as_json: bool) -> None:
-    from installcast.quality import day_quality, day_results, overrides, stored_funnel
+    from installcast.quality import day_quality, day_results, likely_cause, overrides, stored_funnel
 
     summary = day_quality(project, day)
     if summary is None:
@@ -121,30 +116,36 @@ def _show_day(project: "Project", day: date, as_json: bool) -> None:
         details = {"day": day_key(day), "results": listed, "overrides": _as_json(overrides(project, day))}
         print_json(summary.model_dump(mode="json") | details | {"funnel": funnel and funnel.model_dump()})
         return
-    failed = [(name, result.check, result.severity, result.message) for name, result in results if not result.passed]
-    typer.echo(f"{day_key(day)}: {summary.state}; {len(results) - len(failed)} of {len(results)} checks passed")
-    if failed:
+    failed = [
+        (result.source or name, result.check, result.severity, result.message)
+        for name, result in results
+        if not result.passed
+    ]
+    typer.echo(f"{day_key(day)}: {_state(summary)}; {len(results) - len(failed)} of {len(results)} checks passed")
+    if cause := likely_cause(project, day, day_results(project, day)):
+        typer.echo(f"Likely cause: {cause.text}. What to do: {cause.action}.")
         print_table("Failed checks", ("Source", "Check", "Severity", "Finding"), failed)
     if funnel:
         print_funnel(funnel, day_key(day))
-    _print_overrides(overrides(project, day))
+    _print_overrides(overrides(project, day, in_force=False))
 
 
 def _as_json(entries: Sequence["Override"]) -> list[dict[str, object]]:
-    return [entry.model_dump(mode="json", exclude={"format", "withdraws"}) for entry in entries]
+    return [entry.model_dump(mode="json", exclude={"format", "withdraws", "request"}) for entry in entries]
 
 
 def _print_overrides(entries: Sequence["Override"]) -> None:
     rows = [
         (
-            entry.number,
-            entry.action,
+            *(entry.number, f"{entry.recorded_at:%Y-%m-%d %H:%M}", entry.action),
             " to ".join(map(day_key, sorted({entry.first, entry.last}))),
-            f"{entry.log} where {entry.condition}" if entry.condition else ", ".join(entry.accepts),
-            entry.actor,
-            entry.reason,
+            *(entry.subject, entry.actor, entry.reason),
         )
         for entry in entries
     ]
     if rows:
-        print_table("Overrides in force", ("Number", "Action", "Days", "What", "By", "Reason"), rows)
+        print_table("Overrides", ("Number", "When, UTC", "Action", "Days", "What", "By", "Reason"), rows)
+
+
+def _state(summary: "DayQuality") -> str:
+    return summary.state + (", awaiting a run" if summary.awaits_run else "")

@@ -193,6 +193,10 @@ def _print_record(record: "ModelRecord") -> None:
         print_table("Gate rows", ("task", "users", "share", "rows", "AUC", "log loss", "constant", "bias"), users)
     for task, trained in record.candidate.tasks.items():
         factors = f", factors of rank {trained.rank}" if trained.rank else ""
+        origin = record.release.origins.get(task)
+        if record.accepted and not record.accepts(task):
+            kept = f"the release keeps that of {origin.version}" if origin else "the release has none"
+            typer.echo(f"The {task.upper()} model below was not accepted, and {kept}.")
         typer.echo(f"{task.upper()} has {trained.weights:,} weights, {len(trained.crosses)} crosses{factors}")
         for choice in trained.choices:
             typer.echo(f"  {choice.part} {choice.summary}")

@@ -19,4 +19,5 @@ class Airflow(Section):
     queue: str | None = None
     upstream_asset: str | None = None  # a name or a URI; its events start ingestion in place of the clock
     wait_hours: Annotated[float, Field(ge=0, le=72)] = 12  # how long a scheduled day waits for its logs
+    approval_hours: Annotated[float, Field(gt=0, le=720)] = 24  # how long a question stays open
     notifier: Notifier | None = None

@@ -7,10 +7,11 @@ import os
 import secrets
 import shutil
 import socket
+import sqlite3
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
 USER = "admin"
-_DAGS = 6
+_DAGS = 7
 
 
 class LocalAirflow(ExitStack):
@@ -55,10 +56,13 @@ class LocalAirflow(ExitStack):
         (self._home / "config").mkdir(exist_ok=True)
         shutil.copy(Path(__file__).with_name("airflow_local_settings.py"), self._home / "config")
         self._migrate()
+        self._return_interrupted_tries()
         self._services = [self._launch(["api-server"]), self._launch(["dag-processor"])]
         self._prepare()
-        # Last, since its tasks need the API and the pools. Nothing here needs a triggerer.
-        self._services.append(self._launch(["scheduler", "--skip-serve-logs"]))
+        # Last, since its tasks need the API and the pools.
+        self._services.append(self._launch(["scheduler", "--skip-serve-logs"], gently=False))
+        # No task needs it, but without one Airflow's home page looks unhealthy.
+        self._services.append(self._launch(["triggerer", "--skip-serve-logs"], gently=False))
 
     def supervise(self) -> None:
         """Run until interrupted or a service dies, keeping the DAGs in step with the settings file."""
@@ -91,9 +95,15 @@ class LocalAirflow(ExitStack):
             self._launch(["db", "migrate"]).wait()
             stamp.write_text(installed)
 
-    def _launch(self, arguments: list[str]) -> Service:
+    def _return_interrupted_tries(self) -> None:
+        """The scheduler starts again what a stop interrupted, but counts that as a try."""
+        with closing(sqlite3.connect(self._home / "airflow.db")) as database, database:
+            database.execute("UPDATE task_instance SET max_tries = max_tries + 1 WHERE state IN ('queued', 'running')")
+            database.execute("UPDATE job SET state = 'failed' WHERE state = 'running'")
+
+    def _launch(self, arguments: list[str], gently: bool = True) -> Service:
         service = Service(arguments, self._home, self._environment())
-        self.callback(service.stop)  # in reverse, so the scheduler stops first and the API last
+        self.callback(service.stop, gently)  # in reverse, so the scheduler stops first and the API last
         return service
 
     def _prepare(self) -> None:

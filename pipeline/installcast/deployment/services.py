@@ -41,15 +41,16 @@ class Service:
         if self._process.poll() is not None:
             raise self._failure()
 
-    def stop(self) -> None:
-        """End the process and all below it. Airflow would wait for running tasks, but they are safe to interrupt."""
+    def stop(self, gently: bool) -> None:
+        """End the process and all below it. Tasks are safe to kill, and if asked `gently` they report a failure."""
         family = self._family()
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_SECONDS)
-        for process in {*family, *self._family()}:
+        if gently:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_GRACE_SECONDS)
+        for process in dict.fromkeys([*family, *self._family()]):  # parents first, so none sees its child die
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         with suppress(ProcessLookupError, PermissionError):

@@ -74,6 +74,8 @@ class Lift(BaseModel, frozen=True):
     high: float | None
     direction: Literal["up", "down", "unclear"]
     decides: bool = False
+    control: float | None = None  # the figures compared; the first release did not store them
+    treatment: float | None = None
 
 
 class SampleRatio(BaseModel, frozen=True):

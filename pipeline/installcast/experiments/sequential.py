@@ -43,9 +43,11 @@ def sequential_lift(metric: str, control: Estimate, treatment: Estimate, error_r
     """The lift, with Fieller's bounds unless there is too little data for them to be `bounded`."""
     before, after = control.value, treatment.value
     lift = after / before - 1 if before > 0 and math.isfinite(after) else None
+    known = {side: value for side, value in (("control", before), ("treatment", after)) if math.isfinite(value)}
+    unclear = Lift(metric=metric, lift=lift, low=None, high=None, direction="unclear").model_copy(update=known)
     variance, scale = control.variance + treatment.variance, (before + after) / 2
     if not (bounded and scale > 0 and math.isfinite(variance)):
-        return Lift(metric=metric, lift=lift, low=None, high=None, direction="unclear")
+        return unclear
     reach = boundary(variance / scale**2, error_rate) ** 2
     clear = (after - before) ** 2 > reach * variance and not math.isclose(after, before, rel_tol=1e-6)
     low = high = None
@@ -53,10 +55,5 @@ def sequential_lift(metric: str, control: Estimate, treatment: Estimate, error_r
     if (lead := before**2 - reach * control.variance) > 0:
         half_width = math.sqrt(reach * (after**2 * control.variance + lead * treatment.variance))
         low, high = max((after * before - half_width) / lead - 1, -1), (after * before + half_width) / lead - 1
-    return Lift(
-        metric=metric,
-        lift=lift,
-        low=low,
-        high=high,
-        direction=("up" if after > before else "down") if clear else "unclear",
-    )
+    direction = ("up" if after > before else "down") if clear else "unclear"
+    return unclear.model_copy(update={"low": low, "high": high, "direction": direction})

@@ -1,6 +1,7 @@
 """Checking each day's data, and admitting what passed or was accepted."""
 
 from installcast.quality.admission import admission_step, blocking_reasons
+from installcast.quality.causes import Cause, likely_cause
 from installcast.quality.day_checks import DAY_CHECKS, check_step
 from installcast.quality.expectations import require_expectations
 from installcast.quality.funnel.result import Funnel
@@ -22,6 +23,7 @@ __all__ = [
     "DAY_CHECKS",
     "FEATURE_CHECKS",
     "HISTORY_CHECKS",
+    "Cause",
     "DayQuality",
     "Funnel",
     "Override",
@@ -39,6 +41,7 @@ __all__ = [
     "exclude",
     "feature_check_step",
     "history_step",
+    "likely_cause",
     "overrides",
     "require_expectations",
     "stored_funnel",

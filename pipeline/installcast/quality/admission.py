@@ -35,14 +35,7 @@ def admission_step(project: Project, name: str, day: date) -> Step:
     """
     settings = project.settings
     events, decided = project.lake.manifest(EVENTS.path(name), day), overrides(project, day)
-    own = stored_checks(project, day, name) if name in settings.sources else []
-    reasons = _unaccepted(own, decided)
-    if name == settings.main_name:
-        # Rows whose outcomes are missing would be learnt as negatives.
-        for outcome in ("clicks", "conversions"):
-            if outcome != name and outcome in settings.logs.named:
-                reasons += _unaccepted(stored_checks(project, day, outcome), decided)
-    conditions = sorted({each.condition for each in decided if each.condition and each.log == name})
+    reasons, conditions = _decision(project, name, day, decided)
     lookups = tables_needed(project, name, events, conditions) if events and conditions else []
     scores = (
         score_log_files(project, events) if events and name == settings.main_name and settings.joins_score_log else []
@@ -55,8 +48,35 @@ def admission_step(project: Project, name: str, day: date) -> Step:
         headers=readable_columns(project, name, events, lookups) if events and conditions else {},
     )
     tables = lookup_inputs(project.lake, lookups, day, day)
-    inputs = _Inputs(name, events, bool(own) or name not in settings.sources, lookups, tables, scores)
+    checked = name not in settings.sources or bool(stored_checks(project, day, name))
+    inputs = _Inputs(name, events, checked, lookups, tables, scores)
     return ADMITTED.step(project, [name], day, params, [events, *tables], partial(_build, inputs))
+
+
+def awaits_admission(project: Project, day: date) -> bool:
+    """Whether a run has yet to keep out or let in what the day's checks and overrides now ask for."""
+    decided = overrides(project, day)
+    for name in project.settings.sources:
+        if not project.lake.manifest(EVENTS.path(name), day):
+            continue
+        reasons, conditions = _decision(project, name, day, decided)
+        admitted = project.lake.manifest(ADMITTED.path(name), day)
+        if admitted is None:
+            return True
+        stored = ADMITTED.params(admitted)
+        if not admitted.cleaned and (bool(stored.reasons), stored.exclusions) != (bool(reasons), conditions):
+            return True
+    return False
+
+
+def _decision(project: Project, name: str, day: date, decided: Sequence[Override]) -> tuple[list[str], list[str]]:
+    """Why the stream's day is to be kept out, and the conditions of the rows to exclude."""
+    settings, sources = project.settings, [name]
+    if name == settings.main_name:  # rows whose outcomes are missing would be learnt as negatives
+        sources += [outcome for outcome in ("clicks", "conversions") if outcome != name]
+    checks = [check for each in sources if each in settings.sources for check in stored_checks(project, day, each)]
+    conditions = sorted({each.condition for each in decided if each.condition and each.log == name})
+    return _unaccepted(checks, decided), conditions
 
 
 def blocking_reasons(project: Project, day: date, checks: Sequence[Manifest]) -> list[str]:

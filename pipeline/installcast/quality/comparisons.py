@@ -15,6 +15,7 @@ from installcast.schema.near_misses import loose_spelling
 
 # Small advertisers start and stop all the time.
 _MATERIAL_SEGMENT = 0.02
+_ROUTINE_LAUNCH = 0.2  # the share of a day's rows to which an advertiser may rise unremarked
 # A column that is usually sparse may be empty on a healthy day.
 _USUALLY_FILLED = 0.5
 _SPAN_SLACK_HOURS = 3
@@ -62,6 +63,7 @@ def _measure_segments(rules: Rules, role: str, today: Profile, earlier: Sequence
         counts = [profile.segments[role].get(value, 0) for profile in earlier]
         count = today.segments[role].get(value, 0)
         low, high = usual_range(counts, rules["segment_volume"].limit)
+        high = max(high, _ROUTINE_LAUNCH * today.rows) if role == "advertiser" else high
         amount = "hardly any" if not count and len(today.segments[role]) == LARGEST_SEGMENTS else f"{count:,}"
         message = f"{role} {value!r} has {amount} rows against a usual {median(counts):,.0f}"
         yield Measurement("segment_volume", count, message, f"{role} {value}", low, high, median(counts))

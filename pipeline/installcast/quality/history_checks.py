@@ -22,9 +22,10 @@ from installcast.quality.lost_rows import measure_lost_rows, weekday_references
 from installcast.quality.measurements import Measurement, judge
 from installcast.quality.orphans import measure_clicks
 from installcast.quality.rates import RateParams, count_hours, measure_rates
-from installcast.quality.results import CheckSummary, Profile, Report, read_report, store_report
+from installcast.quality.results import CheckSummary, Profile, Report, Result, read_report, store_report
 from installcast.schema.days import day_key, shift
 from installcast.schema.errors import NotReadyError
+from installcast.schema.roles import STREAMS
 
 
 class HistoryParams(Params, frozen=True):
@@ -52,6 +53,7 @@ class _Inputs:
     impressions: Sequence[Manifest]
     outcomes: Mapping[str, Sequence[Manifest]]  # by stream
     funnel: FunnelSources | None
+    outcome_logs: Mapping[str, str | None]  # by task
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -81,6 +83,7 @@ def history_step(project: Project, name: str, day: date) -> Step:
         impressions=lake.between(EVENTS.path("impressions"), shift(day, -window), day) if window else [],
         outcomes={stream: lake.between(EVENTS.path(stream), first, day) for stream in streams},
         funnel=funnel,
+        outcome_logs={task: settings.log_of(STREAMS[task][1]) for task in settings.rate_tasks},
     )
     return HISTORY_CHECKS.step(project, [name], day, params, inputs.manifests, partial(_build, name, inputs))
 
@@ -108,8 +111,15 @@ def _build(name: str, inputs: _Inputs, runtime: Runtime, params: HistoryParams, 
                 measurements += measure_clicks(lake, engine, rules, inputs.events, inputs.impressions, window, headers)
             if inputs.funnel and funnel:
                 measurements += measure_funnel(rules, engine, inputs.funnel, funnel, headers)
-        summary = store_report(output, Report(name=name, results=judge(measurements, rules), funnel=funnel))
+        results = [_with_source(result, inputs) for result in judge(measurements, rules)]
+        summary = store_report(output, Report(name=name, results=results, funnel=funnel))
     return HistoryCheck(**dict(summary), **rates)
+
+
+def _with_source(result: Result, inputs: _Inputs) -> Result:
+    """A rate is checked with the main log, but one that is too low lacks rows of its outcomes' log."""
+    source = inputs.outcome_logs.get(result.check.partition("_")[0])
+    return result.model_copy(update={"source": source}) if source and result.too_low else result
 
 
 def _profiles(lake: Lake, checks: Sequence[Manifest]) -> dict[date, Profile]:

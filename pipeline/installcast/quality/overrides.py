@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 from typing import Any, Literal
 
 import duckdb
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from installcast.attribution import join_lookups
 from installcast.lake import EVENTS, Journal, Manifest, Project
@@ -36,6 +36,13 @@ class Override(BaseModel, frozen=True):
     condition: str | None = None
     accepts: list[str] = []  # the failures that were accepted; any other still blocks the day
     withdraws: int | None = None
+    request: str | None = Field(None, exclude_if=lambda request: request is None)  # the id of the task that asked
+
+    @property
+    def subject(self) -> str:
+        if self.withdraws:
+            return f"override {self.withdraws}"
+        return f"{self.log} where {self.condition}" if self.condition else ", ".join(self.accepts)
 
 
 def overrides(project: Project, day: date | None = None, *, in_force: bool = True) -> list[Override]:
@@ -63,6 +70,7 @@ def accept(
     reason: str,
     log: str | None = None,
     alerts: Mapping[str, date] | None = None,
+    request: str | None = None,
 ) -> Override:
     """Let a day in despite the failures that block it now, in one log or in all.
 
@@ -75,15 +83,23 @@ def accept(
     failures = sorted({failure for manifest in checked for failure in manifest.result(CheckSummary).blocks} - accepted)
     if alerts and not failures:
         first = min(alerts.values())
-        return _record(project, actor, reason, action="accept", first=first, last=day, accepts=sorted(alerts))
+        return _record(project, actor, reason, request, action="accept", first=first, last=day, accepts=sorted(alerts))
     if not failures:
         cause = f"no check of {log} blocks" if log else "no alert holds and no check blocks"
         raise InputError(f"{cause} {day_key(day)}, so there is nothing to accept")
-    return _record(project, actor, reason, action="accept", first=day, last=day, accepts=failures)
+    return _record(project, actor, reason, request, action="accept", first=day, last=day, accepts=failures)
 
 
 def exclude(
-    project: Project, first: date, last: date, condition: str, *, actor: str, reason: str, log: str | None = None
+    project: Project,
+    first: date,
+    last: date,
+    condition: str,
+    *,
+    actor: str,
+    reason: str,
+    log: str | None = None,
+    request: str | None = None,
 ) -> tuple[Override, int]:
     """Keep out the rows that arrive from `first` to `last` and meet the condition. Also counts those stored so far."""
     name = _known_source(project, log or project.settings.main_name)
@@ -99,15 +115,19 @@ def exclude(
         headers |= readable_columns(project, name, events, joined_tables(project, name, events.day))
     require_columns(condition, headers)
     matches = sum(_count_matches(project, name, events, condition) for events in stored)
-    entry = _record(project, actor, reason, action="exclude", first=first, last=last, log=name, condition=condition)
+    entry = _record(
+        project, actor, reason, request, action="exclude", first=first, last=last, log=name, condition=condition
+    )
     return entry, matches if covered else 0
 
 
-def withdraw(project: Project, number: int, *, actor: str, reason: str) -> Override:
+def withdraw(project: Project, number: int, *, actor: str, reason: str, request: str | None = None) -> Override:
     target = next((each for each in overrides(project) if each.number == number), None)
     if target is None:
         raise InputError(f"no override {number} is in force; `installcast quality CONFIG` lists those that are")
-    return _record(project, actor, reason, action="withdraw", first=target.first, last=target.last, withdraws=number)
+    return _record(
+        project, actor, reason, request, action="withdraw", first=target.first, last=target.last, withdraws=number
+    )
 
 
 def tables_needed(project: Project, name: str, events: Manifest, conditions: list[str]) -> list[Lookup]:
@@ -143,12 +163,12 @@ def _known_source(project: Project, name: str) -> str:
     return name
 
 
-def _record(project: Project, actor: str, reason: str, **decision: Any) -> Override:
+def _record(project: Project, actor: str, reason: str, request: str | None, **decision: Any) -> Override:
     if not (actor.strip() and reason.strip()):
         raise InputError("an override needs a reason and the name of who decided")
     stamp = {"actor": actor.strip(), "reason": reason.strip(), "recorded_at": datetime.now(UTC).replace(microsecond=0)}
     entry = _journal(project).append(
-        lambda latest: Override(number=latest.number + 1 if latest else 1, **stamp, **decision)
+        lambda latest: Override(number=latest.number + 1 if latest else 1, request=request, **stamp, **decision)
     )
     assert entry is not None
     return entry

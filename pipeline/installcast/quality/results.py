@@ -1,6 +1,6 @@
 """What the checks store: each result, and the profile of a day that later days are compared with."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from installcast.config.quality import Severity
 from installcast.lake import Lake, Manifest, Output
@@ -21,6 +21,11 @@ class Result(BaseModel, frozen=True):
     high: float | None = None
     message: str
     samples: list[SampleRow] = []
+    source: str | None = Field(None, exclude_if=lambda source: source is None)  # the log at fault, if it is another
+
+    @property
+    def too_low(self) -> bool:
+        return self.observed is not None and self.low is not None and self.observed < self.low
 
     @property
     def key(self) -> str:
@@ -70,7 +75,11 @@ class CheckSummary(BaseModel, frozen=True):
 def store_report(output: Output, report: Report) -> CheckSummary:
     output.path("report", "report.json").write_bytes(report.model_dump_json().encode())
     failed, name = [result for result in report.results if not result.passed], report.name
-    blocks = {f"{name}/{result.key}": f"{name}: {result.message}" for result in failed if result.severity == "block"}
+    blocks = {
+        f"{name}/{result.key}": f"{result.source or name}: {result.message}"
+        for result in failed
+        if result.severity == "block"
+    }
     return CheckSummary(
         blocked=bool(blocks),
         reasons=list(blocks.values()),

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from installcast.lake import Project
-from installcast.quality.admission import blocking_reasons
+from installcast.lake import ADMITTED, Project
+from installcast.quality.admission import awaits_admission, blocking_reasons
 from installcast.quality.day_checks import DAY_CHECKS
 from installcast.quality.funnel.result import Funnel
 from installcast.quality.history_checks import HISTORY_CHECKS
@@ -23,6 +23,9 @@ class DayQuality(BaseModel, frozen=True):
     reasons: list[str]  # why it is blocked
     warnings: int
     checks: int
+    # `state` is what the checks and overrides ask for. These say what the runs have made of that.
+    in_training: bool  # the main log's day has been admitted
+    awaits_run: bool
 
 
 class TrendPoint(BaseModel, frozen=True):
@@ -49,7 +52,16 @@ def day_quality(project: Project, day: date) -> DayQuality | None:
     warnings = sum(summary.warnings for summary in summaries)
     state: State = "blocked" if reasons else "accepted" if failed else "warned" if warnings else "passed"
     total = sum(summary.checks for summary in summaries)
-    return DayQuality(day=day, state=state, reasons=reasons, warnings=warnings, checks=total)
+    admitted = project.lake.manifest(ADMITTED.path(project.settings.main_name), day)
+    return DayQuality(
+        day=day,
+        state=state,
+        reasons=reasons,
+        warnings=warnings,
+        checks=total,
+        in_training=admitted is not None and not ADMITTED.result(admitted).blocked,
+        awaits_run=awaits_admission(project, day),
+    )
 
 
 def day_results(project: Project, day: date) -> list[Report]:

@@ -69,19 +69,29 @@ def days_to_monitor(project: Project, day: date) -> list[date]:
 
 def champion_alerts(project: Project, day: date | None = None) -> list[str]:
     """One for each model in service that cannot be read or predicts an old target, and the standing alerts."""
-    champions, alerts = ReleaseLog(project.lake).champions(), []
-    for vertical, champion in sorted(champions.items()):
-        if damage := _damage(project, champion):
-            alerts.append(f"{vertical}: champion {champion.version} cannot be read: {damage}")
-        alerts += [
-            f"{vertical}: champion {champion.version} still predicts the old {task.upper()} target"
-            f" ({change}), and that model is not monitored; `installcast promote` replaces it"
-            for task, change in _target_changes(project, champion).items()
-        ]
+    damaged = [
+        f"{vertical}: champion {champion.version} cannot be read: {damage}"
+        for vertical, champion in ReleaseLog(project.lake).champions().items()
+        if (damage := _damage(project, champion))
+    ]
+    return [
+        *damaged,
+        *alerts_that_hold_nothing(project, day),
+        *(each.describe() for each in standing_alerts(project, day)),
+    ]
+
+
+def alerts_that_hold_nothing(project: Project, day: date | None = None) -> list[str]:
+    """Champions that predict an old target, and served scores that differ from the models'."""
+    old_targets = [
+        f"{vertical}: champion {champion.version} still predicts the old {task.upper()} target"
+        f" ({change}), and that model is not monitored; `installcast promote` replaces it"
+        for vertical, champion in ReleaseLog(project.lake).champions().items()
+        for task, change in _target_changes(project, champion).items()
+    ]
     monitored = project.lake.manifest(MONITORING.path(), day or newest_monitored(project))
     served = MONITORING.result(monitored).served_scores if monitored else []
-    alerts += [each.describe() for each in served if each.outcome == "failed"]
-    return alerts + [each.describe() for each in standing_alerts(project, day)]
+    return old_targets + [each.describe() for each in served if each.outcome == "failed"]
 
 
 def left_out_notes(project: Project, day: date) -> list[str]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from installcast.lake import Project
 from installcast.registry import VerticalState
 from installcast.release.promotion import decide_release
-from installcast.release.records import ModelRecord
-from installcast.schema.roles import DEFAULT_RECIPE
+from installcast.release.records import ModelRecord, model_record
+from installcast.schema.roles import DEFAULT_RECIPE, Task
 
 AWAITING_APPROVAL = "it awaits approval"
 
@@ -36,3 +36,13 @@ def standing(project: Project, state: VerticalState, record: ModelRecord) -> Sta
     ready = record.recipe == DEFAULT_RECIPE and record.compared_with == state.champion
     why = AWAITING_APPROVAL if action == "awaiting_approval" else "no run has released it since it passed"
     return Standing("ready to promote" if ready else "not released", why)
+
+
+def task_records(project: Project, record: ModelRecord) -> dict[Task, ModelRecord | None]:
+    """For each task of its release, the record of the model that would serve it: its own, or an earlier champion's."""
+    if not record.release.origins:
+        return dict.fromkeys(record.candidate.tasks, record)
+    return {
+        task: record if origin.version == record.version else model_record(project, origin.version)
+        for task, origin in sorted(record.release.origins.items())
+    }

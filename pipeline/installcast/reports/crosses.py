@@ -1,4 +1,4 @@
-"""The pool of crosses: what each gained on held-out rows, and the values behind it."""
+"""The crosses that serve, and the pool for the next training: what each gained, and the values behind it."""
 
 from itertools import groupby
 
@@ -6,6 +6,9 @@ from markupsafe import Markup
 
 from installcast.crosses import Entry, pool_as_of, pool_entries
 from installcast.lake import Project
+from installcast.registry import ReleaseLog
+from installcast.release import model_record
+from installcast.release.standing import task_records
 from installcast.reports import charts
 from installcast.reports.formats import percent
 from installcast.reports.view import View
@@ -25,7 +28,13 @@ def crosses(project: Project) -> View:
         "distinct": len({entry.fields for entry in entries}),
         "groups": [(group, _gains(group) if place < _MODELS_CHARTED else None) for place, group in enumerate(groups)],
         "methods": project.settings.crosses.methods,
-        "prefix": project.settings.airflow.prefix,
+        "serving": [
+            (champion, task, origin.candidate.tasks[task].crosses)
+            for champion in ReleaseLog(project.lake).champions().values()
+            if (record := model_record(project, champion.version))
+            for task, origin in task_records(project, record).items()
+            if origin
+        ],
     }
     return View("crosses", content, day_key(pool.day) if pool else "")
 

@@ -7,7 +7,8 @@ from markupsafe import Markup
 from matplotlib.ticker import NullLocator
 
 from installcast.attribution import LagCurve
-from installcast.experiments import METRIC_NAMES, Analysis, Comparison, EfficiencyBin, Lift, latest_analysis
+from installcast.experiments import METRIC_NAMES, Analysis, Comparison, EfficiencyBin, Lift
+from installcast.experiments.analysis import ANALYSES, read_analysis
 from installcast.lake import Project
 from installcast.reports import charts
 from installcast.reports.formats import number, percent
@@ -21,11 +22,14 @@ _DURATIONS = {60: "1 min", 600: "10 min", 3600: "1 h", 21_600: "6 h", 86_400: "1
 
 
 def experiments(project: Project) -> View:
-    analysis = latest_analysis(project)
-    if analysis is None:
-        return View("experiments", {"analysis": None, "prefix": project.settings.airflow.prefix})
+    stored = project.lake.as_of(ANALYSES.path())
+    if stored is None:
+        return View("experiments", {"analysis": None})
+    analysis = read_analysis(project, stored)
     content = {
         "analysis": analysis,
+        "planned": stored.settings["expected_shares"],
+        "written": _written,
         "names": METRIC_NAMES,
         "tone": _tone,
         "lift_charts": {each.bucket: _lifts(each) for each in analysis.comparisons if each.vertical is None},
@@ -33,6 +37,13 @@ def experiments(project: Project) -> View:
         "campaigns": analysis.campaigns[:_CAMPAIGNS_LISTED],
     }
     return View("experiments", content, day_key(analysis.day))
+
+
+def _written(metric: str, value: float | None) -> str:
+    """In the unit of the metric's name, and happy spend for a thousand rows."""
+    if metric in ("ctr", "cvr", "yield_rate"):
+        return percent(value)
+    return number(1000 * value if value and metric in ("cpm", "happy_spend") else value)
 
 
 def _tone(lift: Lift) -> str:

@@ -1,10 +1,13 @@
 """How figures are written. One that is missing or not finite is a dash."""
 
 import math
+import re
 from collections.abc import Callable
 from datetime import date
 from functools import wraps
 from typing import Any
+
+from markupsafe import Markup, escape
 
 from installcast.schema.days import UNDATED, day_key
 
@@ -55,6 +58,11 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def code(text: str) -> Markup:
+    """What stands between backticks is a command or a name."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
-    write.__name__: write for write in (number, fixed, percent, change, count, long_day, day_key, words, sentence)
+    write.__name__: write for write in (number, fixed, percent, change, count, long_day, day_key, words, sentence, code)
 }

@@ -1,6 +1,6 @@
 """The candidates and releases, and one model: gates, calibration, step 1 against step 2, tuning and the N1 curve."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -12,8 +12,10 @@ from installcast.model.candidate import TrainedTask, Trial
 from installcast.registry import ReleaseLog, VerticalState
 from installcast.registry.n1_curve import N1Curve
 from installcast.release import model_record, model_records, monitoring_results
+from installcast.release.standing import standing, task_records
 from installcast.reports import charts
 from installcast.reports.formats import number, percent
+from installcast.reports.gate_ranges import gate_ranges
 from installcast.reports.view import NoSuchPageError, View
 
 _LISTED = 100
@@ -21,12 +23,14 @@ _LISTED = 100
 
 def models(project: Project) -> View:
     log = ReleaseLog(project.lake)
+    states = log.states()
     content = {
-        "records": model_records(project, limit=_LISTED),
-        "roles": _roles(log.states()),
+        "records": [
+            (each, standing(project, states.get(each.vertical, VerticalState()), each), task_records(project, each))
+            for each in model_records(project, limit=_LISTED)
+        ],
         "releases": log.history()[::-1][:_LISTED],
         "listed": _LISTED,
-        "prefix": project.settings.airflow.prefix,
     }
     return View("models", content)
 
@@ -37,27 +41,20 @@ def model(project: Project, version: str) -> View:
         raise NoSuchPageError(
             f"no model {version[:100]!r} has been through the gates; the models page lists those that have"
         )
-    log, tasks = ReleaseLog(project.lake), record.candidate.tasks
+    log, origins = ReleaseLog(project.lake), task_records(project, record)
+    known = {task: origin for task, origin in origins.items() if origin}
     monitored = [result for result in monitoring_results(project) if result.version == version]
     content = {
         "record": record,
-        "role": _roles(log.states()).get(version),
-        "charts": {task: _fit_charts(trained) for task, trained in tasks.items()},
-        "monitored": {task: [result for result in monitored if result.task == task] for task in tasks},
+        "now": standing(project, log.state(record.vertical), record),
+        "origins": origins,
+        "gates": {each.version: gate_ranges(project, each) for each in (record, *known.values())},
+        "charts": {task: _fit_charts(origin.candidate.tasks[task]) for task, origin in known.items()},
+        "monitored": {task: [result for result in monitored if result.task == task] for task in origins},
         "n1_chart": _n1_curve(record.n1) if record.n1 and record.n1.curve else None,
         "releases": [entry for entry in log.history()[::-1] if entry.version == version],
     }
     return View("model", content, version)
-
-
-def _roles(states: Mapping[str, VerticalState]) -> dict[str, str]:
-    """What each version that has been released is now."""
-    roles: dict[str, str] = {}
-    for state in states.values():
-        roles |= {release.version: "former champion" for release in state.previous}
-        roles |= {challenger.release.version: "challenger" for challenger in state.challengers.values()}
-        roles |= {state.champion.version: "champion"} if state.champion else {}
-    return roles
 
 
 def _fit_charts(trained: TrainedTask) -> dict[str, Markup]:

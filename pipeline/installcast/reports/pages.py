@@ -2,6 +2,8 @@
 
 import pkgutil
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from html import escape
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from installcast.lake import Project
 from installcast.reports.formats import FILTERS
 from installcast.reports.view import NoSuchPageError, View
+from installcast.status.finding import with_config
 
 # By the route's first part and whether a second follows. Named, not imported: a page pays for its own libraries.
 _VIEWS = {
@@ -21,6 +24,7 @@ _VIEWS = {
     ("model", True): "models:model",
     ("crosses", False): "crosses:crosses",
     ("experiments", False): "experiments:experiments",
+    ("override", True): "override:override",
 }
 _PAGES = "overview, overview/DAY, quality, quality/DAY, models, model/VERSION, crosses and experiments"
 
@@ -53,7 +57,8 @@ def render_page(project: Project, route: str = "", *, standalone: bool = False) 
     except NoSuchPageError as error:
         return error_page(route, 404, "Nothing here", str(error))
     name = "-".join(filter(None, ["installcast", view.template, view.key]))
-    return Page(_fill(view.template, route, standalone, view.content), f"{name}.html")
+    html = _fill(view.template, route, standalone, {"prefix": project.settings.airflow.prefix, **view.content})
+    return Page(with_config(html, project, escape), f"{name}.html")
 
 
 def error_page(route: str, status: int, heading: str, message: str) -> Page:
@@ -62,4 +67,5 @@ def error_page(route: str, status: int, heading: str, message: str) -> Page:
 
 def _fill(template: str, route: str, standalone: bool, content: dict[str, Any]) -> str:
     root = "../" * route.count("/") or "./"  # relative, since Airflow may be served under any path
-    return _templates.get_template(f"{template}.html").render(content, page=template, root=root, standalone=standalone)
+    page = {"page": template, "root": root, "standalone": standalone, "time": datetime.now(UTC)}
+    return _templates.get_template(f"{template}.html").render(content | page)

@@ -7,11 +7,22 @@ from datetime import date
 from markupsafe import Markup
 
 from installcast.lake import Project
-from installcast.quality import DAY_CHECKS, Report, Result, day_quality, day_results, overrides, stored_funnel, trend
+from installcast.quality import (
+    Report,
+    Result,
+    day_quality,
+    day_results,
+    likely_cause,
+    overrides,
+    stored_funnel,
+    trend,
+)
+from installcast.release.alerts import alerts_through, newest_monitored
 from installcast.reports import charts
 from installcast.reports.formats import fixed, number, percent
 from installcast.reports.view import NoSuchPageError, View, day_in_route
 from installcast.schema.days import UNDATED, day_key
+from installcast.status.days import stored_days
 
 # Checks that observe a count. The others observe a share of rows or a rate.
 _COUNTS = {"file_faults", "never_filled", "missing_column", "schema", "volume", "segment_volume", "feature_coverage"}
@@ -19,7 +30,7 @@ _STATES = ("blocked", "accepted", "warned", "passed")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Row:
     """A result, with its figures written out."""
 
     source: str
@@ -42,16 +53,10 @@ class Finding:
         return f"at most {self.write(high)}" if low is None else f"{self.write(low)} to {self.write(high)}"
 
 
-def stored_days(project: Project) -> list[date]:
-    """The days on which the main log has been checked."""
-    days = project.lake.days(DAY_CHECKS.path(project.settings.main_name))
-    return [day for day in days if day != UNDATED] or days
-
-
 def quality(project: Project, key: str | None = None) -> View:
     stored = stored_days(project)
     if not (key or stored):
-        return View("quality", {"summary": None, "prefix": project.settings.airflow.prefix})
+        return View("quality", {"summary": None})
     day = day_in_route(key) if key else stored[-1]
     summary = day_quality(project, day)
     if summary is None:
@@ -65,11 +70,14 @@ def quality(project: Project, key: str | None = None) -> View:
         "failed": sorted(failed, key=lambda finding: _STATES.index(finding.state)),
         "sources": [(report, findings[report.name]) for report in reports if report.results],
         "funnel": stored_funnel(project, day, day),
-        "overrides": decided,
+        "cause": likely_cause(project, day, reports),
+        "alerts": [
+            each for each in alerts_through(project, max(day, newest_monitored(project))) if day in each.doubted
+        ],
+        "overrides": overrides(project, day, in_force=False),
         "charts": trend_charts(project, day, marked=day) | _hours_chart(project, reports),
         "earlier": max((each for each in stored if each < day), default=None),
         "later": min((each for each in stored if each > day), default=None),
-        "prefix": project.settings.airflow.prefix,
     }
     return View("quality", content, day_key(day))
 
@@ -89,7 +97,7 @@ def trend_charts(project: Project, day: date, marked: date | None = None) -> dic
     return drawn
 
 
-def _findings(report: Report, accepted: set[str]) -> list[Finding]:
+def _findings(report: Report, accepted: set[str]) -> list[Row]:
     def state(result: Result) -> str:
         if result.passed:
             return "passed"
@@ -97,7 +105,7 @@ def _findings(report: Report, accepted: set[str]) -> list[Finding]:
             return "warned"
         return "accepted" if f"{report.name}/{result.key}" in accepted else "blocked"
 
-    return [Finding(report.name, result, state(result)) for result in report.results]
+    return [Row(result.source or report.name, result, state(result)) for result in report.results]
 
 
 def _hours_chart(project: Project, reports: list[Report]) -> dict[str, Markup]:

@@ -9,8 +9,10 @@ from installcast.ingest.locations import find_files
 from installcast.lake import EVENTS, Project
 from installcast.schema.days import day_key
 from installcast.schema.errors import InputError
+from installcast.status.failures import all_failures_recorded
 from installcast.tasks.ingest import ingest
 from installcast.tasks.run import catch_up
+from installcast.tasks.status import attention
 
 
 def backfill(project: Project, first: date, last: date, concurrency: int = 2) -> dict[str, Any]:
@@ -21,10 +23,11 @@ def backfill(project: Project, first: date, last: date, concurrency: int = 2) ->
     jobs = [(source, day) for source in project.settings.sources for day in _days_to_read(project, source, first, last)]
     if not any(source in project.settings.logs.named for source, _ in jobs):
         raise project.settings.error("logs", f"no log has a file from {day_key(first)} to {day_key(last)}")
-    with ThreadPoolExecutor(concurrency) as pool:
-        list(pool.map(lambda job: ingest(project, *job), jobs))
-    summary = catch_up(project)
-    return summary | {"notes": [*_unfilled(project, first, last), *summary["notes"]]}
+    with all_failures_recorded(project):
+        with ThreadPoolExecutor(concurrency) as pool:
+            list(pool.map(lambda job: ingest(project, *job), jobs))
+        summary = catch_up(project)
+    return summary | attention(project) | {"notes": [*_unfilled(project, first, last), *summary["notes"]]}
 
 
 def _days_to_read(project: Project, source: str, first: date, last: date) -> list[date | None]:

@@ -10,12 +10,14 @@ import logging
 import os
 import pkgutil
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 from installcast.lake import Project
 from installcast.schema.days import parse_day
 from installcast.schema.errors import InputError, InstallcastError, NotReadyError, suggest
 from installcast.schema.roles import DEFAULT_RECIPE
+from installcast.status.failures import failure_recorded, forget_failures
 
 # Named, not imported, so that a task pays only for its own libraries.
 TASKS = {
@@ -23,6 +25,9 @@ TASKS = {
     "take_in": "installcast.tasks.arrival:take_in",
     "require_shape": "installcast.tasks.dag_shape:require_shape",
     "review": "installcast.tasks.check:review",
+    "recheck": "installcast.tasks.check:recheck",
+    "override": "installcast.tasks.override:override",
+    "approval_question": "installcast.tasks.release:approval_question",
     "attribute": "installcast.tasks.attribute:attribute",
     "synthesize": "installcast.tasks.synthesize:synthesize",
     "monitor": "installcast.tasks.monitor:monitor",
@@ -38,6 +43,10 @@ TASKS = {
     "update": "installcast.tasks.update:update",
     "analyse": "installcast.tasks.analyse:analyse",
 }
+# A refusal of these is no fault of the pipeline.
+_PEOPLES_ACTIONS = ("release", "override", "approval_question")
+# A new round of training follows a sound reading, and its jobs may be other than those that failed.
+_SUPERSEDES = {"plan_training": ("run", "train", "gate", "promote"), "review": ("recheck",)}
 
 
 def answer(config: str, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -49,9 +58,19 @@ def answer(config: str, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         project = Project.open(config).with_recipe(given.pop("recipe", DEFAULT_RECIPE))
         if given.get("day") is not None:
             given["day"] = parse_day(given["day"])
-        return {"result": pkgutil.resolve_name(TASKS[name])(project, **given)}
+        with nullcontext() if name in _PEOPLES_ACTIONS else failure_recorded(project, name, *_subject(name, arguments)):
+            result = pkgutil.resolve_name(TASKS[name])(project, **given)
+        for superseded in _SUPERSEDES.get(name, ()):
+            forget_failures(project, superseded)
+        return {"result": result}
     except InstallcastError as error:
         return {"error": str(error), "not_ready": isinstance(error, NotReadyError)}
+
+
+def _subject(name: str, arguments: dict[str, Any]) -> list[str]:
+    """What the task works on. Any day's run makes up for another's, except in reading a day's files."""
+    keys = ("source", "day") if name == "take_in" else ("feature", "method", "recipe", "vertical")
+    return [arguments[key] for key in keys if arguments.get(key)]
 
 
 def main(config: str, name: str) -> None:

@@ -8,7 +8,8 @@ from installcast.ingest import event_names
 from installcast.lake import ADMITTED, Project
 from installcast.planner import build, check_steps, review_steps
 from installcast.quality import DAY_CHECKS, HISTORY_CHECKS, blocking_reasons, stored_funnel
-from installcast.schema.days import day_key, shift
+from installcast.schema.days import day_key, parse_day, shift
+from installcast.tasks.ingest import ingest
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,16 @@ def review(project: Project) -> dict[str, Any]:
     ]
     for entry in blocked:
         logger.warning("%s of %s is kept out of training: %s", entry["day"], entry["name"], "; ".join(entry["reasons"]))
-    return {"blocked": blocked}
+    days = project.lake.days(ADMITTED.path(project.settings.main_name))
+    return {"blocked": blocked, "newest": day_key(days[-1]) if days else None}
+
+
+def recheck(project: Project, days: list[str]) -> list[dict[str, Any]]:
+    """Read those days' files again where they have changed. Returns what still blocks them."""
+    for key in days:
+        for source in project.settings.sources:
+            ingest(project, source, parse_day(key))
+    return [entry for entry in review(project)["blocked"] if entry["day"] in days]
 
 
 def recent_funnel(project: Project, day: date | None = None) -> dict[str, Any] | None:

@@ -5,8 +5,10 @@ from typing import Any
 from installcast.lake import Project
 from installcast.registry import ReleaseLog
 from installcast.registry.updates import served_update
-from installcast.release.manual import change_manually
+from installcast.release.manual import change_manually, named_record
 from installcast.release.mlflow_mirror import mirror
+from installcast.release.standing import AWAITING_APPROVAL, standing
+from installcast.schema.errors import NotReadyError
 
 
 def release(
@@ -44,4 +46,25 @@ def release(
         "held": state.held,
         "update": taken_out,
         "summary": " ".join(line for line in lines if isinstance(line, str)),
+    }
+
+
+def approval_question(project: Project, version: str) -> dict[str, Any]:
+    """The candidate beside the champion, for the person who is asked."""
+    record = named_record(project, version)
+    state = ReleaseLog(project.lake).state(record.vertical)
+    now = standing(project, state, record)
+    if now.why != AWAITING_APPROVAL:
+        raise NotReadyError(f"{version} no longer awaits approval: {now.why or 'it is the champion'}")
+    figures = [
+        {"task": task, "model": name, **metrics.model_dump(include={"auc", "log_loss", "bias", "rows"})}
+        for task, result in record.task_results.items()
+        for name, metrics in result.metrics.items()
+    ]
+    return {
+        "vertical": record.vertical,
+        "champion": state.champion.version if state.champion else None,
+        "reason": record.reason,
+        "figures": figures,
+        "left_out": [task for task in record.task_results if not record.accepts(task)],
     }

@@ -9,12 +9,14 @@ from typing import Any
 
 from installcast.features import skipped_features
 from installcast.ingest import check_sources
-from installcast.lake import ADMITTED, Project
+from installcast.lake import Project
 from installcast.planner import active_features, in_parallel
 from installcast.planner.models import ready_day
 from installcast.planner.pending import plan
 from installcast.release.monitoring import left_out_notes
 from installcast.schema.errors import NotReadyError
+from installcast.status.failures import all_failures_recorded
+from installcast.status.serving import champions, serving_problems
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import recent_funnel, review
@@ -24,7 +26,7 @@ from installcast.tasks.ingest import ingest
 from installcast.tasks.monitor import monitor
 from installcast.tasks.promote import promote
 from installcast.tasks.retire import retire
-from installcast.tasks.status import champions, serving_problems
+from installcast.tasks.status import attention
 from installcast.tasks.synthesize import synthesize
 from installcast.tasks.train import needs_pool, plan_training, shortfalls, train
 
@@ -33,8 +35,10 @@ logger = logging.getLogger(__name__)
 
 def run(project: Project, day: date | None = None) -> dict[str, Any]:
     """Read every new or changed file, and train as of `day` or else the newest."""
-    read_files(project)
-    return catch_up(project, day)
+    with all_failures_recorded(project):
+        read_files(project)
+        summary = catch_up(project, day)
+    return summary | attention(project, day)
 
 
 def dry_run(project: Project, day: date | None = None) -> dict[str, Any]:
@@ -46,11 +50,6 @@ def dry_run(project: Project, day: date | None = None) -> dict[str, Any]:
         if each.reason
     ]
     return {"steps": steps}
-
-
-def newest_day_is_blocked(project: Project, day: date | None = None) -> bool:
-    newest = project.lake.as_of(ADMITTED.path(project.settings.main_name), day or date.max)
-    return newest is not None and ADMITTED.result(newest).blocked
 
 
 def read_files(project: Project) -> None:

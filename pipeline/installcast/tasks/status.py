@@ -13,30 +13,30 @@ from installcast.lake import ADMITTED, EVENTS, Project, Step
 from installcast.model.candidate import CANDIDATES
 from installcast.planner.kinds import kind_of
 from installcast.planner.pending import Planned, plan
-from installcast.registry import ReleaseLog
-from installcast.registry.updates import served_bundle
+from installcast.quality.causes import absent_logs
 from installcast.release.monitoring import champion_alerts
 from installcast.release.overview import served_updates
 from installcast.release.records import GATES
 from installcast.schema.days import UNDATED, day_key, days_between, parse_day
-from installcast.schema.errors import DamagedError
-from installcast.schema.roles import GLOBAL
+from installcast.status.finding import overall_state
+from installcast.status.findings import findings
+from installcast.status.serving import champions, serving_problems
 
 # A day with several things wrong is in the first of these states.
 _STATES = ("missing", "stale", "blocked", "complete")
 
 
 def status(project: Project) -> dict[str, Any]:
-    findings: dict[date, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    by_day: dict[date, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     stored = project.lake.days(EVENTS.path(project.settings.main_name))
     planned = plan(project)
-    for day, state, reason in _findings(project, planned):
-        findings[day][state].append(reason)
-    known = [*stored, *(day for day, found in findings.items() if "missing" in found)]
+    for day, state, reason in _day_states(project, planned):
+        by_day[day][state].append(reason)
+    known = [*stored, *(day for day, found in by_day.items() if "missing" in found)]
     dated = [day for day in known if day != UNDATED]
     days = []
     for day in days_between(min(dated), max(dated)) if dated else sorted(set(known)):
-        found = findings[day]
+        found = by_day[day]
         if day not in stored and "missing" not in found:
             found["missing"].append(f"there are no {project.settings.main_name} for this day")
         states = [state for state in _STATES if state in found]
@@ -44,52 +44,12 @@ def status(project: Project) -> dict[str, Any]:
         days.append({"day": day_key(day), "state": states[0] if states else "complete", "reasons": reasons})
     serving: dict[str, Any] = {"champions": champions(project), "problems": serving_problems(project)}
     serving |= {"updates": served_updates(project), "alerts": champion_alerts(project)}
-    return {"days": days, "models": _models(planned), **serving}
+    return {**attention(project), "days": days, "models": _models(planned), **serving}
 
 
-def champions(project: Project) -> list[dict[str, Any]]:
-    return [
-        {
-            "vertical": vertical,
-            "version": release.version,
-            "day": day_key(release.day),
-            "provisional": release.provisional,
-        }
-        for vertical, release in ReleaseLog(project.lake).champions().items()
-    ]
-
-
-def serving_problems(project: Project, day: date | None = None) -> list[str]:
-    """Why `predict` would refuse rows like those of the training window that ends on `day`, despite the champions."""
-    log, problems = ReleaseLog(project.lake), []
-    releases = log.champions()
-    for vertical, release in releases.items():
-        try:
-            served_bundle(project.lake, log.state(vertical))
-        except DamagedError as error:
-            problems.append(
-                f"{vertical}: champion {release.version} cannot be read: {error}."
-                " Restore the file or roll back; otherwise the next accepted candidate replaces it"
-            )
-    tasks = {task for release in releases.values() for task in release.origins}
-    for vertical in sorted(_verticals(project, day or date.max)):
-        rows = "rows that name no vertical" if vertical == GLOBAL else vertical
-        problems += [
-            f"no {task.upper()} model serves {rows}: the global champion is missing, or has none"
-            for task in sorted(tasks - log.serving(vertical).keys())
-        ]
-    return problems
-
-
-def _verticals(project: Project, day: date) -> set[str]:
-    """Those in the examples, with `global` where some rows name none."""
-    verticals = set()
-    for task in project.settings.tasks:
-        if examples := project.lake.as_of(EXAMPLES.path(project.recipe, task), day):
-            rows = {vertical: counts.rows for vertical, counts in EXAMPLES.result(examples).verticals.items()}
-            pooled = rows.pop(GLOBAL)
-            verticals |= {*rows, GLOBAL} if pooled > sum(rows.values()) else {*rows}
-    return verticals
+def attention(project: Project, day: date | None = None) -> dict[str, Any]:
+    found = findings(project, day)
+    return {"state": overall_state(found), "findings": [each.model_dump() for each in found]}
 
 
 def _models(planned: Sequence[Planned]) -> list[dict[str, Any]]:
@@ -113,9 +73,10 @@ def _models(planned: Sequence[Planned]) -> list[dict[str, Any]]:
     return models
 
 
-def _findings(project: Project, planned: Sequence[Planned]) -> Iterator[tuple[date, str, str]]:
+def _day_states(project: Project, planned: Sequence[Planned]) -> Iterator[tuple[date, str, str]]:
     lake, stale_days = project.lake, set()
-    yield from _missing_outcomes(project)
+    for day in lake.days(EVENTS.path(project.settings.main_name)):
+        yield from ((day, "missing", f"there are no {name} for this day") for name in absent_logs(project, day))
     for each in takewhile(lambda each: not EXAMPLES.holds(each.step), planned):
         step, kind = each.step, kind_of(each.step.kind)
         manifest = lake.manifest(step.kind, step.key) if each.upstream or not each.reason else None
@@ -144,14 +105,6 @@ def _unread_file(project: Project, step: Step) -> Iterator[tuple[date, str, str]
         yield day, "stale" if lake.manifest(main, day) else "missing", f"{name} of {source} has not been read"
     else:
         yield from ((day, "stale", f"{name} of {source} has not been read") for day in lake.days(main)[-1:])
-
-
-def _missing_outcomes(project: Project) -> Iterator[tuple[date, str, str]]:
-    lake, settings = project.lake, project.settings
-    for name in ("clicks", "conversions"):
-        if (log := settings.logs.named.get(name)) and log.by_day:
-            absent = set(lake.days(EVENTS.path(settings.main_name))) - set(lake.days(EVENTS.path(name)))
-            yield from ((day, "missing", f"there are no {name} for this day") for day in absent)
 
 
 def _affected(project: Project, day: date) -> list[date]:
