@@ -188,7 +188,7 @@ def test_clicks_that_cannot_be_joined_keep_the_impressions_out(make_project):
 
 def test_a_day_with_no_clicks_file_keeps_the_impressions_out(make_project):
     _, admitted = separate_logs(make_project, lambda rows: [])
-    assert admitted.facts["reasons"][0].startswith("impressions: 0 clicks arrived for 1,200 impressions")
+    assert admitted.facts["reasons"][0].startswith("clicks: 0 clicks arrived for 1,200 impressions")
 
 
 def test_clicks_before_their_impression_warn(make_project):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date
+from itertools import chain
 from typing import Any
 
 from installcast.datasets import EXAMPLES, training_day
@@ -41,12 +42,14 @@ def champions(project: Project) -> list[dict[str, Any]]:
 
 def serving_problems(project: Project, day: date | None = None) -> list[str]:
     """Why `predict` would refuse rows like those of the training window that ends on `day`, despite the champions."""
-    return [f"{each.subject}: {each.detail}. {each.action}" for each in _problems(project, day)]
+    damaged = [f"{each.subject}: {each.detail}. {each.action}" for each in _damaged(project)]
+    return damaged + [each.detail for each in _unserved(project, day)]
 
 
 def serving_findings(project: Project, day: date | None = None) -> Iterator[Finding]:
     states, ready = ReleaseLog(project.lake).states(), training_day(project, day)
-    yield from _problems(project, day)
+    yield from _damaged(project)
+    yield from _unserved(project, day)
     yield from _alerts(project, day)
     if not any(state.champion for state in states.values()):
         yield _no_champion(project, _newest_record(project, GLOBAL, ready))
@@ -54,10 +57,10 @@ def serving_findings(project: Project, day: date | None = None) -> Iterator[Find
         yield from _releases(project, vertical, states.get(vertical, VerticalState()), ready)
 
 
-def _problems(project: Project, day: date | None) -> Iterator[Finding]:
-    log = ReleaseLog(project.lake)
-    serving = {vertical: (state, state.champion) for vertical, state in sorted(log.states().items()) if state.champion}
-    for vertical, (state, champion) in serving.items():
+def _damaged(project: Project) -> Iterator[Finding]:
+    for vertical, state in sorted(ReleaseLog(project.lake).states().items()):
+        if (champion := state.champion) is None:
+            continue
         try:
             served_bundle(project.lake, state)
         except DamagedError as error:
@@ -69,10 +72,14 @@ def _problems(project: Project, day: date | None) -> Iterator[Finding]:
                 action="Restore the file or roll back; otherwise the next accepted candidate replaces it",
                 page=f"model/{champion.version}",
             )
-    tasks = {task for _, champion in serving.values() for task in champion.origins}
+
+
+def _unserved(project: Project, day: date | None) -> Iterator[Finding]:
+    champions = ReleaseLog(project.lake).champions()
+    tasks = {vertical: set(champion.origins) for vertical, champion in champions.items()}
     for vertical in sorted(_verticals(project, day or date.max)):
         rows = "rows that name no vertical" if vertical == GLOBAL else vertical
-        for task in sorted(tasks - log.serving(vertical).keys()):
+        for task in sorted({*chain(*tasks.values())} - {*tasks.get(vertical, ()), *tasks.get(GLOBAL, ())}):
             yield Finding(
                 level="error",
                 title="A task has no model",
