@@ -27,7 +27,7 @@ from installcast.tasks.predict import predict
 
 SETTINGS, TEST, SCORES = "installcast.yaml", "test.csv", "scores.csv"
 
-_TIMED_TASKS = ("propose", "vet", "train", "gate")  # the last includes the refit
+_TIMED_TASKS = ("vet", "train", "gate")  # the first includes the proposals, and the last the refit
 _OUTCOME_ROLES = ("clicked", "converted", "conversion_time")
 
 

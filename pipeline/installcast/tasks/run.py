@@ -20,7 +20,7 @@ from installcast.status.serving import champions, serving_problems
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import recent_funnel, review
-from installcast.tasks.discover import propose, vet
+from installcast.tasks.discover import vet
 from installcast.tasks.gate import gate
 from installcast.tasks.ingest import ingest
 from installcast.tasks.monitor import monitor
@@ -90,8 +90,6 @@ def catch_up(project: Project, day: date | None = None) -> dict[str, Any]:
 
 def _train_all(project: Project, day: date) -> list[dict[str, Any]]:
     if needs_pool(project, day):
-        for method in project.settings.crosses.methods:
-            propose(project, method, day)
         vet(project, day)
     retire(project, day)
     models = []
