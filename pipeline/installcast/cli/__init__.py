@@ -8,6 +8,7 @@ import typer
 from installcast.cli import (
     airflow,
     crosses,
+    evaluate,
     experiments,
     export,
     hourly,
@@ -16,19 +17,23 @@ from installcast.cli import (
     quality,
     release,
     report,
+    schema,
     serving,
     simulate,
 )
 from installcast.schema.errors import InputError, InstallcastError, disk_is_full
+from installcast.schema.packages import naming_missing_packages
 
 # Plain help, since loading and drawing rich's takes longer than all the rest.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init.init)
 app.command()(init.check)
+app.command()(schema.schema)
 app.command()(pipeline.run)
 app.command()(pipeline.backfill)
 app.command()(hourly.update)
 app.command()(pipeline.predict)
+app.command()(evaluate.evaluate)
 app.command()(pipeline.status)
 app.command()(pipeline.clean)
 app.command()(crosses.crosses)
@@ -68,7 +73,8 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        app()
+        with naming_missing_packages():
+            app()
     except Exception as error:
         if disk_is_full(error):
             advice = "nothing stored was harmed, so make room (`installcast clean` may help) and run this again"

@@ -11,12 +11,14 @@ from typing import Annotated
 import typer
 
 from installcast.cli.common import Config, open_project
+from installcast.schema.packages import require
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def up(config: Config, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 8080) -> None:
     """Run Airflow on this machine, with the DAGs and the reports, until Ctrl-C."""
+    require("airflow")
     from installcast.deployment.local import USER, LocalAirflow
 
     project = open_project(config)

@@ -50,7 +50,7 @@ def evaluate(
 
 def _rows(figures: dict[str, Any]) -> Iterator[tuple[object, ...]]:
     for name, own in [("champion", figures), *figures["others"].items()]:
-        accuracy = _bounded(own, "auc", 3), _bounded(own, "log_loss", 4), own["constant_log_loss"]
+        accuracy = _bounded(own, "auc", 3), _bounded(own, "log_loss", 4), f"{own['constant_log_loss']:.4f}"
         ratio = [_bounded(own, "log_loss_ratio", 3)] if figures["others"] else []
         yield name, own["rows"], own["positives"], *accuracy, _bounded(own, "bias", 2), *ratio
 

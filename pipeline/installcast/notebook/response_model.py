@@ -19,6 +19,7 @@ from installcast.notebook import inspection
 from installcast.notebook.fitted import Estimator, Fitted
 from installcast.notebook.fitting import PIPELINE_ONLY, fit, settings_for
 from installcast.notebook.frames import Frame, FrameError, rows_to_score
+from installcast.schema.packages import naming_missing_packages
 
 
 class ResponseModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -73,7 +74,8 @@ class ResponseModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # The settings refuse a field that is the outcome's own column, which a column of another frame is not.
         name = getattr(y, "name", None)
         label = name if isinstance(name, str) and name else "(label)" if frame.has("label") else "label"
-        fitted = fit(frame, positive, weights, settings_for(frame, self.get_params(), label))
+        with naming_missing_packages():
+            fitted = fit(frame, positive, weights, settings_for(frame, self.get_params(), label))
         return self._hold(fitted, classes, list(frame.columns), Frame.of(X) is not None)
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
