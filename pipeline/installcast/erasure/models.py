@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from installcast.lake import Lake
 from installcast.model import Codes, FactorTerm, Model, Term, Vocabulary, load_bundle
 from installcast.model.bundle import overwrite_bundle
-from installcast.model.terms import Vectors
 
 Finder = Callable[[Sequence[str]], list[int]]  # the positions of the ids that are forgotten
 
@@ -53,7 +54,7 @@ def _blanked(term: Term, codes: Mapping[str, Codes]) -> Term:
     return replace(term, weights=_as_unknown(term.weights, np.flatnonzero(theirs) + 1))
 
 
-def _as_unknown(numbers: Vectors, codes: Codes | list[int]) -> Vectors:
+def _as_unknown(numbers: NDArray[Any], codes: Codes | list[int]) -> NDArray[Any]:
     numbers = numbers.copy()
     numbers[codes] = numbers[0]
     return numbers
