@@ -7,7 +7,7 @@ import pytest
 from installcast.ingest import find_files
 from installcast.lake import Project
 from installcast.lake.bucket import Bucket
-from installcast.schema.errors import InputError, SetAsideError
+from installcast.schema.errors import InputError, LostTableError
 from installcast.tasks.arrival import take_in
 from tests.airflow_dags import tiny
 from tests.cluster.test_bucket_workspace import read, step
@@ -84,7 +84,7 @@ def test_a_damaged_copy_is_fetched_again_and_a_damaged_object_set_aside(stub, pr
     assert read(project, "rows") == b"1"
     copy.unlink()
     stub.objects[f"daily/{key}"] = b"damaged"
-    with pytest.raises(SetAsideError):
+    with pytest.raises(LostTableError):
         read(project, "rows")
     assert stub.objects[f"daily/damaged/{key}"] == b"damaged"
     project.lake.ensure(step(rows=b"1"))

@@ -12,6 +12,7 @@ from installcast.lake import Project
 from installcast.lake.storage import Storage
 from installcast.schema.errors import InputError
 from tests.cluster.conftest import stub  # noqa: F401
+from tests.commands.network import command
 from tests.erasure.searching import forget, traces
 from tests.ingest.ingesting import events, log, row, settings
 
@@ -38,10 +39,12 @@ def test_rows_are_followed_by_any_of_their_ids_and_through_joins(make_project):
         shutil.rmtree(project.folder / "data")
 
 
-def test_users_can_be_kept_out_of_a_new_workspace_and_the_others_keep_their_positions(make_project):
+def test_users_can_be_kept_out_of_a_new_workspace_and_the_others_keep_their_positions(make_project, tmp_path):
     given = settings(columns={"time": "time", "user": "user", "clicked": "clicked"})
     project = make_project(given, {"log.csv": log(row(user="7.0", ad="8"), row(user="8", ad="7"))})
-    forget(project, "7")
+    (users := tmp_path / "users.txt").write_text("7\n")
+    code, output, _ = command("forget", project.settings.file, "--users", users, "--reason", "asked for")
+    assert code == 0 and "Users forgotten: 1, of whom 0 had stored rows" in output and "- your own logs" in output
     assert events(project, "event_id", "user_id", "c_ad") == [("260302-1", "8", "7")]
 
 

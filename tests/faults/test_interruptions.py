@@ -1,6 +1,5 @@
 """Each fault strikes the second day's run, and a run after it must end as an undisturbed one does."""
 
-import re
 import shutil
 import signal
 
@@ -8,7 +7,6 @@ import pytest
 
 from installcast.lake import Project
 from installcast.planner.models import ready_day
-from installcast.schema.errors import DamagedError
 from installcast.tasks.run import prepare, read_files, run
 from installcast.tasks.status import status
 from installcast.tasks.train import ensure_examples
@@ -135,13 +133,14 @@ def test_a_moved_workspace_serves_and_is_still_fresh(undisturbed, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "table"), [("events/impressions", "events"), ("examples/default/ctr", "examples")])
-def test_a_table_that_was_cut_short_is_made_anew(project, undisturbed, kind, table):
+def test_a_table_with_a_flipped_bit_is_made_anew_and_changes_no_weight(project, undisturbed, kind, table):
     read_files(project)
     prepare(project)
     if table == "examples":
         ensure_examples(project, ready_day(project))
-    (path, *_) = project.lake.paths([manifest := project.lake.as_of(kind)], table)
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(DamagedError, match=re.escape(f"{path} is not as it was written")):
-        project.lake.paths([manifest], table)
+    (path, *_) = project.lake.paths([project.lake.as_of(kind)], table)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
     assert_ends_alike(project, undisturbed)
+    assert (project.folder / "damaged" / path.relative_to(project.folder)).read_bytes() == content

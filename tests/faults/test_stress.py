@@ -9,7 +9,7 @@ import pytest
 from installcast.ingest import file_steps
 from installcast.lake import ADMITTED, EVENTS, Step
 from installcast.quality.overrides import exclude
-from installcast.schema.errors import InputError, InstallcastError, SetAsideError
+from installcast.schema.errors import InputError, InstallcastError, LostTableError
 from installcast.tasks.check import review
 from installcast.tasks.run import prepare, read_files
 from tests.airflow_dags import tiny
@@ -33,7 +33,7 @@ def test_a_damaged_part_whose_log_is_gone_blocks_its_day_until_the_log_is_back(t
     (tmp_path / "logs" / f"{tiny.day(1)}.csv").unlink()
     (part,) = project.folder.rglob(f"{stream}-{tiny.day(1)}.parquet")
     part.write_bytes(part.read_bytes().replace(b"PAR1\x15", b"PAR1\x14"))
-    with pytest.raises(SetAsideError):
+    with pytest.raises(LostTableError):
         prepare(project)
     read_files(project)
     prepare(project)

@@ -6,7 +6,7 @@ import pytest
 from installcast.lake import Lake, Step
 from installcast.lake.checksums import add_checksum, is_whole
 from installcast.lake.storage import Storage
-from installcast.schema.errors import DamagedError, SetAsideError
+from installcast.schema.errors import DamagedError, LostTableError
 
 TABLE = pa.table({"weight": [0.5, 1.5, 2.5]})
 STEP = Step("weights", "2026-03-01", lambda output: pq.write_table(TABLE, output.path("rows")))
@@ -30,7 +30,7 @@ def test_a_damaged_table_is_set_aside_and_built_again(tmp_path, damage):
     lake = Lake(Storage(tmp_path))
     (path,) = lake.paths([manifest := lake.ensure(STEP)], "rows")
     path.write_bytes(damaged := damage(path.read_bytes()))
-    with pytest.raises(SetAsideError, match=r"weights/2026-03-01 .* the next run builds it again"):
+    with pytest.raises(LostTableError, match=r"weights/2026-03-01 .* the next run builds it again"):
         lake.paths([manifest], "rows")
     assert (tmp_path / "damaged" / manifest.files["rows"][0]).read_bytes() == damaged
     with pytest.raises(DamagedError, match="is missing"):

@@ -11,6 +11,7 @@ from installcast.cli import (
     evaluate,
     experiments,
     export,
+    forget,
     hourly,
     init,
     pipeline,
@@ -21,7 +22,7 @@ from installcast.cli import (
     serving,
     simulate,
 )
-from installcast.schema.errors import InputError, InstallcastError, disk_is_full
+from installcast.schema.errors import OUT_OF_MEMORY, InputError, InstallcastError, disk_is_full
 from installcast.schema.packages import naming_missing_packages
 
 # Plain help, since loading and drawing rich's takes longer than all the rest.
@@ -36,6 +37,7 @@ app.command()(pipeline.predict)
 app.command()(evaluate.evaluate)
 app.command()(pipeline.status)
 app.command()(pipeline.clean)
+app.command()(forget.forget)
 app.command()(crosses.crosses)
 app.command()(release.models)
 app.command()(release.promote)
@@ -79,6 +81,8 @@ def main() -> None:
         if disk_is_full(error):
             advice = "nothing stored was harmed, so make room (`installcast clean` may help) and run this again"
             typer.echo(f"error: the disk is full; {advice}. {str(error).splitlines()[0]}", err=True)
+        elif isinstance(error, MemoryError):
+            typer.echo(f"error: {OUT_OF_MEMORY}", err=True)
         elif isinstance(error, InstallcastError | OSError):
             typer.echo(f"error: {error}", err=True)
         else:

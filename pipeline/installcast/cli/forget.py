@@ -25,8 +25,8 @@ def forget(
         print_json(done)
         return
     typer.echo(
-        "Forgot {users:,} users, of whom {found:,} had stored rows: erased {rows:,} rows from {tables:,} tables,"
-        " and their ids from {models:,} models and {documents:,} reports and records.".format(**done)
+        "Users forgotten: {users:,}, of whom {found:,} had stored rows. Rows erased: {rows:,}."
+        " Tables changed: {tables:,}; models: {models:,}; reports and records: {documents:,}.".format(**done)
     )
     typer.echo("Rankers drop them at their next refresh, and the next run trains without them. Not reached:")
     for place in done["not_reached"]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from installcast.lake.checksums import add_checksum, is_whole
-from installcast.schema.errors import DamagedError, InputError, SetAsideError
+from installcast.schema.errors import DamagedError, InputError, LostTableError
 
 DAMAGED = "damaged"  # where tables that fail their checksum are moved
 FORGOTTEN = "forgotten"  # the journal of erased users
@@ -101,7 +101,7 @@ class Storage:
             if is_whole(path := self.local(key)):
                 return path
         except FileNotFoundError:
-            raise DamagedError(f"{self.address(key)} is missing; `installcast run` builds it again") from None
+            raise LostTableError(f"{self.address(key)} is missing; the next run builds it again") from None
         cause = f"{self.address(key)} is not as it was written"
         try:
             self._set_aside(key, f"{DAMAGED}/{key}")
@@ -109,7 +109,7 @@ class Storage:
             pass  # another reader was quicker
         except (OSError, InputError):  # this reader may not write
             raise DamagedError(f"{cause}; delete it, and `installcast run` builds it again") from None
-        raise SetAsideError(f"{cause}; it was moved to {DAMAGED}/, and the next run builds it again")
+        raise LostTableError(f"{cause}; it was moved to {DAMAGED}/, and the next run builds it again")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

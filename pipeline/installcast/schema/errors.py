@@ -16,8 +16,8 @@ class DamagedError(InstallcastError):
     """Something stored in the workspace cannot be read back."""
 
 
-class SetAsideError(DamagedError):
-    """A damaged table has been moved away, so planning again builds it anew."""
+class LostTableError(DamagedError):
+    """A table is gone, or was damaged and has been moved away, so planning again builds it anew."""
 
 
 class NotReadyError(InstallcastError):

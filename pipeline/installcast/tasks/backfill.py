@@ -11,7 +11,7 @@ from installcast.schema.days import day_key
 from installcast.schema.errors import InputError
 from installcast.status.failures import all_failures_recorded
 from installcast.tasks.ingest import ingest
-from installcast.tasks.run import catch_up
+from installcast.tasks.run import read_and_catch_up
 from installcast.tasks.status import attention
 
 
@@ -23,10 +23,8 @@ def backfill(project: Project, first: date, last: date, concurrency: int = 2) ->
     jobs = [(source, day) for source in project.settings.sources for day in _days_to_read(project, source, first, last)]
     if not any(source in project.settings.logs.named for source, _ in jobs):
         raise project.settings.error("logs", f"no log has a file from {day_key(first)} to {day_key(last)}")
-    with all_failures_recorded(project):
-        with ThreadPoolExecutor(concurrency) as pool:
-            list(pool.map(lambda job: ingest(project, *job), jobs))
-        summary = catch_up(project)
+    with all_failures_recorded(project), ThreadPoolExecutor(concurrency) as pool:
+        summary = read_and_catch_up(project, lambda: list(pool.map(lambda job: ingest(project, *job), jobs)))
     return summary | attention(project) | {"notes": [*_unfilled(project, first, last), *summary["notes"]]}
 
 

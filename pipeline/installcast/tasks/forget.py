@@ -20,7 +20,6 @@ from installcast.erasure.users_file import read_users
 from installcast.ingest import FILES
 from installcast.ingest.forgotten import Erasure, Forgotten, erasure_journal, masked, user_columns
 from installcast.lake import Lake, Project
-from installcast.lake.journal import journal_of
 from installcast.lake.storage import DAMAGED, SCRATCH_FOLDERS
 from installcast.planner.kinds import KINDS
 from installcast.schema.errors import DamagedError, InputError
@@ -34,7 +33,7 @@ NOT_REACHED = (
     "exports, saved reports, scored files and backups, a bucket's old versions among them",
     "Airflow's logs and database, and MLflow's copies of releases' reasons",
 )
-_JOURNALS = ("manifests", "releases", "overrides")
+_RECORDS = ("manifests", "releases", "overrides", "cache/failures")
 _VALUES = ".values.json"
 
 
@@ -65,7 +64,7 @@ def forget(project: Project, users_file: Path, *, actor: str, reason: str) -> di
         columns = {"user_id", *user_columns(settings)}
         models = _erase_from_models(lake, stored, forgotten, columns, eraser.users_among)
     documents = [key for key in stored if key.endswith(".json") and not key.endswith((_VALUES, "/bundle.json"))]
-    documents += [key for name in _JOURNALS for key in lake.storage.keys(name) if journal_of(key)]
+    documents += [key for name in _RECORDS for key in lake.storage.keys(name) if key.endswith(".json")]
     changed = sum(
         map(DocumentEraser(lake.storage, forgotten, columns | user_columns(settings, "users")).erase, documents)
     )

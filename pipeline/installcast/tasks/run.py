@@ -1,6 +1,7 @@
 """Everything from logs to promotion, in one process and in the order that the DAGs keep."""
 
 import logging
+from collections.abc import Callable
 from datetime import date
 from functools import partial
 from itertools import groupby
@@ -14,7 +15,7 @@ from installcast.planner import active_features, in_parallel
 from installcast.planner.models import ready_day
 from installcast.planner.pending import plan
 from installcast.release.monitoring import left_out_notes
-from installcast.schema.errors import NotReadyError
+from installcast.schema.errors import LostTableError, NotReadyError
 from installcast.status.failures import all_failures_recorded
 from installcast.status.serving import champions, serving_problems
 from installcast.tasks.analyse import analyse
@@ -36,9 +37,22 @@ logger = logging.getLogger(__name__)
 def run(project: Project, day: date | None = None) -> dict[str, Any]:
     """Read every new or changed file, and train as of `day` or else the newest."""
     with all_failures_recorded(project):
-        read_files(project)
-        summary = catch_up(project, day)
+        summary = read_and_catch_up(project, partial(read_files, project), day)
     return summary | attention(project, day)
+
+
+def read_and_catch_up(project: Project, read: Callable[[], object], day: date | None = None) -> dict[str, Any]:
+    """Begin again after each lost or damaged table, which is then built anew. A disk that spoils one twice ends the run."""
+    met = set()
+    while True:
+        try:
+            read()
+            return catch_up(project, day)
+        except LostTableError as error:
+            if str(error) in met:
+                raise
+            met.add(str(error))
+            logger.warning("%s; starting that run now", error)
 
 
 def dry_run(project: Project, day: date | None = None) -> dict[str, Any]:
