@@ -2,14 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 SLOW := slow or airflow or browser or celery or spark
 
-.PHONY: setup demo up test test-slow lint
+.PHONY: setup kernels demo up test test-slow lint
 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -c constraints.txt -e ".[dev]"
+	$(MAKE) --no-print-directory kernels
 	touch $@
+
+# A tiny run leaves the kernels compiled beside their source, where every later process finds them.
+kernels:
+	logs=$$(mktemp -d) && trap 'rm -rf "$$logs"' EXIT \
+	&& $(BIN)/installcast simulate "$$logs" --days 3 --impressions-per-day 4000 >/dev/null 2>&1 \
+	&& echo "crosses: {methods: [residual]}" >> "$$logs/installcast.yaml" \
+	&& { $(BIN)/installcast run "$$logs/installcast.yaml" >/dev/null 2>&1 || echo "The first run will compile the kernels."; }
 
 demo/installcast.yaml: | setup
 	$(BIN)/installcast simulate demo
