@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -162,13 +163,23 @@ def _pack(model: Model, stem: str) -> dict[str, bytes]:
     if model.training_margins:
         arrays |= {"row_keys": model.training_margins.keys, "row_margins": model.training_margins.margins}
     arrays |= {f"{_START}{name}": array for name, array in (model.start or {}).items()}
-    archive = io.BytesIO()
-    np.savez(archive, **arrays)
-    contents = {f"{stem}.values.json": json.dumps(values).encode(), f"{stem}.npz": archive.getvalue()}
+    contents = {f"{stem}.values.json": json.dumps(values).encode(), f"{stem}.npz": _as_npz(arrays)}
     for name in _INNER_MODELS:
         if inner := getattr(model, name):
             contents |= _pack(inner, f"{stem}.{name}")
     return contents
+
+
+def _as_npz(arrays: Mapping[str, Any]) -> bytes:
+    """Codes shrink to a third. Weights and hashes hardly shrink, and are left as they are."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            np.save(member := io.BytesIO(), array, allow_pickle=False)
+            shrinks = (array.dtype.kind == "i" and name != "row_keys") or name.startswith(_START)
+            method = zipfile.ZIP_DEFLATED if shrinks else zipfile.ZIP_STORED
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), member.getbuffer(), method, compresslevel=1)
+    return content.getvalue()
 
 
 def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> Model:

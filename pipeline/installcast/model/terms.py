@@ -50,7 +50,9 @@ class TableTerm:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """What the bundle stores. `from_arrays` asks for each by its name."""
-        own = {"weights": self.weights} | ({} if self.variances is None else {"variances": self.variances})
+        singles = self.weights.astype(np.float32)
+        weights = singles if np.array_equal(singles, self.weights) else self.weights
+        own = {"weights": weights} | ({} if self.variances is None else {"variances": self.variances})
         return own | (self.cross.arrays() if self.cross else {})
 
     @classmethod
@@ -58,7 +60,8 @@ class TableTerm:
         variances = None
         with suppress(KeyError):
             variances = array("variances")
-        return cls(fields, step, array("weights"), CrossEncoder.from_arrays(len(fields), array), variances)
+        weights = array("weights").astype(np.float64, copy=False)
+        return cls(fields, step, weights, CrossEncoder.from_arrays(len(fields), array), variances)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
 from installcast.datasets import Examples
@@ -87,7 +87,7 @@ def _slices(
         if earlier:
             large &= before >= _LEAST_EARLIER_SHARE * shares
         for code in np.flatnonzero(large).tolist():
-            rows = holds[:, [code]].nonzero()[0]
+            rows = holds.indices[holds.indptr[code] : holds.indptr[code + 1]].astype(np.intp)
             yield f"{field.name} {describe(code)}", rows[rows < count], rows[rows >= count] - count
 
 
@@ -102,7 +102,7 @@ def _values(encoder: Encoder, column: pa.ChunkedArray) -> tuple[csc_array, Calla
         value = encoder.label(code) if values is None else values[code].as_py()
         return "is empty" if value is None else f"is {str(value)[:LONGEST_VALUE]}"
 
-    return csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes))), describe
+    return csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))).tocsc(), describe
 
 
 def _interval(counts: _Counts, earlier: _Counts | None, confidence: float) -> Interval:

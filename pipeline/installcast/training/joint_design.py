@@ -127,7 +127,9 @@ class JointDesign:
                     _add(tables, term)
                 else:
                     others.append(term)
-        terms = (*tables.values(), *others)
+        # The fit's margins have single precision, and weights that have no more are stored in half the space.
+        rounded = (replace(each, weights=each.weights.astype(np.float32).astype(float)) for each in tables.values())
+        terms = (*rounded, *others)
         used = {name for term in terms for name in term.fields}
         fields = tuple(field for field in fields if field.name in used)
         encoders = {field.name: self.encoders[field.name] for field in fields}
