@@ -42,7 +42,7 @@ def run(project: Project, day: date | None = None) -> dict[str, Any]:
 
 
 def read_and_catch_up(project: Project, read: Callable[[], object], day: date | None = None) -> dict[str, Any]:
-    """Begin again after each lost or damaged table, which is then built anew. A disk that spoils one twice ends the run."""
+    """Begin again after a lost or damaged table, which is then built anew. To lose one twice ends the run."""
     met = set()
     while True:
         try:
