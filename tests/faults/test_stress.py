@@ -6,8 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from installcast.ingest import file_steps
+from installcast.ingest import file_steps, read_rows
 from installcast.lake import ADMITTED, EVENTS, Step
+from installcast.model import Field
 from installcast.quality.overrides import exclude
 from installcast.schema.errors import InputError, InstallcastError, LostTableError
 from installcast.tasks.check import review
@@ -64,6 +65,13 @@ def test_a_wide_file_keeps_what_sql_features_and_exclusions_name(make_project):
     given = settings() | {"synthesized": {"sql": {"own": {"file": "own.sql"}}}}
     project = make_project(given, {"log.csv": WIDE, "own.sql": 'SELECT user_id, max("X298") AS top FROM impressions'})
     assert events(project, "c_x299", "c_x298", "c_x297")[0] == ("a299", "a298", None)
+
+
+def test_a_wide_file_to_score_keeps_the_columns_of_the_models(make_project, tmp_path):
+    project, field = make_project(settings(), {"in.csv": WIDE}), Field(name="x200", column="c_x200", side="other")
+    with project.duckdb() as engine:
+        read_rows(project, engine, tmp_path / "in.csv", "given", [field], also=["X201"])
+        assert {"c_x200", "c_x201", "c_x202"} & set(engine.columns("given")) == {"c_x200", "c_x201"}
 
 
 def test_a_file_of_401_days_is_refused(make_project):

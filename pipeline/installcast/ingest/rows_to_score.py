@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from installcast.config import Settings
 from installcast.ingest import quarantine
@@ -13,12 +14,16 @@ from installcast.ingest.layout import Layout, Need, feature_needs, join_needs
 from installcast.ingest.locations import day_in
 from installcast.ingest.staging import Staging, roles_in, select_list
 from installcast.ingest.stored_parts import stored_columns
+from installcast.ingest.wide_files import WantedColumns
 from installcast.lake import EVENTS, Project
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import EVENT_COLUMNS, stored_name
 from installcast.schema.days import shift
 from installcast.schema.errors import InputError
 from installcast.schema.roles import OUTCOME_ROLES
+
+if TYPE_CHECKING:  # the models' package loads numba
+    from installcast.model import Field
 
 logger = logging.getLogger(__name__)
 
@@ -30,14 +35,17 @@ def read_rows(
     engine: DuckDB,
     file: Path,
     view: str,
-    single_valued: Collection[str] = (),
+    fields: Collection["Field"] = (),
     labels: Mapping[str, str] | None = None,
+    also: Collection[str] = (),
 ) -> list[str]:
     """Define `view`: the file's rows as canonical events of the main log, with `row_number` counting them from 1.
 
-    `single_valued` has the stored names of the fields that cannot be lists. Outcomes are read only given `labels`,
-    which are columns by role beside those of the settings. Returns the outcomes that were, such as `clicked`. The view
-    then has `has_clicked` and `clicked_at`, and `wanted` for the rows that the log's `where` asks for.
+    `fields` are the models'. Of a wide file their columns are kept, with those that the settings or `also` name.
+
+    Outcomes are read only given `labels`, which are columns by role beside those of the settings. Returns the outcomes
+    that were, such as `clicked`. The view then has `has_clicked` and `clicked_at`, and `wanted` for the rows that the
+    log's `where` asks for.
     """
     if not file.is_file():
         raise InputError(f"{file}: no such file")
@@ -55,12 +63,15 @@ def read_rows(
                     raise InputError(f"{file}: {missing_column(need, text.columns)}")
                 logger.warning("%s: no row has %r, so it is taken to be empty", file, need.column)
                 text.add_column(need.column)
+        single_valued = {field.column for field in fields} - {field.column for field in fields if field.is_list}
         plain = [Need("the champion", name) for name in text.columns.lists if stored_name(name) in single_valued]
         refuse_lists(text, [*layout.single_valued, *join_needs(project.settings), *plain])
         unread = OUTCOME_ROLES if labels is None else ()
         roles = {role: column for role, column in roles_in(layout, text).items() if role not in unread}
         filtered = labels is not None and all(stored_name(name) in text.cells for name in source.where)
-        staging = Staging(layout, text, roles, _day_of(project, layout, file), where=filtered)
+        kept = {*(field.column for field in fields), *map(stored_name, also)}
+        left_out = frozenset(WantedColumns(project.lake, layout).left_out(text.headers, kept))
+        staging = Staging(layout, text, roles, _day_of(project, layout, file), filtered, left_out)
         staging.load(engine)
         if bad := quarantine.bad_rows(engine, text, limit=1):
             raise InputError(f"{file}: {bad[0]}")

@@ -26,10 +26,10 @@ class WantedColumns:
     def __init__(self, lake: Lake, layout: Layout) -> None:
         self._lake, self._layout = lake, layout
 
-    def left_out(self, columns: Collection[str], restored: Collection[str] = ()) -> list[str]:
+    def left_out(self, columns: Collection[str], kept: Collection[str] = ()) -> list[str]:
         if len(columns) <= MAX_UNUSED_COLUMNS:
             return []
-        return [name for name in columns if name not in self._names and name not in restored][MAX_UNUSED_COLUMNS:]
+        return [name for name in columns if name not in self._names and name not in kept][MAX_UNUSED_COLUMNS:]
 
     def restored(self, before: Manifest | None) -> list[str]:
         """Those that an earlier reading left out, and that have been named since. A new one has the file read again."""

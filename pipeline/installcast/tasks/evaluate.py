@@ -23,7 +23,7 @@ from installcast.schema.columns import BUILT_IN_FIELDS, sql_text, stored_name
 from installcast.schema.days import SECONDS_PER_DAY, day_key
 from installcast.schema.errors import InputError, suggest
 from installcast.schema.roles import STREAMS, Task
-from installcast.tasks.predict import score_rows, serving_champions, single_valued
+from installcast.tasks.predict import fields_of, score_rows, serving_champions
 
 MOST_SLICES = 20  # of one column; those with most rows
 _SHARED_ID_SHARE = 0.05  # an id on more of the rows is a placeholder, as in training
@@ -53,7 +53,8 @@ def evaluate(
     """`labels` names, by role, the outcomes' columns that the main log's settings lack."""
     champions, settings = serving_champions(project), project.settings
     with project.duckdb() as engine:
-        outcomes = read_rows(project, engine, file, "given", single_valued(champions), labels)
+        asked = [*slices, *(name for names in others.values() for name in names)]
+        outcomes = read_rows(project, engine, file, "given", fields_of(champions), labels, asked)
         scores = score_rows(project, engine, champions, file)
         define_model_rows(project, engine, "given", table_lookups(project), "described")
         columns = _Columns(project, engine, file)

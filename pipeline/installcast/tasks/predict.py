@@ -17,7 +17,7 @@ from installcast.datasets import define_model_rows
 from installcast.ingest import read_rows
 from installcast.lake import Project
 from installcast.lake.engine import DuckDB
-from installcast.model import Lookup, Model
+from installcast.model import Field, Lookup, Model
 from installcast.model.unknown_values import UnknownColumn, UnknownValues
 from installcast.registry import ReleaseLog, with_global_fallback
 from installcast.registry.updates import served_bundle
@@ -64,7 +64,7 @@ def score_file(
     """`pctr`, `pcvr` and `value`, as far as champions give them. Unknown values are counted into `unknown`."""
     champions = serving_champions(project)
     with project.duckdb() as engine:
-        read_rows(project, engine, file, "given", single_valued(champions))
+        read_rows(project, engine, file, "given", fields_of(champions))
         return score_rows(project, engine, champions, file, unknown)
 
 
@@ -106,10 +106,8 @@ def serving_champions(project: Project) -> Champions:
     return {vertical: served_bundle(project.lake, state).models for vertical, state in sorted(states.items())}
 
 
-def single_valued(champions: Champions) -> set[str]:
-    """The columns that no champion reads as a list."""
-    fields = [field for models in champions.values() for model in models.values() for field in model.fields]
-    return {field.column for field in fields} - {field.column for field in fields if field.is_list}
+def fields_of(champions: Champions) -> list[Field]:
+    return [field for models in champions.values() for model in models.values() for field in model.fields]
 
 
 def _featured(
