@@ -25,6 +25,7 @@ DEFINITION = "aggregates snapshots examples"
 CHANGES = {
     "engine": ("spark", ""),
     "memory_gb": (1, ""),
+    "shards": (2, ""),
     "tracking_uri": ("sqlite:///elsewhere.db", ""),
     "retention_days": (400, ""),
     "logs.searches.columns": ({"monetized": "query"}, f"files {CHECKS} {DEFINITION}"),

@@ -1,7 +1,7 @@
 """The settings as a whole, and what follows from several sections together."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 
@@ -42,6 +42,8 @@ class Settings(Section):
     """The folder, or the address in a bucket, where everything is stored."""
     engine: Literal["duckdb", "spark"] = "duckdb"
     """What runs the joins and the features."""
+    shards: Annotated[int, Field(ge=1, le=1024)] = 1
+    """On how many of Spark's executors a large joint fit runs. With 1, it runs in the task's own process."""
     memory_gb: PositiveInt = 4
     """What one query may use before it spills to disk. Training's memory comes on top."""
     tracking_uri: str | None = None

@@ -6,11 +6,13 @@ import pyarrow as pa
 
 from installcast.config.modelling import Training
 from installcast.model import Bins, Encoder, Field, ListEncoder, Vocabulary
+from installcast.schema.mapped import mapped, release_pages
 from installcast.solver import Design
 
 
 def learn_encoders(fields: Sequence[Field], rows: pa.Table, training: Training) -> dict[str, Encoder]:
     def learn(field: Field) -> Encoder:
+        release_pages()
         column = rows[field.column]
         if field.numeric:
             return Bins.learn(column, training.bins)
@@ -27,5 +29,5 @@ def learn_encoders(fields: Sequence[Field], rows: pa.Table, training: Training) 
 
 
 def encode_design(fields: Sequence[Field], encoders: Mapping[str, Encoder], rows: pa.Table) -> Design:
-    codes = {field.name: encoders[field.name].encode(rows[field.column]) for field in fields}
+    codes = {field.name: mapped(encoders[field.name].encode(rows[field.column])) for field in fields}
     return Design.of(codes, {name: encoders[name].size for name in codes})

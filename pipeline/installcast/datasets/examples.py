@@ -15,6 +15,7 @@ from installcast.datasets.revenue import revenue_of
 from installcast.datasets.split import GATE, PART_OF_FOLD, TRAIN, TUNE, split_rows
 from installcast.lake import Lake, Manifest
 from installcast.model.encoding import split_dictionary
+from installcast.schema.mapped import mapped, mapped_column, release_pages, take
 from installcast.schema.roles import GLOBAL
 from installcast.schema.split import Split
 
@@ -97,16 +98,24 @@ class Examples:
         if self.negative_rates is None:
             return Targets(self.labels, self.weights, np.zeros(len(self)))
         rates = self.negative_rates
-        weights = rates * self.weights + (1 - rates) * (self.labels > 0)
-        return Targets(self.labels * self.weights / weights, weights, -np.log(rates))
+        weights = mapped(rates * self.weights + (1 - rates) * (self.labels > 0))
+        return Targets(mapped(self.labels * self.weights / weights), weights, mapped(-np.log(rates)))
 
     def take(self, rows: NDArray[Any] | slice) -> "Examples":
         """Keep the rows picked by a mask, positions or a slice."""
         if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
             rows = np.flatnonzero(rows)
-        table = self.rows[rows] if isinstance(rows, slice) else self.rows.take(rows)
-        columns = {name: column[rows] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
+        table = self.rows[rows] if isinstance(rows, slice) else _take_rows(self.rows, rows)
+        columns = {name: take(column, rows) for name, column in vars(self).items() if isinstance(column, np.ndarray)}
         return replace(self, rows=table, split=self.split, **columns)
+
+
+def _take_rows(table: pa.Table, rows: NDArray[Any]) -> pa.Table:
+    positions, columns = pa.array(rows), []
+    for column in table.columns:
+        columns.append(mapped_column(column.take(positions)))
+        release_pages()
+    return pa.table(columns, schema=table.schema) if columns else table.take(positions)
 
 
 def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split: Split = _BY_TIME) -> Examples:
@@ -126,24 +135,24 @@ def as_examples(
     table: pa.Table, stored: StoredExamples, split: Split, naive: bool = False, lag_column: str | None = None
 ) -> tuple[Examples, NDArray[np.bool_]]:
     """Labelled rows, in the order of `row_key`, with their weights and folds; and which of them are worth keeping."""
-    times, apps = seconds_of(table["event_time"]), table[lag_column] if lag_column else None
-    completeness = np.ones(len(times)) if naive else stored.completeness(times, apps)
+    times, apps = mapped(seconds_of(table["event_time"])), table[lag_column] if lag_column else None
+    completeness = mapped(np.ones(len(times)) if naive else stored.completeness(times, apps))
     positive, row_keys = table["label"].to_numpy(), table["row_key"].to_numpy()
-    user_keys = table["user_key"].fill_null(-1).to_numpy()
-    users = np.where(np.isin(user_keys, [-1, *stored.shared_ids]), row_keys, user_keys)
-    rates = _negative_rates(table, stored.verticals)
-    weights, mature = np.where(positive, completeness, completeness / rates), times <= stored.mature_until
+    user_keys = mapped(table["user_key"].fill_null(-1).to_numpy())
+    users = mapped(np.where(np.isin(user_keys, [-1, *stored.shared_ids]), row_keys, user_keys))
+    rates = mapped(_negative_rates(table, stored.verticals))
+    weights, mature = mapped(np.where(positive, completeness, completeness / rates)), times <= stored.mature_until
     # Labels that are taken as they stand can only judge a model once they are mature.
-    evidence = weights * (mature if naive and mature.any() else completeness >= _MIN_COMPLETENESS)
-    requesters = users if split.by == "user" else np.where(user_keys == -1, row_keys, user_keys)
+    evidence = mapped(weights * (mature if naive and mature.any() else completeness >= _MIN_COMPLETENESS))
+    requesters = users if split.by == "user" else mapped(np.where(user_keys == -1, row_keys, user_keys))
     split, fold = split_rows(split, row_keys, requesters, table["serve_time"].to_numpy(), evidence)
     examples = Examples(
         rows=table.drop_columns(["label", "user_key", "arrival_time"]),
-        labels=positive / np.maximum(completeness, _MIN_COMPLETENESS),
+        labels=mapped(positive / np.maximum(completeness, _MIN_COMPLETENESS)),
         weights=weights,
         users=users,
         fold=fold,
-        days=table["arrival_time"].to_numpy().astype("datetime64[D]"),
+        days=mapped(table["arrival_time"].to_numpy().astype("datetime64[D]")),
         mature=mature,
         negative_rates=rates if (rates < 1).any() else None,
         split=split,

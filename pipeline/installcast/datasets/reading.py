@@ -1,7 +1,7 @@
 """A window's stored examples as one compact table, with their labels."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,6 +17,7 @@ from installcast.datasets.artifact import EXAMPLES, OUTCOME_TIME, SAMPLING_STEPS
 from installcast.lake import Lake, Manifest
 from installcast.model.encoding import split_dictionary
 from installcast.schema.days import epoch_seconds, parse_day
+from installcast.schema.mapped import is_worth_mapping, mapped, mapped_column
 
 _THREADS, _CELLS_AT_ONCE = 4, 10_000_000  # for each thread
 _ONE_READER = threading.Lock()
@@ -50,54 +51,59 @@ def read_examples(lake: Lake, manifest: Manifest) -> pa.Table:
 
 
 def seconds_of(times: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:
-    return np.asarray(times.to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6)
+    return np.asarray(times.to_numpy().astype("datetime64[us]", copy=False).view(np.int64) / 1e6)
 
 
 @lru_cache(maxsize=2)  # a run trains and gates every vertical on the same two tables, whose files never change
 def _read(window: _Window) -> pa.Table:
-    """Columns are read a few at a time, so the wide form is never in memory whole."""
+    """Columns are read a few at a time, so the wide form is never in memory whole. A large table is mapped."""
     footers = {path: pq.read_metadata(path) for path in window.examples}
     names = [name for name in footers[window.examples[0]].schema.names if name not in ("example_id", "negative_rate")]
 
+    def read_file(path: Path, chosen: Sequence[str]) -> pa.Table:
+        with pq.ParquetFile(path, metadata=footers[path], read_dictionary=names, pre_buffer=False) as file:
+            return file.read(chosen, use_threads=False)
+
     def read(chosen: Sequence[str]) -> dict[str, pa.Array]:
-        pieces = []
-        for path, footer in footers.items():
-            with pq.ParquetFile(path, metadata=footer, read_dictionary=names, pre_buffer=False) as file:
-                pieces.append(file.read(chosen, use_threads=False))
-        table = {name: [piece[name] for piece in pieces] for name in chosen}
-        return {name: (_ids if name == "example_id" else _joined)(column) for name, column in table.items()}
+        pieces = [read_file(path, chosen) for path in footers]
+        return {name: _joined([piece[name] for piece in pieces]) for name in chosen}
 
     def read_in_order(chosen: Sequence[str]) -> dict[str, pa.Array]:
-        return {name: _reordered(column, order) for name, column in read(chosen).items()}
+        return {name: mapped_column(_reordered(column, order)) for name, column in read(chosen).items()}
 
     if window.labels:
-        order, labels = _labelled_rows(
-            window, read(["example_id", "row_key", "vertical", "arrival_time", "event_time"])
-        )
+        deciding = ["example_id", "row_key", "vertical", "arrival_time", "event_time"]
+        order, labels = _labelled_rows(window, (read_file(path, deciding) for path in footers))
     else:
         order, labels = np.argsort(read(["row_key"])["row_key"].to_numpy()), {}
     step = max(_CELLS_AT_ONCE // max(sum(footer.num_rows for footer in footers.values()), 1), 1)
+    chosen = (names[first : first + step] for first in range(0, len(names), step))
     with ThreadPoolExecutor(min(pa.cpu_count(), _THREADS)) as pool:
-        groups = pool.map(read_in_order, (names[first : first + step] for first in range(0, len(names), step)))
+        groups = (map if is_worth_mapping(len(order)) else pool.map)(read_in_order, chosen)
         return pa.table({name: column for group in groups for name, column in group.items()} | labels)
 
 
-def _labelled_rows(window: _Window, rows: Mapping[str, pa.Array]) -> tuple[NDArray[np.intp], dict[str, pa.Array]]:
+def _labelled_rows(window: _Window, days: Iterable[pa.Table]) -> tuple[NDArray[np.intp], dict[str, pa.Array]]:
     """The positions of the window's rows, and their labels. A sampled day may repeat a positive row."""
-    outcomes = _outcomes(window.labels)
-    found = pc.index_in(rows["example_id"], value_set=outcomes["example_id"].combine_chunks())
-    positive, keys = found.is_valid().to_numpy(zero_copy_only=False), rows["row_key"].to_numpy()
-    kept = np.ones(len(keys), np.bool_)
-    if rates := dict(window.negative_rates):
-        codes, verticals = split_dictionary(rows["vertical"])
-        limits = np.array([rates.get(name, 1) for name in verticals.to_pylist()]) * SAMPLING_STEPS
-        kept &= positive | (keys % SAMPLING_STEPS < limits[codes])
-    kept &= seconds_of(rows["arrival_time"]) >= window.arrived_from
-    kept &= seconds_of(rows["event_time"]) <= window.happened_until
+    outcomes, rates = _outcomes(window.labels), dict(window.negative_rates)
+    ids, parts = outcomes["example_id"].combine_chunks(), []
+    for rows in days:
+        found = pc.index_in(rows["example_id"].cast(pa.large_string()), value_set=ids).fill_null(-1).to_numpy()
+        keys, kept = rows["row_key"].to_numpy(), np.ones(rows.num_rows, np.bool_)
+        if rates:
+            codes, verticals = split_dictionary(rows["vertical"])
+            limits = np.array([rates.get(name, 1) for name in verticals.to_pylist()]) * SAMPLING_STEPS
+            kept &= (found >= 0) | (keys % SAMPLING_STEPS < limits[codes])
+        kept &= seconds_of(rows["arrival_time"]) >= window.arrived_from
+        kept &= seconds_of(rows["event_time"]) <= window.happened_until
+        parts.append((found, keys, kept))
+    found, keys, kept = map(np.concatenate, zip(*parts, strict=True))
     places = np.flatnonzero(kept)
-    order = places[np.unique(keys[places], return_index=True)[1] if rates else np.argsort(keys[places])]
-    times = {OUTCOME_TIME: outcomes[OUTCOME_TIME].take(found.take(order))} if window.outcome_times else {}
-    return order, times | {"label": pa.array(positive[order])}
+    order = mapped(places[np.unique(keys[places], return_index=True)[1] if rates else np.argsort(keys[places])])
+    found, labels = found[order], {}
+    if window.outcome_times:
+        labels[OUTCOME_TIME] = mapped_column(outcomes[OUTCOME_TIME].take(pa.array(found, mask=found < 0)))
+    return order, labels | {"label": pa.array(found >= 0)}
 
 
 def _outcomes(paths: Sequence[Path]) -> pa.Table:
@@ -108,14 +114,6 @@ def _outcomes(paths: Sequence[Path]) -> pa.Table:
         with pq.ParquetFile(path) as file:
             tables.append(file.read(use_threads=False).cast(schema))
     return pa.concat_tables(tables).sort_by(OUTCOME_TIME)
-
-
-def _ids(pieces: list[pa.ChunkedArray]) -> pa.Array:
-    """A window's ids can exceed the 2 GB of plain text arrays."""
-    return pa.concat_arrays(
-        [chunk.cast(pa.large_string()) for piece in pieces for chunk in piece.chunks]
-        or [pa.array([], pa.large_string())]
-    )
 
 
 def _joined(pieces: list[pa.ChunkedArray]) -> pa.Array:

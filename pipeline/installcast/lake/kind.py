@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -23,11 +24,20 @@ class Runtime(Protocol):
     @property
     def lake(self) -> Lake: ...
 
+    @property
+    def shards(self) -> int: ...
+
+    def spark(self) -> Any: ...
+
     def engine(self) -> AbstractContextManager["Engine"]: ...
 
     def duckdb(self) -> AbstractContextManager["DuckDB"]: ...
 
     def error(self, key: str, cause: str) -> InputError: ...
+
+
+# That of the step which this thread is building, for a fit that may run elsewhere.
+BUILDING: ContextVar[Runtime | None] = ContextVar("building", default=None)
 
 
 class Params(BaseModel, frozen=True):
@@ -91,13 +101,14 @@ class Kind(Generic[P, R]):
         """Making a step builds nothing: `Lake.ensure` does."""
 
         def build_and_record(output: Output) -> None:
+            BUILDING.set(runtime)
             output.facts = build(runtime, params, output).model_dump(mode="json")
             assert self.tables is None or output.files.keys() <= set(self.tables), f"{self.name} has other tables"
 
         return Step(
             self.path(*scope),
             day_key(key) if isinstance(key, date) else key,
-            build_and_record,
+            lambda output: copy_context().run(build_and_record, output),
             [manifest for manifest in inputs if manifest],
             params.model_dump(),
             self.version,

@@ -19,6 +19,7 @@ from installcast.lake.manifest import FORMAT_VERSION, Manifest, Output, Step
 from installcast.lake.storage import FORGOTTEN, Storage
 from installcast.schema.days import day_key, days_between, parse_day
 from installcast.schema.errors import OUT_OF_MEMORY, DamagedError, InstallcastError
+from installcast.schema.mapped import mapping_in
 
 logger = logging.getLogger(__name__)
 
@@ -130,7 +131,8 @@ class Lake:
         with self.storage.scratch() as scratch:
             output = Output(scratch, f"data/{step.kind}/{step.key}/{folder}")
             try:
-                step.build(output)
+                with mapping_in(scratch):
+                    step.build(output)
             except MemoryError:
                 raise InstallcastError(f"{step.name}: {OUT_OF_MEMORY}") from None
             published = all(self._publish(key, file) for key, file in output.written.items())

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from installcast.config import Settings, load_settings, with_recipe
 from installcast.lake.clouds import is_address
@@ -69,22 +69,39 @@ class Project:
             advice = f"raise it from {memory_gb}, or lower it if this machine has less to spare"
             raise self.error("memory_gb", f"a query ran out of memory ({told}); {advice}") from None
 
+    @property
+    def shards(self) -> int:
+        return self.settings.shards
+
+    def spark(self) -> Any:
+        """The session, which lasts as long as the process."""
+        if find_spec("pyspark") is None:
+            key = "engine" if self.settings.engine == "spark" else "shards"
+            raise self.settings.error(key, "Spark is not installed; install installcast with its extra, [spark]")
+        from installcast.lake.spark import application
+
+        return application(self.settings.memory_gb, self.shards)
+
     @contextmanager
     def _spark(self) -> Iterator["Engine"]:
-        if find_spec("pyspark") is None:
-            raise self.settings.error("engine", "Spark is not installed; install installcast with its extra, [spark]")
+        session = self.spark()
         from installcast.lake.spark import Spark
 
         with self.lake.storage.scratch() as scratch:
-            yield Spark(scratch, self.settings.memory_gb)
+            yield Spark(scratch, session)
 
 
-def _storage(settings: Settings) -> Storage:
-    if not is_address(settings.workspace):
-        return Storage(settings.resolve(settings.workspace))
+def storage_at(workspace: str, caches: Path) -> Storage:
+    """From an absolute path, or from a bucket's address."""
+    if not is_address(workspace):
+        return Storage(Path(workspace))
     from installcast.lake.bucket import Bucket
     from installcast.lake.bucket_storage import BucketStorage
 
-    bucket = Bucket(settings.workspace)
-    caches = settings.resolve(os.getenv("INSTALLCAST_CACHE") or ".installcast")
+    bucket = Bucket(workspace)
     return BucketStorage(bucket, caches / safe_name(bucket.url))
+
+
+def _storage(settings: Settings) -> Storage:
+    workspace = settings.workspace if is_address(settings.workspace) else str(settings.resolve(settings.workspace))
+    return storage_at(workspace, settings.resolve(os.getenv("INSTALLCAST_CACHE") or ".installcast"))

@@ -1,6 +1,8 @@
 """The same SQL on Spark. Experimental: it has only been run in local mode."""
 
+import os
 import shutil
+import sys
 import threading
 from collections.abc import Sequence
 from functools import cache
@@ -40,9 +42,8 @@ class Spark(Engine):
         *(errors.IllegalArgumentException, errors.SparkRuntimeException),
     )
 
-    def __init__(self, scratch: Path, memory_gb: int) -> None:
-        with _STARTING:
-            self._session = _application(memory_gb).newSession()  # with views of its own
+    def __init__(self, scratch: Path, application: SparkSession) -> None:
+        self._session = application.newSession()  # with views of its own
         self._scratch = scratch
         for name, value in _SEMANTICS.items():
             self._session.conf.set(name, value)
@@ -84,9 +85,14 @@ class Spark(Engine):
         return f"{name}_files", list(schema.names)
 
 
-@cache
-def _application(memory_gb: int) -> SparkSession:
+def application(memory_gb: int, shards: int = 1) -> SparkSession:
     """Start Spark as spark-defaults.conf says, or else on this machine's loopback address."""
+    with _STARTING:
+        return _application(memory_gb, shards)
+
+
+@cache
+def _application(memory_gb: int, shards: int) -> SparkSession:
     PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True  # it repeats each error, with a Java trace
     launch = SparkConf().set("spark.driver.memory", f"{memory_gb}g").set("spark.ui.showConsoleProgress", "false")
     try:
@@ -94,7 +100,10 @@ def _application(memory_gb: int) -> SparkSession:
     except errors.PySparkException as error:
         raise InputError("Spark did not start; it needs Java 17 or later, on PATH or in JAVA_HOME") from error
     options = SparkConf().setIfMissing("spark.master", "local[*]").setAppName("installcast")
+    if options.get("spark.master") == "local[*]":  # a fit's shards all run at once
+        options.setMaster(f"local[{max(shards, os.cpu_count() or 1)}]")
     if options.get("spark.master").startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         for name, value in _LOCAL_DEFAULTS.items():
             options.setIfMissing(name, value)
     return SparkSession.builder.config(conf=options).getOrCreate()

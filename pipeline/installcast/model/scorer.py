@@ -12,6 +12,9 @@ from installcast.metrics import sigmoid
 from installcast.model.fields import Field, Lookup
 from installcast.model.list_encoding import Encoder, FieldCodes
 from installcast.model.terms import TableTerm, Term
+from installcast.schema.mapped import mapped, release_pages
+
+_ROWS_SCORED_AT_ONCE = 500_000  # factors take two vectors for each
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class TrainingMargins:
     @classmethod
     def of(cls, keys: NDArray[np.int64], margins: NDArray[np.float64]) -> Self:
         order = np.argsort(keys, kind="stable")
-        return cls(keys[order], margins[order].astype(np.float32))
+        return cls(mapped(keys[order]), mapped(margins[order].astype(np.float32)))
 
     def replacing(self, margins: NDArray[np.float64], keys: NDArray[np.int64]) -> NDArray[np.float64]:
         """The `margins` of the rows with these `keys`, with those of the fit's rows replaced."""
@@ -103,11 +106,13 @@ class Model:
         return {field.name: self.encoders[field.name].encode(rows[field.column]) for field in self.fields}
 
     def margins(self, rows: pa.Table, steps: int = 2) -> NDArray[np.float64]:
-        field_codes = self.encode(rows)
         margins = np.full(rows.num_rows, sum(self.intercepts[:steps]), dtype=np.float64)
-        for term in self.terms:
-            if term.step <= steps:
-                margins += term.margins(field_codes)
+        for first in range(0, rows.num_rows, _ROWS_SCORED_AT_ONCE):
+            field_codes = self.encode(rows.slice(first, _ROWS_SCORED_AT_ONCE))
+            for term in self.terms:
+                if term.step <= steps:
+                    margins[first : first + _ROWS_SCORED_AT_ONCE] += term.margins(field_codes)
+            release_pages()
         return margins
 
     def values(self, rows: pa.Table) -> NDArray[np.float64]:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from installcast.schema.mapped import take
+
 Codes = NDArray[np.integer[Any]]
 
 
@@ -74,7 +76,7 @@ class Design:
         if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ and len(rows) == self.rows:
             rows = np.flatnonzero(rows)  # Scan the mask once, not once a field.
         lists = {name: matrix[rows] for name, matrix in self.lists.items()}
-        return Design(self.names, tuple(column[rows] for column in self.columns), self.sizes, lists)
+        return Design(self.names, tuple(take(column, rows) for column in self.columns), self.sizes, lists)
 
     def select(self, names: Iterable[str]) -> "Design":
         """Keep the named fields, in the order given."""

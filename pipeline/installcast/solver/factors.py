@@ -11,27 +11,33 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from installcast.schema.mapped import mapped, mapped_zeros, release_pages
 from installcast.solver.design import Design
 from installcast.solver.field_steps import column
 from installcast.solver.kernels import Doubles, Singles, add_pair, kernel
 from installcast.solver.moderation import Rows
 from installcast.solver.posterior import Estimate
+from installcast.solver.shards import SumOverShards
 
 Groups = NDArray[np.uint32]
 
 # A factor whose term in the margin has a smaller mean square than this is dropped.
 _NEGLIGIBLE = 1e-6
+_ROWS_GROUPED_TOGETHER = 2_000_000  # which bounds the hash table
 
 
 class Factors:
-    def __init__(self, design: Design, request: Mapping[str, Estimate], ad: Mapping[str, Estimate]) -> None:
-        self.request, self.ad = _Side(design, request), _Side(design, ad)
+    def __init__(
+        self, design: Design, request: Mapping[str, Estimate], ad: Mapping[str, Estimate], over_shards: SumOverShards
+    ) -> None:
+        self.request, self.ad = _Side(design, request, over_shards), _Side(design, ad, over_shards)
 
     def add_to(self, margins: Singles, variances: Singles) -> None:
         """Add the products' means and variances to the rows'."""
         for request, ad in zip(self.request.moments, self.ad.moments, strict=True):
             _move(margins, self.request.groups, request[:, 0].copy(), self.ad.groups, ad)
             _add_variances(variances, self.request.groups, request, self.ad.groups, ad)
+            release_pages()
 
     def step(self, rows: Rows, variances: Singles, variance_share: float) -> None:
         """Move each factor's two sides in turn, and add the products' variances to the rows' `variances`."""
@@ -50,21 +56,22 @@ class Factors:
 
 
 class _Side:
-    """`moments` has shape (rank, groups, 2): the mean and the variance of each group's sum.
+    """Each factor's `moments` have shape (groups, 2): the mean and the variance of each group's sum.
 
     A field's means and variances have shape (rank, codes), and the penalties have shape (fields, rank).
     """
 
-    def __init__(self, design: Design, start: Mapping[str, Estimate]) -> None:
+    def __init__(self, design: Design, start: Mapping[str, Estimate], over_shards: SumOverShards) -> None:
+        self._over_shards = over_shards
         self._names = sorted(start, key=design.size)  # Coarse fields go first, to take what their finer ones share.
         self.groups, examples = _groups(design.select(self._names))
         distinct = design.select(self._names).take(examples)
-        self._columns = [column(distinct, name) for name in self._names]
+        self._columns = [column(distinct, name, over_shards) for name in self._names]
         self._means = [start[name].means.T.astype(np.float64, order="C") for name in self._names]
         self._variances = [start[name].variances.T.astype(np.float64, order="C") for name in self._names]
         self._penalties = np.array([start[name].penalty for name in self._names], np.float64)
-        self._shares = np.bincount(self.groups) / design.rows
-        self.moments = np.empty((self._penalties.shape[1], len(examples), 2), np.float32)
+        self._shares = mapped(np.bincount(self.groups) / over_shards(np.array([float(design.rows)])))
+        self.moments = [mapped_zeros((len(examples), 2), np.float32) for _ in range(self._penalties.shape[1])]
         for factor, moments in enumerate(self.moments):
             sums = np.zeros((2, len(examples)), np.float32)
             for codes, means, variances in zip(self._columns, self._means, self._variances, strict=True):
@@ -77,6 +84,7 @@ class _Side:
         sums = np.zeros((len(moments), 2))
         sum_by_group(sums, self.groups, moments, *others, *rows.derivatives())
         gradients, curvatures = np.ascontiguousarray(sums.T, np.float32)
+        del sums
         moves, variances = np.zeros((2, len(moments)), np.float32)
         for field, codes in enumerate(self._columns):
             means, penalty = self._means[field][factor], self._penalties[field, factor]
@@ -94,12 +102,16 @@ class _Side:
 
     def mean_squares(self) -> Doubles:
         """The mean over rows of the square of the side's sum, for each factor."""
-        return np.asarray(np.einsum("kg,g->k", np.square(self.moments[:, :, 0]), self._shares))
+        squares = np.zeros(len(self.moments))
+        for factor, moments in enumerate(self.moments):
+            squares[factor] = np.einsum("g,g->", np.square(moments[:, 0]), self._shares)
+            release_pages()
+        return self._over_shards(squares)
 
     def keep(self, factors: NDArray[np.intp]) -> None:
         self._means = [means[factors] for means in self._means]
         self._variances = [variances[factors] for variances in self._variances]
-        self._penalties, self.moments = self._penalties[:, factors], self.moments[factors]
+        self._penalties, self.moments = self._penalties[:, factors], [self.moments[each] for each in factors]
 
     def estimates(self) -> dict[str, Estimate]:
         """Nothing, once every factor has been dropped."""
@@ -116,11 +128,17 @@ def _groups(design: Design) -> tuple[Groups, NDArray[Any]]:
     random = np.random.default_rng(0)
     keys = np.zeros(design.rows, np.uint64)
     for name in design.fields:
-        keys = keys * np.uint64(31) + design.lookup(name, random.random(design.size(name))).view(np.uint64)
-    groups = pa.array(keys).dictionary_encode().indices.to_numpy().astype(np.uint32)
-    examples = np.empty(groups.max() + 1, np.intp)
+        keys *= np.uint64(31)
+        keys += design.lookup(name, random.random(design.size(name))).view(np.uint64)
+        release_pages()
+    groups, count = np.empty(design.rows, np.uint32), 0
+    for first in range(0, design.rows, _ROWS_GROUPED_TOGETHER):
+        block = slice(first, first + _ROWS_GROUPED_TOGETHER)
+        encoded = pa.array(keys[block]).dictionary_encode()
+        groups[block], count = encoded.indices.to_numpy() + count, count + len(encoded.dictionary)
+    examples = np.empty(count, np.intp)
     examples[groups] = np.arange(design.rows)
-    return groups, examples
+    return mapped(groups), examples
 
 
 @kernel

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from installcast.schema.mapped import mapped
 from installcast.solver.design import Design
 from installcast.solver.factors import Factors
-from installcast.solver.field_steps import column
+from installcast.solver.field_steps import CodeColumn, ListColumn, column
 from installcast.solver.kernels import LARGEST_STEP, Singles
 from installcast.solver.moderation import Rows
 from installcast.solver.newton import best_constant, row_state
 from installcast.solver.posterior import Estimate, Posterior
+from installcast.solver.shards import SumOverShards, one_shard, totals
 
 # Below the smallest, a rare value has so large a variance that its mean says little of its rate.
 _SMALLEST_PENALTY, _LARGEST_PENALTY = 0.5, 1e5
@@ -39,6 +41,7 @@ def fit_joint(
     start: Posterior | None = None,
     sweeps: int = 30,
     tolerance: float = 0,
+    over_shards: SumOverShards = one_shard,
 ) -> Posterior:
     """Fit `margin = offset + intercept + sum_f w_f[code_f] + (sum_f r_f[code_f]) . (sum_f a_f[code_f])`.
 
@@ -52,20 +55,25 @@ def fit_joint(
     The result depends on nothing but the arguments. From `start` the fit takes the weights of the fields that it has,
     and its factors if it has any; they must be in the design's codes. It ends early after a sweep whose moves
     are worth less than `tolerance` times the log loss of a constant.
+
+    With `over_shards`, the rows are one shard's. Every shard makes this call, and gets the same weights and factors.
     """
     state = row_state(labels, offsets, row_weights)
     _check(design, len(labels), {*request, *ad}, rank, sweeps)
-    level, positives, total = best_constant(state)
+    level, positives, total = best_constant(state, over_shards)
     if not (0 < positives < total and design.fields):
         constant = np.full(len(labels), level)
         return Posterior(level, _first_weights(design, {}), {}, {}, 1.0, 0.0, constant, constant.astype(np.float32))
-    _normalise_weights(state, positives / total)
+    _normalise_weights(state, positives / total, over_shards)
 
     first = _first_posterior(design, level, (request, ad), rank if request and ad else 0, start)
-    terms = {name: _Weights(design, name, first.weights[name]) for name in sorted(design.fields, key=design.size)}
-    factors = Factors(design, first.request, first.ad) if first.rank else None
+    terms = {
+        name: _Weights(column(design, name, over_shards), first.weights[name])
+        for name in sorted(design.fields, key=design.size)
+    }
+    factors = Factors(design, first.request, first.ad, over_shards) if first.rank else None
     warm_up = 0 if start and start.rank else _WARM_UP_SWEEPS
-    intercept, row_offsets, rows = first.intercept, state[0].copy(), Rows(state)
+    intercept, row_offsets, rows = first.intercept, mapped(state[0].copy()), Rows(state, over_shards)
     rows.margins += intercept
     variances = np.zeros_like(rows.margins)
     parts: list[_Weights | Factors] = [*terms.values(), *([factors] if factors else [])]
@@ -75,10 +83,10 @@ def fit_joint(
         rows.moderate(variances)
 
     rate = positives / total
-    least_move = -tolerance * (rate * math.log(rate) + (1 - rate) * math.log1p(-rate)) * state[2].sum(dtype=np.float64)
+    least_move = -tolerance * (rate * math.log(rate) + (1 - rate) * math.log1p(-rate)) * rows.totals(state[2])[0]
     for sweep in range(sweeps):
-        before = rows.margins.copy()
-        gradient, curvature = (float(values.sum(dtype=np.float64)) for values in rows.derivatives())
+        before = mapped(rows.margins.copy()) if tolerance else rows.margins
+        gradient, curvature = rows.totals(*rows.derivatives())
         step = min(max(-gradient / (curvature + 1e-30), -LARGEST_STEP), LARGEST_STEP)
         intercept += step
         rows.margins += step
@@ -90,14 +98,15 @@ def fit_joint(
             if sweep >= warm_up:
                 factors.learn_penalties()
         rows.moderate(variances)
-        if tolerance and (rows.derivatives()[1] * np.square(rows.margins - before)).sum(dtype=float) / 2 < least_move:
+        if tolerance and rows.totals(rows.derivatives()[1] * np.square(rows.margins - before))[0] / 2 < least_move:
             break
 
     weights = {name: terms[name].estimate for name in design.fields}
     sides = (factors.request.estimates(), factors.ad.estimates()) if factors else ({}, {})
+    del parts, factors  # their groups take as much memory as the rest
     scale, shift = rows.calibration(variances, row_offsets, level)
     left_out = scale * (rows.left_out_margins(variances) - row_offsets).astype(np.float64) + shift
-    return Posterior(intercept, weights, *sides, scale, shift, left_out, rows.margins - row_offsets)
+    return Posterior(intercept, weights, *sides, scale, shift, mapped(left_out), mapped(rows.margins - row_offsets))
 
 
 def _check(design: Design, labels: int, factored: set[str], rank: int, sweeps: int) -> None:
@@ -110,8 +119,8 @@ def _check(design: Design, labels: int, factored: set[str], rank: int, sweeps: i
 
 
 class _Weights:
-    def __init__(self, design: Design, name: str, start: Estimate) -> None:
-        self._column = column(design, name)
+    def __init__(self, codes: CodeColumn | ListColumn, start: Estimate) -> None:
+        self._column = codes
         self.estimate = Estimate(start.means.astype(np.float64), start.variances, start.penalty)
 
     def add_to(self, margins: Singles, variances: Singles) -> None:
@@ -130,16 +139,15 @@ class _Weights:
         self.estimate = Estimate(means, variances, np.clip(learnt, _SMALLEST_PENALTY, _LARGEST_PENALTY))
 
 
-def _normalise_weights(state: Singles, rate: float) -> None:
+def _normalise_weights(state: Singles, rate: float, over_shards: SumOverShards) -> None:
     """Scale the row weights so that, at the constant `rate`, the gradient's variance equals the curvature.
 
     Unweighted rows meet this already, and the penalties' update relies on it. Without it, weights below 1 would make
     every effect look like noise, and weights above 1 would make noise look like an effect.
     """
     _, labels, row_weights = state
-    curvature = rate * (1 - rate) * row_weights.sum(dtype=np.float64)
-    squares = np.square(row_weights * (labels - rate), dtype=np.float64).sum()
-    row_weights *= curvature / squares if squares else 1
+    total, squares = totals(over_shards, row_weights, np.square(row_weights * (labels - rate), dtype=np.float64))
+    row_weights *= np.float64(rate * (1 - rate) * total / squares if squares else 1)
 
 
 def _first_posterior(

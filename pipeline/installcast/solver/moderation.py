@@ -6,10 +6,13 @@ This is exact for rare outcomes, where the odds are log-normal. The row's loss i
 nothing by fitting its own rows, as in expectation propagation.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy import float32
 
 from installcast.solver.kernels import LARGEST_STEP, Singles, kernel, odds, row_derivatives
+from installcast.solver.shards import SumOverShards, one_shard, totals
 
 _CALIBRATION_STEPS = 15
 _SCALE_PENALTY = 4.0  # It holds the scale near 1 where the margins hardly vary.
@@ -18,8 +21,9 @@ _SCALE_PENALTY = 4.0  # It holds the scale near 1 where the margins hardly vary.
 class Rows:
     """Within a sweep, `z = slopes * margins + shifts`. All have shape (rows,), and the margins include the offsets."""
 
-    def __init__(self, state: Singles) -> None:
+    def __init__(self, state: Singles, over_shards: SumOverShards = one_shard) -> None:
         """`state` has shape (3, rows): margins, labels and row weights."""
+        self.totals = partial(totals, over_shards)
         self._state, self.margins = state, state[0]
         self._slopes, self._shifts = np.ones_like(self.margins), np.zeros_like(self.margins)
         self.typical_curvature = 0.0  # The mean of the rows' curvatures, weighted by themselves.
@@ -37,7 +41,8 @@ class Rows:
         """Bring z and its slope up to date with the margins and their variances."""
         _moderate(self.margins, self.left_out_margins(variances), variances, self._slopes, self._shifts)
         _, curvatures = self.derivatives()
-        self.typical_curvature = _sum(np.square(curvatures)) / (_sum(curvatures) + 1e-30)
+        squares, total = self.totals(np.square(curvatures), curvatures)
+        self.typical_curvature = squares / (total + 1e-30)
 
     def calibration(self, variances: Singles, offsets: Singles, level: float) -> tuple[float, float]:
         """The scale and shift at which `offset + scale * (c - offset) + shift` has the least log loss.
@@ -50,19 +55,15 @@ class Rows:
         for _ in range(_CALIBRATION_STEPS):
             row_derivatives(offsets + scale * own + shift, self._state[1], self._state[2], gradients, curvatures)
             # About this centre, the scale and the shift have no curvature in common.
-            total = _sum(curvatures) + 1e-30
-            centre = _sum(curvatures * own) / total
-            centred = own - centre
-            spread = _sum(curvatures * centred * centred) + _SCALE_PENALTY
-            step = -(_sum(gradients * centred) + _SCALE_PENALTY * (scale - 1)) / spread
+            gradient, total, moment = self.totals(gradients, curvatures, curvatures * own)
+            total += 1e-30
+            centred = own - (centre := moment / total)
+            slope, spread = self.totals(gradients * centred, curvatures * centred * centred)
+            step = -(slope + _SCALE_PENALTY * (scale - 1)) / (spread + _SCALE_PENALTY)
             step = min(max(step, -scale, -0.25), 2 - scale, 0.25)
             scale += step
-            shift += min(max(-_sum(gradients) / total, -LARGEST_STEP), LARGEST_STEP) - step * centre
+            shift += min(max(-gradient / total, -LARGEST_STEP), LARGEST_STEP) - step * centre
         return scale, shift
-
-
-def _sum(values: Singles) -> float:
-    return float(values.sum(dtype=np.float64))
 
 
 @kernel

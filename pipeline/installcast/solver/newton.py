@@ -18,6 +18,7 @@ from installcast.solver.extrapolation import Extrapolation
 from installcast.solver.kernels import Doubles, Singles
 from installcast.solver.nesting import find_nestings, rebalance
 from installcast.solver.objective import FieldState, Objective
+from installcast.solver.shards import SumOverShards, one_shard, totals
 
 logger = logging.getLogger(__name__)
 
@@ -102,11 +103,10 @@ def row_state(labels: NDArray[Any], offsets: NDArray[Any] | None, row_weights: N
     return state
 
 
-def best_constant(state: Singles) -> tuple[float, float, float]:
+def best_constant(state: Singles, over_shards: SumOverShards = one_shard) -> tuple[float, float, float]:
     """The intercept for half a row more of each class, the positives' weight and the total weight."""
-    total = float(state[2].sum(dtype=np.float64))
-    positives = min(float((state[1] * state[2]).sum(dtype=np.float64)), total)
-    mean_offset = float((state[0] * state[2]).sum(dtype=np.float64)) / total if total else 0.0
+    total, positives, offsets = totals(over_shards, state[2], state[1] * state[2], state[0] * state[2])
+    positives, mean_offset = min(positives, total), offsets / total if total else 0.0
     return math.log((positives + 0.5) / (total - positives + 0.5)) - mean_offset, positives, total
 
 

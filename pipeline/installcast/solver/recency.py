@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from installcast.schema.mapped import release_pages
 from installcast.solver.design import Design
 from installcast.solver.kernels import Doubles, kernel
 
@@ -83,6 +84,7 @@ class _Slopes:
         fit, sums = self._fit, np.zeros((self._fit.design.size(name), 5))
         codes = fit.design.column(name).astype(np.uint32)
         _sum_by_code(sums, codes, self._scores, fit.labels, fit.row_weights, self._recency)
+        release_pages()
         return _Sums(sums)
 
     def step(self, name: str, flat_residual: Doubles | None = None) -> bool:
@@ -98,8 +100,9 @@ class _Slopes:
             level += (sums.residual - flat_residual) / (sums.curvature + self._fit.penalties[name])
         self.slopes[name], self.levels[name] = slopes + step, self.levels.get(name, 0.0) + level
         codes = self._fit.design.column(name).astype(np.intp)
-        self._margins += step.take(codes) * self._recency + level.take(codes)
-        self._scores = expit(self._margins)
+        self._margins += step.take(codes) * self._recency
+        self._margins += level.take(codes)
+        expit(self._margins, out=self._scores)
         return True
 
 

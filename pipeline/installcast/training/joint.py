@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from installcast.config.modelling import Training
-from installcast.datasets import Examples, ModelInputs
+from installcast.datasets import TUNE, Examples, ModelInputs
 from installcast.metrics import sigmoid
 from installcast.model import Cross, Model
 from installcast.model.candidate import Choice, JointPenalties, TablePenalties
 from installcast.model.scorer import TrainingMargins
+from installcast.schema.mapped import mapped
 from installcast.training.joint_design import Column, JointDesign, Part
 from installcast.training.joint_rows import FACTOR_SWEEPS, LEAST_GAIN, WARM_SWEEPS, Fitted, Rows
 from installcast.training.joint_start import first_posterior, penalties_by_column, start_arrays
@@ -37,7 +38,7 @@ def train_model(
     examples: Examples, inputs: ModelInputs, crosses: Sequence[Cross], training: Training, prior: Model | None = None
 ) -> Trained:
     """A correction to a `prior` has only tables. The user, history, factors and recency are the prior's."""
-    train, tune, given = examples.train, examples.tune.take(slice(SAMPLE_ROWS)), given_terms(inputs, crosses)
+    train, tune, given = examples.train, _tuning_rows(examples), given_terms(inputs, crosses)
     inputs = replace(inputs, user=None) if prior else inputs
     optional = optional_terms(inputs, given, training)
     coded = JointDesign(train, inputs, [*given, *optional], training, prior)
@@ -78,7 +79,7 @@ def train_from(
 ) -> Trained:
     """Go on from an `earlier` fit, which must have learnt from no held-out row. Only the half-life is chosen anew."""
     assert isinstance(earlier.penalties, JointPenalties)
-    train, tune = examples.train, examples.tune.take(slice(SAMPLE_ROWS))
+    train, tune = examples.train, _tuning_rows(examples)
     coded = design_of(train, inputs, training, earlier.penalties, prior)
     rows, fitted = _fit_terms(train, coded, earlier.penalties, earlier.model, prior, warm=True)
     tuning = None if prior else Rows(tune, coded.served_design(fitted.columns, tune.rows), np.zeros(len(tune)))
@@ -147,6 +148,10 @@ def _trained(
     recency, chosen = tune_recency(rows, fitted, tuning, training)
     penalties = penalties.model_copy(update={"half_life_days": recency.half_life_days})
     return Trained(recency.added_to(model), penalties, choices=(*choices, *chosen))
+
+
+def _tuning_rows(examples: Examples) -> Examples:
+    return examples.take(np.flatnonzero(examples.part == TUNE)[:SAMPLE_ROWS])
 
 
 def _last_sweeps(examples: Examples) -> int:
@@ -255,7 +260,8 @@ def _prior_margins(prior: Model | None, examples: Examples) -> NDArray[np.float6
     if prior is None:
         return np.zeros(len(examples))
     margins = prior.margins(examples.rows)
-    return prior.training_margins.replacing(margins, _row_keys(examples)) if prior.training_margins else margins
+    known = prior.training_margins
+    return mapped(known.replacing(margins, _row_keys(examples)) if known else margins)
 
 
 def _row_keys(examples: Examples) -> NDArray[np.int64]:

@@ -21,6 +21,7 @@ from installcast.model import (
     Term,
     Vocabulary,
 )
+from installcast.schema.mapped import mapped
 from installcast.solver import Design, Posterior
 from installcast.training.value_history import COUNT_BINS, HISTORY_BINS, Binned, History
 
@@ -68,7 +69,7 @@ class JointDesign:
             columns = list(map(self._primary.codes, names))
             if len(names) > 1:
                 self.crosses[names] = known.get(names) or _learn_cross(columns, training.min_count, most)
-            self._codes[names] = self.crosses[names].encode(*columns) if len(names) > 1 else columns[0]
+            self._codes[names] = mapped(self.crosses[names].encode(*columns)) if len(names) > 1 else columns[0]
 
     @property
     def history(self) -> History:

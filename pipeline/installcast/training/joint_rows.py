@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from installcast.datasets import Examples
 from installcast.metrics import row_losses, sigmoid
 from installcast.model import Cross
-from installcast.solver import Design, Posterior, fit_joint
+from installcast.schema.mapped import mapped
+from installcast.solver import Design, Posterior
 from installcast.training.joint_design import Column
 from installcast.training.recalibration import mean_shift
+from installcast.training.shards import fit_on_shards
 
 WARM_SWEEPS, FACTOR_SWEEPS = 6, 12
 LEAST_GAIN = 2e-4  # the share of the tuning rows' log loss that an optional part must save
@@ -54,13 +56,13 @@ class Rows:
         rank: int,
         tolerance: float = 0,
     ) -> Fitted:
-        posterior = fit_joint(
+        posterior = fit_on_shards(
             self.design.select(column.name for column in columns),
             self.targets.labels,
             request=request,
             ad=ad,
             rank=rank,
-            offsets=self.margins + self.targets.offsets,
+            offsets=mapped(self.margins + self.targets.offsets),
             row_weights=self.targets.weights,
             start=start,
             sweeps=sweeps,
@@ -68,7 +70,7 @@ class Rows:
         )
         if self.examples.sampled:  # the fit is calibrated on the sample, in which positives count for more
             shift = mean_shift(self.margins + posterior.left_out, self.examples)
-            posterior = replace(posterior, shift=posterior.shift + shift, left_out=posterior.left_out + shift)
+            posterior = replace(posterior, shift=posterior.shift + shift, left_out=mapped(posterior.left_out + shift))
         return Fitted(columns, posterior)
 
     def loss(self, fitted: Fitted) -> float:

@@ -10,6 +10,7 @@ from installcast.config.modelling import Training
 from installcast.datasets import Examples
 from installcast.model import Model, TableTerm
 from installcast.model.candidate import Choice
+from installcast.schema.mapped import mapped
 from installcast.solver import Design
 from installcast.solver.recency import RecencyFit
 from installcast.training.joint_rows import LEAST_GAIN, Fitted, Rows
@@ -96,7 +97,7 @@ def _ages(examples: Examples) -> NDArray[np.float64] | None:
         return None
     times = examples.rows["serve_time"].to_numpy()
     days = (times - times.min()) / np.timedelta64(1, "D")
-    return np.maximum(np.quantile(days, 0.995) - days, 0) if days.any() else None
+    return mapped(np.maximum(np.quantile(days, 0.995) - days, 0)) if days.any() else None
 
 
 def _fit_of(rows: Rows, fitted: Fitted) -> RecencyFit:
@@ -107,5 +108,5 @@ def _fit_of(rows: Rows, fitted: Fitted) -> RecencyFit:
     design = Design((_ALL_ROWS,), (np.zeros(count, np.uint8),), (1,)) + design.select(names)
     # Not the left-out margins: a row's label is in later rows' histories, which gives those a trend of their own.
     own = fitted.posterior.scale * fitted.posterior.row_margins + fitted.posterior.shift
-    margins = rows.margins + rows.targets.offsets + own
+    margins = mapped(rows.margins + rows.targets.offsets + own)
     return RecencyFit(design, penalties, margins, rows.targets.labels, rows.targets.weights)

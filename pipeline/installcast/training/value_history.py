@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from installcast.datasets import Examples
 from installcast.datasets.artifact import OUTCOME_TIME
 from installcast.model import Codes
+from installcast.schema.mapped import mapped
 
 COUNT_BINS = 16  # 0, 1, 2 to 3, 4 to 7 and so on
 HISTORY_BINS = COUNT_BINS**2  # of the positives and of the negatives
@@ -65,21 +66,21 @@ class History:
             of_rows[block.asking] = _history_bins(rows[asked], positives[asked])
             _count(rows, codes[block.arrived])
             _count(positives, codes[block.positive])
-        return Binned(of_rows, _history_bins(rows, positives))
+        return Binned(mapped(of_rows), _history_bins(rows, positives))
 
     def counts(self, codes: Codes, size: int) -> Binned:
         """The other rows of each row's value: of earlier days where there are any, since later days would leak."""
         rows = np.zeros(size, np.int32)
         if not (self.dated and self.has_earlier_rows):
             _count(rows, codes)
-            return Binned(_bins(np.maximum(rows - 1, 0))[codes], _bins(rows))
+            return Binned(mapped(_bins(np.maximum(rows - 1, 0))[codes]), _bins(rows))
         of_rows, arrived = np.full(len(codes), _TOO_EARLY, np.uint8), 0
         for block in self._blocks:
             if arrived:  # scaled to the whole log, so that a bin means the same on every day
                 of_rows[block.asking] = _bins(rows[codes[block.asking]] * (len(codes) / arrived))
             _count(rows, codes[block.arrived])
             arrived += len(block.arrived)
-        return Binned(of_rows, _bins(rows))
+        return Binned(mapped(of_rows), _bins(rows))
 
 
 def _count(totals: NDArray[np.int32], codes: Codes) -> None:
@@ -89,13 +90,13 @@ def _count(totals: NDArray[np.int32], codes: Codes) -> None:
 
 
 def _days(times: NDArray[Any]) -> NDArray[np.int64]:
-    return times.astype("datetime64[D]").astype(np.int64)
+    return mapped(times.astype("datetime64[D]").view(np.int64))
 
 
 def _by_block(blocks: NDArray[np.int64], days: NDArray[np.int64]) -> list[Rows]:
     numbers = np.searchsorted(blocks, days)
     order = np.argsort(numbers, kind="stable")
-    return np.split(order, np.searchsorted(numbers[order], np.arange(1, len(blocks) + 1)))[:-1]
+    return np.split(mapped(order), np.searchsorted(numbers[order], np.arange(1, len(blocks) + 1)))[:-1]
 
 
 def _bins(counts: NDArray[Any]) -> Bins:
