@@ -1,7 +1,7 @@
 """Load `installcast serve` on loopback while a champion is promoted and then rolled back.
 
 Each connection sends its next request when the last is answered. The client shares the machine with the service, so
-requests a second are a lower bound.
+requests a second are a lower bound. `requests_per_cpu_second` is of the service's CPU time, in the first phase.
 """
 
 import sys
@@ -26,8 +26,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         project = problem.project(Path(scratch, "project"), arguments.ads)
         newer = store_release(project, problem.models, "b", TRAINED_ON)
-        with running_service(project, arguments.workers) as port:
-            metrics = load(project, port, problem.requests, newer, arguments.connections, arguments.seconds)
+        with running_service(project, arguments.workers) as service:
+            metrics = load(project, service, problem.requests, newer, arguments.connections, arguments.seconds)
     report(metrics | {name: getattr(arguments, name) for name in ("ads", "workers", "connections")}, arguments.json)
     sys.exit(bool(metrics["failed_requests"]))
 

@@ -1,1 +1,1 @@
-"""The ranker against scoring every ad, against NumPy and SciPy, and against Vowpal Wabbit."""
+"""The ranker against scoring every ad in full, against NumPy, and against Vowpal Wabbit."""

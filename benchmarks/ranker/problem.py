@@ -43,13 +43,13 @@ class Problem:
     catalogue: pa.Table  # text, by stored name, in random order
     requests: list[dict[str, str]]  # as they would arrive: text, under the logs' names
 
-    def project(self, folder: Path, ads: int, folded_crosses: int | None = None, n1_share: float = 1) -> Project:
+    def project(self, folder: Path, ads: int, n1_share: float = 1, **serving: Any) -> Project:
         """A workspace in which these models are the champion, and the first `ads` ads the catalogue."""
         settings = {
             "logs": {"impressions": {"path": "none.csv", "columns": {"clicked": "clicked", "ad": "ad_id"}}},
             "tables": {"ads": {"path": "ads.csv", "key": "ad_id", "columns": {name: name for name in _BID_COLUMNS}}},
             "features": _FEATURES,
-            "serving": {"folded_crosses": folded_crosses, "refresh_seconds": 0.5},
+            "serving": {"refresh_seconds": 0.5} | serving,
         }
         folder.mkdir()
         (folder / "installcast.yaml").write_text(yaml.safe_dump(settings))

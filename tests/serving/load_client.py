@@ -15,6 +15,7 @@ from typing import Any
 
 import httpx
 import numpy as np
+import psutil
 
 from installcast.lake import Project
 from installcast.registry import Release, ReleaseLog, VerticalState
@@ -22,6 +23,18 @@ from tests.serving.storing import set_state
 
 HOST = "127.0.0.1"
 _PATIENCE_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Service:
+    port: int
+    process: psutil.Process
+
+    def processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
 
 
 @dataclass
@@ -55,8 +68,7 @@ class _Phase:
 
 
 @contextmanager
-def running_service(project: Project, workers: int) -> Iterator[int]:
-    """Yields the port."""
+def running_service(project: Project, workers: int) -> Iterator[Service]:
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
     command = ["installcast", "serve", project.settings.file, "--port", str(port), "--workers", str(workers)]
@@ -67,13 +79,18 @@ def running_service(project: Project, workers: int) -> Iterator[int]:
                 if service.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError("the service did not start")
                 time.sleep(0.2)
-            yield port
+            yield Service(port, psutil.Process(service.pid))
         finally:
             service.terminate()
 
 
 def load(
-    project: Project, port: int, requests: Sequence[dict[str, Any]], newer: Release, connections: int, seconds: float
+    project: Project,
+    service: Service,
+    requests: Sequence[dict[str, Any]],
+    newer: Release,
+    connections: int,
+    seconds: float,
 ) -> dict[str, Any]:
     """Three phases: as it is, with `newer` promoted, and rolled back. Each lasts until its champion answers all."""
     before = ReleaseLog(project.lake).states()[newer.vertical]
@@ -88,16 +105,18 @@ def load(
     phases: list[_Phase] = []
 
     async def conduct() -> dict[str, Any]:
-        clients = [asyncio.create_task(_client(port, messages, phases)) for _ in range(connections)]
+        clients = [asyncio.create_task(_client(service.port, messages, phases)) for _ in range(connections)]
         metrics = {}
         for name, state in states.items():
             assert state.champion is not None
+            cpu_before = service.cpu_seconds()
             phases.append(phase := _Phase(state.champion.version))
             await asyncio.to_thread(set_state, project, newer.vertical, state)
             await asyncio.sleep(seconds)
             while phase.in_a_row < 50 * connections and time.perf_counter() < phase.began + _PATIENCE_SECONDS:
                 await asyncio.sleep(0.1)
             metrics[name] = phase.metrics(time.perf_counter())
+            metrics[name]["requests_per_cpu_second"] = len(phase.latencies) / (service.cpu_seconds() - cpu_before)
         for client in clients:
             client.cancel()
         return metrics
@@ -107,6 +126,7 @@ def load(
     overall = whole.metrics(time.perf_counter())
     return {
         **{name: overall[name] for name in ("requests_per_second", "p50_ms", "p99_ms", "max_ms")},
+        "requests_per_cpu_second": by_phase["steady"]["requests_per_cpu_second"],
         "requests": len(whole.latencies),
         "failed_requests": sum(phase.failed for phase in phases),
         "phases": by_phase,

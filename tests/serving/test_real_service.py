@@ -4,6 +4,7 @@ import sys
 
 import httpx
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
 from tests.serving.handmade import DAY, SETTINGS, random_model, random_requests
@@ -22,11 +23,10 @@ def test_two_workers_drop_no_request_across_a_promotion_and_a_rollback(market):
     market.configure(refresh_seconds=0.1)
     newer = store_release(market.project, {"ctr": random_model(5), "cvr": random_model(6)}, "newer", DAY)
     requests = [request | {"slot": "front"} for request in random_requests(50)]
-    of_other_tests = set(psutil.Process().children(recursive=True))
-    with running_service(market.project, workers=2) as port:
-        figures = load(market.project, port, requests, newer, connections=4, seconds=0.5)
-        metrics = httpx.get(f"http://{HOST}:{port}/metrics", trust_env=False).text
-        processes = set(psutil.Process().children(recursive=True)) - of_other_tests
+    with running_service(market.project, workers=2) as service:
+        figures = load(market.project, service, requests, newer, connections=4, seconds=0.5)
+        metrics = httpx.get(f"http://{HOST}:{service.port}/metrics", trust_env=False).text
+        processes = service.processes()
         assert {each.laddr.ip for process in processes for each in process.net_connections()} == {HOST}
     assert figures["failed_requests"] == 0
     assert figures["phases"]["promotion"]["answered_by"]["newer"] >= 200
@@ -34,6 +34,23 @@ def test_two_workers_drop_no_request_across_a_promotion_and_a_rollback(market):
     answers = float(metrics.partition('installcast_answers_total{bucket="control"}')[2].split()[0])
     assert answers == pytest.approx(figures["requests"], abs=4)
     assert not [process for process in psutil.wait_procs(processes, timeout=30)[1] if process.status() != "zombie"]
+
+
+def test_workers_share_files_outside_the_workspace_and_a_clean_stop_leaves_only_the_whole_score_log(
+    market, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(temporary := tmp_path_factory.mktemp("temporary")))
+    users = [f"u{number}" for number in range(100_000)]
+    market.store({"admitted/users": {"c_user_id": users, "c_age_group": ["old"] * len(users)}}, DAY.replace(day=3))
+    market.configure(score_log=True)
+    with running_service(market.project, workers=2) as service:
+        for request in random_requests(30):
+            httpx.post(f"http://{HOST}:{service.port}/v1/rank", json={"features": request}, trust_env=False)
+        mapped = {
+            each.path for process in service.processes() for each in process.memory_maps() if "/mapped/" in each.path
+        }
+        assert mapped and mapped <= set(map(str, temporary.rglob("*")))
+    assert (pq.read_table(market.project.folder / "score_log").num_rows, list(temporary.iterdir())) == (90, [])
 
 
 def test_serve_refuses_in_one_line(make_project):

@@ -40,8 +40,9 @@ def test_unread_columns_are_not_copied_for_each_ad(terms):
 def test_a_requests_list_is_split_once_for_each_model(terms, monkeypatch, route):
     split, cell_values = [], ListEncoder.cell_values
     monkeypatch.setattr(ListEncoder, "cell_values", lambda self, cell: split.append(cell) or cell_values(self, cell))
-    getattr(Ranker(terms.project), route)({"features": {"apps": "x;y;z"}, "ads": [{"ad_id": "ad001"}] * 50})
-    assert split.count("x;y;z") == len(terms.models)
+    apps = "x;y;z" * 100
+    getattr(Ranker(terms.project), route)({"features": {"apps": apps}, "ads": [{"ad_id": "ad001"}] * 50})
+    assert split.count(apps) == len(terms.models)
 
 
 def test_an_explanation_shortens_a_long_value(terms):

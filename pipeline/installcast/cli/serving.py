@@ -12,7 +12,7 @@ def serve(
     config: Config,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; each holds its own models.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes, which share the models and tables.")] = 1,
 ) -> None:
     """Rank and score ads over HTTP, until Ctrl-C. Set INSTALLCAST_SERVING_TOKEN to require a bearer token."""
     project = open_project(config)

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from installcast.metrics import sigmoid
-from installcast.serving import kernels
+from installcast.serving import catalogue_kernels
 from installcast.serving.auction import Bid
 from installcast.serving.kernels import Indices, Integers
+from installcast.serving.one_argument import OneArgument
 from installcast.serving.packing import Models, Task, TaskField, TermPacker, pack_ads
+from installcast.serving.rounded_rows import best_by_rounded_rows, round_rows
 from installcast.solver.kernels import Doubles
 
 MIN_N1 = 50  # a share of a short list would leave step 2 nothing to choose from
@@ -23,8 +25,10 @@ class AdIndex:
         ads: Mapping[Task, pa.Table],
         bids: Sequence[Bid],
         folded_crosses: int | None,
+        order: Sequence[TaskField] | None = None,
+        rounded_bytes: int = 0,
     ) -> None:
-        """`ads` has the columns that each model reads from the ad. The request gives all its other fields."""
+        """`ads` has the columns that each model reads from the ad. The request gives the others' codes, in `order`."""
         ad_codes = {
             task: {
                 field.name: model.encoders[field.name].encode(ads[task][field.column])
@@ -33,30 +37,35 @@ class AdIndex:
             }
             for task, model in models.items()
         }
-        self.request_fields = [(task, name) for task, name in fields_of(models) if name not in ad_codes[task]]
+        self.request_fields = order or request_fields(models, ads)
         requests = TermPacker(models, self.request_fields)
         scale = models["size"].scale if "size" in models else 0
         self._values = values = np.array([bid.per_impression(scale) for bid in bids], np.float64)
         self.in_ecpm = np.array([[bid.depends_on(task) for bid in bids] for task in models], np.bool_)
         demand = pack_ads(models, requests, ad_codes, values, self.in_ecpm, folded_crosses)
-        self._packed = kernels.as_one_argument(requests.packed(), demand)
+        rounded = round_rows(demand, requests.sizes, rounded_bytes)
+        self._packed = OneArgument((requests.packed(), demand, rounded))
         self.has_step_2 = demand.folded_crosses < len(demand.crosses)
+        self._is_rounded = bool(len(rounded.rows))
         self.bidders: Indices = np.flatnonzero(values).astype(np.uint32)
 
     def best(self, codes: Integers, ads: Indices, n1_share: float, count: int) -> list[list[float]]:
         """Up to `count` rows of ad, each model's probability and eCPM, the best first."""
-        n1 = max(n1_of(n1_share, len(ads)), count)
-        best: list[list[float]] = kernels.best_ads(self._packed, codes, ads, n1, count).tolist()
-        return best
+        best = np.zeros((count, len(self.in_ecpm) + 2))
+        if not (self._is_rounded and best_by_rounded_rows(self._packed.record, codes, ads, best)):
+            n1 = max(n1_of(n1_share, len(ads)), count)
+            best = best[: catalogue_kernels.best_ads(self._packed.record, codes, ads, n1, best)]
+        rows: list[list[float]] = best.tolist()
+        return rows
 
     def score_all(self, codes: Integers, ads: Indices) -> tuple[Doubles, Doubles]:
         """The probabilities, models x ads, and the eCPMs."""
-        probabilities = sigmoid(kernels.all_margins(self._packed, codes, ads))
+        probabilities = sigmoid(catalogue_kernels.all_margins(self._packed.record, codes, ads))
         return probabilities, 1000 * self._values[ads] * probabilities.prod(axis=0, where=self.in_ecpm[:, ads])
 
     def n1_needed(self, codes: Integers, wanted: Sequence[int]) -> int:
         """The smallest N1 at which the first pass over all bidders lets each of `wanted` through."""
-        bounds = kernels.first_bounds(self._packed, codes, self.bidders)
+        bounds = catalogue_kernels.first_bounds(self._packed.record, codes, self.bidders)
         lowest = bounds[np.searchsorted(self.bidders, wanted)].min(initial=np.inf)
         return int(np.count_nonzero(bounds > lowest)) + 1
 
@@ -67,6 +76,16 @@ def n1_of(share: float, ads: int) -> int:
 
 def fields_of(models: Models) -> list[TaskField]:
     return [(task, field.name) for task, model in models.items() for field in model.fields]
+
+
+def request_fields(models: Models, ads: Mapping[Task, pa.Table]) -> list[TaskField]:
+    columns = {task: set(ads[task].column_names) for task in models}
+    return [
+        (task, field.name)
+        for task, model in models.items()
+        for field in model.fields
+        if field.column not in columns[task]
+    ]
 
 
 def flat_codes(codes: Iterable[int | list[int]]) -> list[int]:

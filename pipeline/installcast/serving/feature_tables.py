@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,32 +10,55 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from installcast.lake import Lake, Manifest
+from installcast.lake import ADMITTED, Lake, Manifest
 from installcast.model import Lookup
 from installcast.model.encoding import split_dictionary
 from installcast.model.id_spellings import IdMap, canonical_ids, preferred_spellings
 from installcast.registry.ad_changes import AdChanges
 from installcast.schema.errors import DamagedError
+from installcast.serving import id_index
 from installcast.serving.auction import PAUSED
+from installcast.serving.id_index import IdIndex
 
 Value = str | float | None
 Row = dict[str, Value]  # by stored name
 
 
+class _ManyValues:
+    """A column's distinct values, where there are too many to be Python objects."""
+
+    def __init__(self, values: pa.Array) -> None:
+        self._values = values
+
+    def __getitem__(self, position: int) -> Value:
+        value: Value = self._values[position].as_py()
+        return value
+
+
 class FeatureTable:
     def __init__(self, lookup: Lookup, manifest: Manifest | None, unchanged: pa.Table, changes: AdChanges) -> None:
-        self.lookup, self.manifest, self._unchanged, self.changes = lookup, manifest, unchanged, changes
+        self.lookup, self.manifest, self.changes = lookup, manifest, changes
+        self._unchanged = unchanged if is_of_ads(lookup) else None
         stored = _changed(unchanged, changes) if changes else unchanged
         self.keys = stored[lookup.key].combine_chunks()
-        self.columns = stored.select(lookup.columns)
-        self.position_of = IdMap(self.keys, np.arange(len(self.keys)), default=-1)
-        # Each distinct value is one Python object, and a row is a few numbers that lie together.
+        # A request may name thousands of ads, so they always get the quicker lookup.
+        is_large = len(self.keys) > id_index.MOST_IN_A_DICTIONARY and not is_of_ads(lookup)
+        self.position_of = (IdIndex.of if is_large else IdMap)(self.keys, np.arange(len(self.keys)), default=-1)
+        # Each distinct value is stored once, and a row is a few numbers that lie together.
         self._cells = np.empty((len(self.keys), len(lookup.columns)), np.int32)
-        self._values: list[Value] = []
-        for position, column in enumerate(self.columns.columns):
-            indices, distinct = split_dictionary(column)
-            self._cells[:, position] = indices + len(self._values)
-            self._values += distinct.to_pylist()
+        self._distinct: list[pa.Array] = []
+        for position, column in enumerate(lookup.columns):
+            self._cells[:, position], distinct = split_dictionary(stored[column])
+            self._distinct.append(distinct)
+        self._values = [
+            _ManyValues(distinct) if len(distinct) > id_index.MOST_IN_A_DICTIONARY else distinct.to_pylist()
+            for distinct in self._distinct
+        ]
+
+    @cached_property
+    def columns(self) -> pa.Table:
+        cells = [distinct.take(own) for distinct, own in zip(self._distinct, self._cells.T, strict=True)]
+        return pa.table([self.keys, *cells], ["", *self.lookup.columns]).remove_column(0)
 
     @classmethod
     def read(cls, lake: Lake, lookup: Lookup, manifest: Manifest | None, changes: AdChanges) -> "FeatureTable":
@@ -42,15 +66,17 @@ class FeatureTable:
         return cls(lookup, manifest, _read(lake, lookup, manifest), changes)
 
     def with_changes(self, changes: AdChanges) -> "FeatureTable":
-        return self if changes == self.changes else FeatureTable(self.lookup, self.manifest, self._unchanged, changes)
+        if self._unchanged is None or changes == self.changes:
+            return self
+        return FeatureTable(self.lookup, self.manifest, self._unchanged, changes)
 
     def fill(self, row: Row) -> None:
         """Add this table's columns to the row. A value that the row has already stays."""
         key = row.get(self.lookup.on)
         position = self.position_of[key if key is None or type(key) is str else str(key)]
         if position >= 0:
-            values = self._values
-            for column, cell in zip(self.lookup.columns, self._cells[position].tolist(), strict=True):
+            cells = self._cells[position].tolist()
+            for column, values, cell in zip(self.lookup.columns, self._values, cells, strict=True):
                 if column not in row:
                     row[column] = values[cell]
 
@@ -86,6 +112,10 @@ class Joins:
             if table.lookup.on in ads.column_names:
                 ads = table.join(ads)
         return ads
+
+
+def is_of_ads(lookup: Lookup) -> bool:
+    return lookup.kind == ADMITTED.path("ads")
 
 
 def _changed(ads: pa.Table, changes: AdChanges) -> pa.Table:

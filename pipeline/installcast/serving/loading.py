@@ -2,19 +2,25 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
+from functools import partial
 from operator import attrgetter
 
+from pydantic import BaseModel
+
 from installcast.config import Settings
-from installcast.lake import ADMITTED, Project
+from installcast.lake import Lake, Manifest, Project
 from installcast.model import Bundle, Lookup, load_bundle, table_lookup
 from installcast.registry import Release, ReleaseLog, VerticalState
 from installcast.registry.ad_changes import AdChanges, ad_changes
 from installcast.registry.updates import served_update
 from installcast.schema.days import shift
 from installcast.schema.errors import DamagedError, InstallcastError, NotReadyError
+from installcast.schema.hashing import fingerprint
 from installcast.serving.buckets import CONTROL
 from installcast.serving.catalogue import catalogue_lookup
-from installcast.serving.feature_tables import FeatureTable
+from installcast.serving.feature_tables import FeatureTable, is_of_ads
+from installcast.serving.id_index import with_indexed_vocabularies
+from installcast.serving.mapped_files import OwnCopies
 
 _OLDER_COPIES_TRIED = 3
 
@@ -34,30 +40,71 @@ class ServingData:
         served = attrgetter("states", "releases", "tables", "erasures")
         return bool(served(self) == served(other))
 
+    def tables_key(self) -> str:
+        """The same in each worker that has the same tables."""
+        changes = {ad: _key_of(change) for ad, change in self.catalogue.changes.items()} if self.catalogue else {}
+        return fingerprint([changes, [_key_of(lookup, table.manifest) for lookup, table in self.tables.items()]])
+
+
+@dataclass(frozen=True)
+class _Reader:
+    lake: Lake
+    erasures: int  # forgetting users changes stored files under their old names
+    keep_tables_only: bool
+    copies: OwnCopies | None
+
+    def bundle(self, folder: str) -> Bundle:
+        def read() -> Bundle:
+            bundle = load_bundle(self.lake, folder).as_served()
+            models = {
+                task: model if self.keep_tables_only else replace(model, tables_only=None).for_release()
+                for task, model in bundle.models.items()
+            }
+            if self.copies:
+                models = {task: with_indexed_vocabularies(model) for task, model in models.items()}
+            return replace(bundle, models=models)
+
+        return self.copies.get(["bundle", self.erasures, folder], read) if self.copies else read()
+
+    def table(self, lookup: Lookup, manifest: Manifest | None, changes: AdChanges) -> FeatureTable:
+        read = partial(FeatureTable.read, self.lake, lookup, manifest, changes)
+        if self.copies is None or is_of_ads(lookup):
+            return read()
+        return self.copies.get(["table", self.erasures, _key_of(lookup, manifest)], read)
+
+
+def _key_of(*parts: BaseModel | None) -> list[object]:
+    return [part and part.model_dump() for part in parts]
+
 
 def load_serving_data(
-    project: Project, day: date | None, before: ServingData, keep_tables_only: bool = False
+    project: Project,
+    day: date | None,
+    before: ServingData,
+    keep_tables_only: bool = False,
+    copies: OwnCopies | None = None,
 ) -> ServingData:
-    """As the workspace stands for requests served on `day`, by default today. What `before` has is not read again."""
+    """As the workspace stands for requests served on `day`, by default today. What `before` has is not read again.
+
+    With `copies`, it is for a ranker: large vocabularies can then only encode.
+    """
     settings, data = project.settings, ServingData(ReleaseLog(project.lake).states(), erasures=project.lake.erasures())
     if data.erasures != before.erasures:  # the tables and models in memory hold users who have been forgotten
         before = ServingData(releases=before.releases)
+    reader = _Reader(project.lake, data.erasures, keep_tables_only, copies)
     for vertical, state in data.states.items():
         if state.champion:
             fallbacks = [before.releases.get((vertical, CONTROL)), *state.previous]
-            _load_first_intact(project, data, before, (vertical, CONTROL), [state.champion, *fallbacks])
+            _load_first_intact(reader, data, before, (vertical, CONTROL), [state.champion, *fallbacks])
             if data.releases.get((vertical, CONTROL)) == state.champion:
                 _load_update(project, data, before, state)
         for bucket, challenger in state.challengers.items():
             choices = [challenger.release, before.releases.get((vertical, bucket))]
-            _load_first_intact(project, data, before, (vertical, bucket), choices)
+            _load_first_intact(reader, data, before, (vertical, bucket), choices)
     if not any(bucket == CONTROL for _, bucket in data.releases):
         if data.problems:
             raise DamagedError(data.problems[0])
         raise NotReadyError(f"there is no champion yet; `installcast run {settings.file}` trains one")
-    for folder, bundle in data.bundles.items() if not keep_tables_only else ():
-        models = {task: replace(model, tables_only=None) for task, model in bundle.models.items()}
-        data.bundles[folder] = replace(bundle, models=models)
 
     # Logs may be dated ahead of this machine's clock.
     day = day or max(datetime.now(UTC).date(), *(shift(release.day, 1) for release in data.releases.values()))
@@ -67,20 +114,20 @@ def load_serving_data(
     ]
     changes = _intact_changes(project, before, data.problems) if catalogue else {}
     for lookup in dict.fromkeys(filter(None, (*needed, catalogue, vertical_table))):
-        own = changes if lookup.kind == ADMITTED.path("ads") else {}
-        data.tables[lookup] = _intact_table(project, lookup, day, own, before.tables.get(lookup), data.problems)
+        own = changes if is_of_ads(lookup) else {}
+        data.tables[lookup] = _intact_table(reader, lookup, day, own, before.tables.get(lookup), data.problems)
     data.catalogue = data.tables[catalogue] if catalogue else None
     data.vertical_table = data.tables[vertical_table] if vertical_table else None
     return data
 
 
 def _load_first_intact(
-    project: Project, data: ServingData, before: ServingData, place: tuple[str, str], choices: list[Release | None]
+    reader: _Reader, data: ServingData, before: ServingData, place: tuple[str, str], choices: list[Release | None]
 ) -> None:
     for release in filter(None, choices):
         try:
             known = data.bundles.get(release.bundle) or before.bundles.get(release.bundle)
-            data.bundles[release.bundle] = known or load_bundle(project.lake, release.bundle).as_served()
+            data.bundles[release.bundle] = known or reader.bundle(release.bundle)
         except InstallcastError as error:
             data.problems.append(f"cannot serve {release.version}: {error}")
         else:
@@ -114,14 +161,14 @@ def _intact_changes(project: Project, before: ServingData, problems: list[str]) 
 
 
 def _intact_table(
-    project: Project, lookup: Lookup, day: date, changes: AdChanges, before: FeatureTable | None, problems: list[str]
+    reader: _Reader, lookup: Lookup, day: date, changes: AdChanges, before: FeatureTable | None, problems: list[str]
 ) -> FeatureTable:
     for _ in range(1 + _OLDER_COPIES_TRIED):
-        manifest = lookup.manifest(project.lake, day)
+        manifest = lookup.manifest(reader.lake, day)
         if before and manifest in (before.manifest, None):
             return before.with_changes(changes)
         try:
-            return FeatureTable.read(project.lake, lookup, manifest, changes)
+            return reader.table(lookup, manifest, changes)
         except DamagedError as error:
             problems.append(str(error))
             if before:

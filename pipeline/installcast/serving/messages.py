@@ -68,18 +68,22 @@ Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 class _Message(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+
+def _few_keys(given: Any, kind: type[BaseModel]) -> Any:
+    """Each unknown key would get an error of its own, and only the first is reported."""
+    if type(given) is not dict or len(given) <= _KEYS_CHECKED:
+        return given
+    return dict(islice(given.items(), _KEYS_CHECKED)) | {key: given[key] for key in kind.model_fields if key in given}
+
+
+class _Part(_Message):
     @model_validator(mode="before")
     @classmethod
-    def _few_unknown_keys(cls, given: Any) -> Any:
-        """Each unknown key would get an error of its own, and only the first is reported."""
-        if type(given) is dict and len(given) > _KEYS_CHECKED:
-            return dict(islice(given.items(), _KEYS_CHECKED)) | {
-                key: given[key] for key in cls.model_fields if key in given
-            }
-        return given
+    def _with_few_keys(cls, given: Any) -> Any:
+        return _few_keys(given, cls)
 
 
-class OutsideCandidate(_Message):
+class OutsideCandidate(_Part):
     """An ad that another system has valued."""
 
     id: Id
@@ -103,7 +107,7 @@ class RankRequest(ScoreRequest):
     outside: tuple[OutsideCandidate, ...] = Field((), fail_fast=True)
 
 
-class AdUpdate(_Message):
+class AdUpdate(_Part):
     columns: Columns = Field({}, description="New values, under the column names of the ads table.")
     paused: StrictBool | None = None
     reset: StrictBool = Field(False, description="First undo all earlier changes of this ad.")
@@ -218,7 +222,7 @@ def checked(given: Message | Mapping[str, Any], kind: type[Message], most_ads: i
             _count_ads(parts, most_ads, setting)
         if type(given) is kind:
             return given
-        message: Message = kind.__pydantic_validator__.validate_python(given)
+        message: Message = kind.__pydantic_validator__.validate_python(_few_keys(given, kind))
     except ValidationError as error:
         raise _refusal(error) from None
     if "ads" in parts:

@@ -160,6 +160,8 @@ def pack_ads(
         row_slots.append((met + slots.firsts[column]).astype(np.uint32))
         row_weights.append(gains)
         start, first_row = start + len(rows), first_row + len(row_starts[-1])
+    all_folded = len(folded) + len(listed)
+    crosses[:all_folded] = sorted(crosses[:all_folded])
     factors, vectors = _ad_vectors(requests, ad_codes, margins)
     return PackedAds(
         margins=margins,
@@ -168,6 +170,7 @@ def pack_ads(
         slots=slots.single,
         task_starts=_row_starts(np.array([tasks.index(task) for task, _ in folded_columns], np.int64), len(tasks)),
         crosses=np.array(crosses, np.int64).reshape(-1, 4),
+        first_slots=np.array(slots.firsts, np.int64),
         row_starts=_joined(row_starts, np.int64),
         row_slots=_joined(row_slots, np.uint32),
         row_weights=_joined(row_weights, np.float64),
@@ -176,8 +179,7 @@ def pack_ads(
         list_multipliers=slots.listed.data,
         factors=factors,
         vectors=vectors,
-        slot_count=slots.firsts[-1],
-        folded_crosses=len(folded) + len(listed),
+        folded_crosses=all_folded,
     )
 
 
@@ -240,9 +242,8 @@ def _request_column(task: Task, codes: Mapping[str, Integers], requests: TermPac
     """The column of codes that picks a cross's row, and that code for each of its entries."""
     given = list(codes.values())
     encoder = CrossEncoder.learn(*given, min_count=1) if len(given) > 1 else None
-    return requests.column(task, tuple(codes), encoder), encoder.encode(*given).astype(np.int64) if encoder else given[
-        0
-    ]
+    column = requests.column(task, tuple(codes), encoder)
+    return column, encoder.encode(*given).astype(np.int64) if encoder else given[0]
 
 
 def _entries(

@@ -15,6 +15,7 @@ from installcast.serving.catalogue import update_ads
 from installcast.serving.exploration import certain, explore
 from installcast.serving.feature_tables import Row
 from installcast.serving.loading import ServingData, load_serving_data
+from installcast.serving.mapped_files import OwnCopies, release_freed_memory
 from installcast.serving.messages import (
     AdUpdates,
     ExplainedAd,
@@ -42,14 +43,18 @@ class Ranker:
     """Scores and ranks ads with a project's champions. Any number of threads may share one.
 
     `day` fixes the day whose catalogue and snapshots are read, for replaying old requests; by default it is today.
+    `copies` is for the service's own use.
     """
 
-    def __init__(self, config: str | Path | Project, *, day: date | None = None) -> None:
+    def __init__(
+        self, config: str | Path | Project, *, day: date | None = None, copies: OwnCopies | None = None
+    ) -> None:
         self._project = config if isinstance(config, Project) else Project.open(config)
         self._settings, self._day = self._project.settings.serving, day
         self._refreshing = threading.Lock()
         self._problems: list[str] = []
-        self._swap_in(load_serving_data(self._project, day, ServingData()))
+        self._copies = copies or OwnCopies()
+        self._swap_in(load_serving_data(self._project, day, ServingData(), copies=self._copies))
         self.score_log: ScoreLog | None = None
         if self._settings.score_log:
             self.score_log = ScoreLog(self._project.lake.storage, self._settings.score_log_seconds, day)
@@ -75,14 +80,15 @@ class Ranker:
         """Load new champions, catalogue and snapshots, and say whether there were any. Never raises."""
         with self._refreshing:
             try:
-                data = load_serving_data(self._project, self._day, self._router.data)
-                if not data.same_as(self._router.data):
+                data = load_serving_data(self._project, self._day, self._router.data, copies=self._copies)
+                if is_new := not data.same_as(self._router.data):
                     self._swap_in(data)
-                    return True
                 self._report(data.problems)
+                self._copies.remove_unused()
             except Exception as error:  # whatever is wrong with the workspace or the network, ads must be served
                 self._report([f"cannot refresh: {error}"])
-            return False
+                return False
+            return is_new
 
     def update_ads(self, ads: Mapping[str, Any]) -> None:
         """Add, re-price or pause ads, by id. This ranker obeys at once, and others at their next refresh."""
@@ -138,7 +144,8 @@ class Ranker:
         return Explanations([explained[position] for position in range(len(rows))], bucket, sorted(unknown))
 
     def _swap_in(self, data: ServingData) -> None:
-        self._router = Router(self._project.settings, data)
+        self._router = Router(self._project.settings, data, self._copies)
+        release_freed_memory()
         self._report(data.problems)
         if self._settings.exploration and not any(map(_knows_its_uncertainty, data.bundles.values())):
             logger.warning("serving.exploration has no effect until a model of the joint method with ad fields serves")

@@ -1,6 +1,8 @@
 """Which models answer each vertical and bucket. A router never changes, so one answers a request throughout."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,13 +17,17 @@ from installcast.serving.buckets import CONTROL, Buckets
 from installcast.serving.catalogue import ad_column
 from installcast.serving.feature_tables import Joins, Row
 from installcast.serving.loading import ServingData
+from installcast.serving.mapped_files import OwnCopies
 from installcast.serving.request_parsing import RequestParser
-from installcast.serving.scorers import CatalogueScorer, RowScorer, TaskModel
+from installcast.serving.row_encoding import TaskModel
+from installcast.serving.scorers import CatalogueScorer, RowScorer, Shared
+
+ROUNDED_BYTES = 128 << 20  # for the rounded rows of all verticals and buckets together
 
 
 class Router:
-    def __init__(self, settings: Settings, data: ServingData) -> None:
-        self.data = data
+    def __init__(self, settings: Settings, data: ServingData, copies: OwnCopies | None = None) -> None:
+        self.data, self._copies = data, copies or OwnCopies()
         self.ad_column, self.bids = ad_column(settings), BidReader.of(settings)
         self.knows_ad_ids = bool(settings.tables.ads or settings.role_column("ad"))
         self.buckets = Buckets(data.states, settings.serving.bucket_salt)
@@ -117,7 +123,7 @@ class Router:
             served[task] = TaskModel(release, model, Joins([data.tables[lookup] for lookup in model.lookups]))
         identity = tuple((task, each.release.bundle) for task, each in served.items())
         if served and identity not in self._shared:
-            self._shared[identity] = RowScorer(served)
+            self._shared[identity] = RowScorer(served, self._part(served))
         return self._shared.get(identity)
 
     def _index_catalogue(self, settings: Serving) -> dict[tuple[str, str], CatalogueScorer]:
@@ -127,14 +133,24 @@ class Router:
         # A demand field that the table lacks is left to the request.
         filled = {name: cells for name in catalogue.lookup.columns if _has_values(cells := catalogue.columns[name])}
         ads = pa.table({self.ad_column: catalogue.keys, **filled})
-        catalogues, shared = {}, {}
-        for (vertical, bucket), scorer in self._scorers.items():
-            part = (scorer, vertical if self._vertical_is_the_ads else GLOBAL)
-            if part not in shared:
-                own = self._ads_of(vertical, ads) if self._vertical_is_the_ads else ads
-                shared[part] = CatalogueScorer(scorer, catalogue, own, self.bids, settings)
-            catalogues[vertical, bucket] = shared[part]
-        return catalogues
+        parts = {
+            (vertical, bucket): (scorer, vertical if self._vertical_is_the_ads else GLOBAL)
+            for (vertical, bucket), scorer in self._scorers.items()
+        }
+        distinct, indexed = dict.fromkeys(parts.values()), {}
+        tables = self.data.tables_key()
+        rounded_bytes = 0 if settings.exploration else ROUNDED_BYTES // len(distinct)
+        for scorer, vertical in distinct:
+            own = self._ads_of(vertical, ads) if self._vertical_is_the_ads else ads
+            shared = self._part(scorer.served, [tables, sorted(self._verticals), vertical, rounded_bytes])
+            indexed[scorer, vertical] = CatalogueScorer(
+                scorer, catalogue, own, self.bids, settings, rounded_bytes, shared
+            )
+        return {place: indexed[part] for place, part in parts.items()}
+
+    def _part(self, served: Mapping[Any, TaskModel], of_ads: object = None) -> Shared:
+        bundles = [(task, each.release.bundle) for task, each in served.items()]
+        return partial(self._copies.get, ["packed", self.data.erasures, bundles, of_ads])
 
     def _ads_of(self, vertical: str, ads: pa.Table) -> pa.Table:
         assert self.data.vertical_table is not None

@@ -1,10 +1,8 @@
 """Scoring rows, or the catalogue, with the models that answer one vertical and bucket."""
 
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, replace
-from itertools import compress
-from operator import call, not_
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,97 +10,35 @@ import pyarrow as pa
 
 from installcast.config.serving import Serving
 from installcast.metrics import sigmoid
-from installcast.model import Model
-from installcast.registry import Release
 from installcast.schema import roles
-from installcast.serving.ad_index import AdIndex, fields_of, flat_codes
+from installcast.serving.ad_index import AdIndex, fields_of, request_fields
 from installcast.serving.auction import PAUSED, Bid, BidReader, Predictions, offer
 from installcast.serving.explanation import explain
 from installcast.serving.exploration import Bidders, deviations
-from installcast.serving.feature_tables import FeatureTable, Joins, Row
-from installcast.serving.kernels import Indices, Integers, row_codes, row_margins
+from installcast.serving.feature_tables import FeatureTable, Row
+from installcast.serving.kernels import Indices, Integers, PackedTerms, row_codes, row_margins
 from installcast.serving.messages import Explanation, RankedAd
-from installcast.serving.packing import Task, TaskField, TermPacker
+from installcast.serving.packing import Task, TermPacker
+from installcast.serving.row_encoding import RowEncoder, Seen, TaskModel
 from installcast.solver.kernels import Doubles
 
 _PREDICTED: tuple[Task, ...] = ("ctr", "cvr", "size")
 _LONGEST_SHOWN = 256  # characters of a value in an explanation, which repeats it for each ad and term
 _ROWS_AT_ONCE = 256
 
-
-@dataclass(frozen=True)
-class TaskModel:
-    release: Release
-    model: Model
-    joins: Joins
-
-
-Encode = Callable[[Any], Any]
-
-
-class _Remembered(dict[Any, Any]):
-    """An encoder's codes within one request, whose own values are in every ad's row."""
-
-    def __init__(self, encode: Encode) -> None:
-        self._encode = encode
-
-    def __missing__(self, value: Any) -> Any:
-        codes = self[value] = self._encode(value)
-        return codes
-
-
-class _RowEncoder:
-    """Fills a row from the tables, and encodes some of the models' fields."""
-
-    def __init__(self, served: Mapping[Task, TaskModel], fields: Sequence[TaskField]) -> None:
-        self._parts: list[tuple[Joins, list[Encode], list[str]]] = []
-        self._watched: list[str | None] = []
-        are_lists: list[bool] = []
-        for task, each in served.items():
-            own = [field for field in each.model.fields if (task, field.name) in fields]
-            # The tasks nearly always read the same tables, and then the row is filled once.
-            if not self._parts or self._parts[-1][0] != each.joins:
-                self._parts.append((each.joins, [], []))
-            self._parts[-1][1].extend(each.model.encoders[field.name].encode_one for field in own)
-            self._parts[-1][2].extend(field.column for field in own)
-            are_lists += [field.is_list for field in own]
-            # A synthesized field is rightly empty for a key with no history, and a correction lacks most values.
-            self._watched += [None if field.column.startswith("s_") or field.corrects else field.name for field in own]
-        self._lists_from_last = np.flatnonzero(are_lists)[::-1].tolist()
-
-    def for_many_rows(self) -> "_RowEncoder":
-        """One that encodes each distinct value once."""
-        remembering = copy(self)
-        remembering._parts = [
-            (joins, [_Remembered(encode).__getitem__ for encode in encoders], columns)
-            for joins, encoders, columns in self._parts
-        ]
-        return remembering
-
-    def encode(self, row: Row, unknown: set[str]) -> Integers:
-        """Adds to `unknown` the fields whose value, or all of whose values, a model has no weight for."""
-        codes: list[Any] = []
-        for joins, encoders, columns in self._parts:
-            codes += map(call, encoders, map((joins.filled(row) if joins.tables else row).get, columns))
-        known = codes.copy() if self._lists_from_last else codes
-        for place in self._lists_from_last:
-            known[place], codes[place : place + 1] = max(codes[place]), flat_codes([codes[place]])
-        if not all(known):
-            unknown.update(filter(None, compress(self._watched, map(not_, known))))
-        return np.fromiter(codes, np.int64, len(codes))
+Shared = Callable[[Callable[[], Any]], Any]  # calls what builds a part, unless another worker has built it
 
 
 class RowScorer:
-    def __init__(self, tasks: Mapping[roles.Task, TaskModel]) -> None:
+    def __init__(self, tasks: Mapping[roles.Task, TaskModel], shared: Shared) -> None:
         self._tasks = tasks
         self.served: dict[Task, TaskModel] = dict(tasks.items())
         if (value := tasks.get("value")) and value.model.size:
             self.served["size"] = replace(value, model=value.model.size)
         self.models = {task: each.model for task, each in self.served.items()}
         self.version = "+".join(dict.fromkeys(each.release.version for each in tasks.values()))
-        self._fields = fields_of(self.models)
-        self._encoder = _RowEncoder(self.served, self._fields)
-        self._terms = TermPacker(self.models, self._fields).packed()
+        self._encoder = RowEncoder(self.served)
+        self._terms: PackedTerms = shared(lambda: TermPacker(self.models, self._encoder.fields).packed())
         self._intercepts = np.array([sum(model.intercepts) for model in self.models.values()])
         # Each task's place among a row's probabilities, if it has a model.
         order = list(self.models)
@@ -114,10 +50,10 @@ class RowScorer:
 
     def probabilities(self, rows: Sequence[Row], unknown: set[str]) -> Doubles:
         """Rows x models."""
-        encoder = self._encoder.for_many_rows() if len(rows) > 1 else self._encoder
+        seen: Seen = {}
         margins = np.empty((len(rows), len(self.models)))
         for first in range(0, len(rows), _ROWS_AT_ONCE):
-            codes = [encoder.encode(row, unknown) for row in rows[first : first + _ROWS_AT_ONCE]]
+            codes = [self._encoder.encode(row, unknown, seen) for row in rows[first : first + _ROWS_AT_ONCE]]
             margins[first : first + len(codes)] = row_margins(
                 self._terms, np.concatenate(codes), len(codes), len(self.models)
             )
@@ -140,19 +76,21 @@ class RowScorer:
             for term in each.model.tables:
                 if term.variances is not None:
                     (name,) = term.fields
-                    encode = _Remembered(each.model.encoders[name].encode_one).__getitem__
+                    encode: Callable[[Any], Any] = cache(each.model.encoders[name].encode_one)
                     own += term.variances[[encode(row.get(columns[name])) for row in filled]]
             own *= [bid.depends_on(task) for bid in bids]
         return variances
 
     def explain(self, rows: Sequence[Row], unknown: set[str]) -> list[dict[roles.Task, Explanation]]:
-        encoder = self._encoder.for_many_rows()
-        return [self._explained(row, encoder.encode(row, unknown)) for row in rows]
+        seen: Seen = {}
+        return [self._explained(row, self._encoder.encode(row, unknown, seen)) for row in rows]
 
     def _explained(self, row: Row, given: Integers) -> dict[roles.Task, Explanation]:
         (starts, codes), _ = row_codes(self._terms, given)
         columns = np.split(codes, starts[1:-1])
-        of_fields, of_tables = iter(columns), (columns[column] for column in self._terms.layout[:, 1])
+        by_field = dict(zip(self._encoder.fields, columns, strict=False))
+        of_fields = map(by_field.__getitem__, fields_of(self.models))
+        of_tables = (columns[column] for column in self._terms.layout[:, 1])
         return {
             task: explain(each.model, _shortened(each.joins.filled(row)), of_fields, of_tables)
             for task, each in self._tasks.items()
@@ -163,7 +101,14 @@ class CatalogueScorer:
     """Scores the ads of the catalogue, which are encoded once."""
 
     def __init__(
-        self, scorer: RowScorer, catalogue: FeatureTable, ads: pa.Table, bids: BidReader, settings: Serving
+        self,
+        scorer: RowScorer,
+        catalogue: FeatureTable,
+        ads: pa.Table,
+        bids: BidReader,
+        settings: Serving,
+        rounded_bytes: int,
+        shared: Shared,
     ) -> None:
         """`ads` are those of the catalogue that this scorer answers for, with their ids first."""
         self._scorer, key = scorer, ads.column_names[0]
@@ -171,9 +116,10 @@ class CatalogueScorer:
         terms = ads.select([key, *(column for column in (PAUSED, *bids.columns) if column in ads.column_names)])
         self._bids = bids.read(terms.to_pylist(), scorer.models)
         joined = {task: each.joins.joined(ads) for task, each in scorer.served.items()}
-        self._index = AdIndex(scorer.models, joined, self._bids, settings.folded_crosses)
+        self._encoder = RowEncoder(scorer.served, set(request_fields(scorer.models, joined)))
+        folded, order = settings.folded_crosses, self._encoder.fields
+        self._index: AdIndex = shared(lambda: AdIndex(scorer.models, joined, self._bids, folded, order, rounded_bytes))
         self._variances = scorer.variances(ads.to_pylist(), self._bids) if settings.exploration else np.zeros(0)
-        self._encoder = _RowEncoder(scorer.served, self._index.request_fields)
         # By position in the catalogue, a bidder's position in `ads`. The last stands for ids that it lacks.
         self.bidder_at = np.full(len(catalogue.keys) + 1, -1)
         positions = catalogue.positions(self._ids)
@@ -183,7 +129,8 @@ class CatalogueScorer:
         first, *others = (each.release for each in scorer.served.values())
         # N1 was measured for a release's own models, and says nothing of them beside another's.
         self._n1_share = first.n1_share if all(other == first for other in others) else 1.0
-        self.offers({}, self._index.bidders, 1, True, set())  # loads the compiled code
+        for some in (self._index.bidders, self._index.bidders[:0]):  # loads the compiled code of both ways
+            self.offers({}, some, 1, True, set())
         if settings.exploration:
             self.all_bidders({}, self._index.bidders, set())
 
@@ -192,11 +139,7 @@ class CatalogueScorer:
         scorer, codes = self._scorer, self._encoder.encode(row, unknown)
         best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
         ids, bids, version, predictions = self._ids, self._bids, scorer.version, scorer.predictions
-        offers = []
-        for position, *probabilities in best:
-            ad = int(position)
-            offers.append(offer(ids[ad], None, predictions(probabilities), bids[ad], version))
-        return offers
+        return [offer(ids[ad := int(row[0])], None, predictions(row[1:]), bids[ad], version) for row in best]
 
     def all_bidders(self, row: Row, ads: Indices, unknown: set[str]) -> Bidders:
         """As `offers`, for an auction that explores."""

@@ -1,0 +1,1 @@
+"""What grows with the data, and by how much."""
