@@ -212,20 +212,20 @@ def look_up(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indice
             wanted[column, position] = slots[ads[position], column]
     starts, codes = request
     for cross in range(len(crosses)):
-        task, column = uint64(crosses[cross, 0]), uint64(crosses[cross, 3])
+        task, side = uint64(crosses[cross, 0]), uint64(crosses[cross, 3])
         low, high = starts[crosses[cross, 1]], starts[crosses[cross, 1] + 1]
         for place in range(low, high):
             row, multiplier = uint64(crosses[cross, 2] + codes[place]), list_multiplier(high - low)
             start = demand.row_starts[row]
             left = demand.row_starts[row + uint64(1)] - start
-            if left == first_slots[column + uint64(1)] - first_slots[column]:  # a row with no gaps needs no search
-                offset = start - first_slots[column]
+            if left == first_slots[side + uint64(1)] - first_slots[side]:  # a row with no gaps needs no search
+                offset = start - first_slots[side]
                 for position in range(len(ads)):
-                    margins[task, position] += multiplier * row_weights[uint64(offset + wanted[column, position])]
+                    margins[task, position] += multiplier * row_weights[uint64(offset + wanted[side, position])]
             elif left:
-                _search(row_slots, start, left, wanted[column], found)
+                _search(row_slots, start, left, wanted[side], found)
                 for position in range(len(ads)):
-                    if row_slots[found[position]] == wanted[column, position]:
+                    if row_slots[found[position]] == wanted[side, position]:
                         margins[task, position] += multiplier * row_weights[found[position]]
 
 
@@ -242,7 +242,7 @@ def _search(slots: Indices, start: int, left: int, wanted: Indices, found: NDArr
 
 
 @kernel
-def ecpm_bounds(demand: PackedAds, margins: Doubles, ads: Indices) -> Singles:
+def ecpm_bounds(demand: PackedAds, margins: Doubles | Singles, ads: Indices) -> Singles:
     bounds, counted = np.empty(len(ads), float32), np.empty(len(ads), float32)
     one, excess, least = float32(1), float32(1000.1), float32(1e-37)  # both cover rounding in single precision
     _gather(demand.values, ads, bounds)
