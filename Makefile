@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PORT := 8080
 SLOW := slow or airflow or browser or celery or spark
 
-.PHONY: setup kernels demo up test test-slow lint
+.PHONY: setup kernels demo up test test-slow lint docs settings
 
 setup: .venv/.installed
 
@@ -26,7 +27,7 @@ demo: setup demo/installcast.yaml
 	$(BIN)/installcast run demo/installcast.yaml
 
 up: setup demo/installcast.yaml
-	$(BIN)/installcast up demo/installcast.yaml
+	$(BIN)/installcast up demo/installcast.yaml --port $(PORT)
 
 test: setup
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not ($(SLOW))"
@@ -36,8 +37,14 @@ test-slow: setup
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -c constraints.txt -e ".[dev,spark,cluster]"
 	$(BIN)/pytest -q -rs -n 2 --dist loadfile -m "$(SLOW)"
 
-lint: setup
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/mkdocs build
+
+settings: setup
+	$(BIN)/python -m installcast.config.reference > docs/settings.md
