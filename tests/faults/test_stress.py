@@ -1,6 +1,7 @@
 """Lost and damaged parts, wide and long files, too little memory, and a workspace that may only be read."""
 
 import errno
+import json
 import os
 from datetime import timedelta
 
@@ -56,6 +57,13 @@ def test_a_wide_file_is_read_again_when_a_column_that_was_left_out_is_named(make
     assert events(project, "c_x250") == ["a250", "b250", "c250"]
     for project in (project, make_project(settings())):  # noqa: B020
         assert all(map(project.lake.fresh, file_steps(project, "impressions")))
+
+
+def test_wide_json_lines_give_the_columns_that_are_kept(make_project):
+    unused = {f"b{number:03d}": number for number in range(300)}
+    line = {"id": "a", "time": 1772438400, "user": "u", "ad": [7], "price": 2, "clicked": 1, "": 0, **unused}
+    project = make_project(settings("log.jsonl"), {"log.jsonl": json.dumps(line)})
+    assert events(project, "user_id", "c_ad", "c_price", "c_b099", "c_b100") == [("u", "[7]", "2", "99", None)]
 
 
 def test_a_wide_file_keeps_what_sql_features_and_exclusions_name(make_project):

@@ -72,6 +72,8 @@ class Staging:
         return [column for column in self.file.headers if column not in unstored]
 
     def load(self, engine: DuckDB, limit: int | None = None) -> None:
+        if self.left_out:
+            self.file.skip(self.left_out.difference(self.roles.values()))
         log = self.layout.log
         clock = TimeReader(log.time_format, log.time_zone) if log else TimeReader()
         clock = clock.for_file(engine, self.file, list(self._times.values()), f"{self.layout.key}.time_format")

@@ -1,7 +1,7 @@
 """The reader of JSON Lines."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from installcast.ingest.formats.reader import (
     Reader,
     Unusable,
 )
-from installcast.schema.columns import sql_text
+from installcast.schema.columns import sql_text, stored_name
 
 _OPTIONS = f", compression = 'none', maximum_object_size = {MAX_LINE_BYTES}"
 _MAX_DEPTH = 8
@@ -36,6 +36,7 @@ class JsonLinesReader(Reader):
             )
         self._objects = self._call("read_ndjson_objects", f"{_OPTIONS}, ignore_errors = true")
         self._pointers: list[str] = []
+        self._places: dict[str, int] = {}  # of each column's pointer, from 1
         self.columns.omittable.append("")
         # Level by level, so that a key with a dot in it comes before the member of the same name.
         structs = {"": ""}
@@ -44,6 +45,16 @@ class JsonLinesReader(Reader):
         self._limit_columns(len(self.cells))
         if not self.cells:
             raise FileFault(self.shown, "no line holds a JSON object; JSON Lines has one object on each line")
+
+    def skip(self, columns: Collection[str]) -> None:
+        """Each pointer is sought among all of an object's keys, so the cost grows with the square of their number."""
+        places = {column: place for column, place in self._places.items() if column in self.cells}
+        kept = {column: place for column, place in places.items() if column not in columns}
+        self._pointers = [self._pointers[place - 1] for place in kept.values()]
+        self._places = {column: place for place, column in enumerate(kept, 1)}
+        for column, place in places.items():
+            cell = f"cells[{self._places[column]}]" if column in kept else "NULL::VARCHAR"
+            self.cells[column] = self.cells[column].replace(f"cells[{place}]", cell)
 
     def bad_rows(self, unusable: Unusable) -> Iterator[BadRow]:
         with self.path.open(encoding="utf-8", errors="replace") as stream:
@@ -88,6 +99,7 @@ class JsonLinesReader(Reader):
                 self._pointers.append(pointer)
                 add = self.add_list if row["is_list"] else self.add_column
                 add(name, f"cells[{len(self._pointers)}]", unless_present=bool(row["parent"]))
+                self._places.setdefault(stored_name(name.strip()), len(self._pointers))
         return inner
 
     def _has_nested_items(self, pointer: str) -> bool:

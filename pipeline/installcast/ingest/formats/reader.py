@@ -1,7 +1,7 @@
 """What the readers of all formats share: a file's columns, SQL for its rows as text, and the errors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -116,6 +116,9 @@ class Reader(ABC):
         if not (unless_present and stored_name(name) in self.cells):
             self.add_column(name, f"nullif({array}, '[]')")
             self.columns.lists.append(name)
+
+    def skip(self, columns: Collection[str]) -> None:  # noqa: B027 (only in JSON does DuckDB read unselected columns)
+        """Say that those columns will not be asked for."""
 
     def check_encoding(self) -> None:  # noqa: B027 (only delimited text can have rows in another encoding)
         """Raise a FileFault where the staged rows show that the file is not in the encoding that it was read in."""
