@@ -7,7 +7,9 @@ import os
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -69,6 +71,12 @@ def timed(work: Callable[[], Result]) -> Timed[Result]:
     wall, cpu = time.perf_counter(), time.process_time()
     result = work()
     return Timed(result, time.perf_counter() - wall, time.process_time() - cpu)
+
+
+def in_new_process(work: Callable[..., Result], *arguments: object) -> Result:
+    """So that no run inherits another's memory or caches."""
+    with ProcessPoolExecutor(1, get_context("spawn"), show_progress) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def mean_interval(values: Sequence[float], confidence: float = 0.95) -> dict[str, float]:

@@ -90,11 +90,11 @@ def recall_and_precision(found: set[Found], wanted: set[Found]) -> dict[str, flo
 
 
 def _traffic(market: Marketplace, task: Task, days: Iterable[int], per_day: int) -> pa.Table:
-    tables = [_day(market, task, day, per_day) for day in days]
+    tables = [day_rows(market, task, day, per_day) for day in days]
     return pa.concat_tables(tables).unify_dictionaries().combine_chunks()
 
 
-def _day(market: Marketplace, task: Task, day: int, count: int) -> pa.Table:
+def day_rows(market: Marketplace, task: Task, day: int, count: int) -> pa.Table:
     """The day's impressions, or for CVR those that were clicked."""
     requests = market.requests(day, count)
     ads = serve_by_budget(market, requests).ads

@@ -100,6 +100,7 @@ def _application(memory_gb: int, shards: int) -> SparkSession:
     except errors.PySparkException as error:
         raise InputError("Spark did not start; it needs Java 17 or later, on PATH or in JAVA_HOME") from error
     options = SparkConf().setIfMissing("spark.master", "local[*]").setAppName("installcast")
+    options.setIfMissing("spark.python.worker.reuse", "false")  # so that a fit's memory ends with it
     if options.get("spark.master") == "local[*]":  # a fit's shards all run at once
         options.setMaster(f"local[{max(shards, os.cpu_count() or 1)}]")
     if options.get("spark.master").startswith("local"):
