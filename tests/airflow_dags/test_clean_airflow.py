@@ -100,7 +100,7 @@ def test_a_clean_airflow_under_a_path_prefix_trains_a_champion_and_alerts_on_a_b
     python = airflow_alone(tmp_path / "venv")
     environment = {"PATH": os.defpath, "HOME": str(tmp_path), "AIRFLOW_HOME": str(home)}
     environment["AIRFLOW__API__BASE_URL"] = "http://testserver/ml/"
-    environment["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS"] = "admin:admin,reader:viewer,guest:none"
+    environment["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS"] = "admin:admin,reader:viewer,guest:"
     for arguments in (
         ["-m", "airflow", "db", "migrate"],
         ["-m", "airflow", "pools", "import", home / "installcast_pools.json"],
