@@ -23,6 +23,7 @@ from tests.cluster.spark_cluster import spark_cluster
 
 EXAMPLE_COUNT, SHARDS, SWEEPS = 2_000_000, (1, 2, 4), 8
 _FACTORS = {"request": ["user", "placement_id"], "ad": ["ad_id", "category"], "rank": 8}
+_NEW_PROCESSES = {"spark.python.worker.reuse": "false"}  # so that each fit has a peak of its own
 
 
 def measure(folder: Path, share: float) -> dict[str, Any]:
@@ -32,7 +33,10 @@ def measure(folder: Path, share: float) -> dict[str, Any]:
     alone = fit_joint(design, examples.labels, sweeps=SWEEPS, **_FACTORS)
     scores, runs = sigmoid(alone.log_odds(design)), {}
     (folder / "s3").mkdir()
-    with services.s3_store(folder / "s3") as store, spark_cluster(folder / "spark", max(SHARDS), store) as (cluster, _):
+    with (
+        services.s3_store(folder / "s3") as store,
+        spark_cluster(folder / "spark", max(SHARDS), store, _NEW_PROCESSES) as (cluster, _),
+    ):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(cluster)

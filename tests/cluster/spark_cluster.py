@@ -10,7 +10,7 @@ from tests.cluster.services import HOST, Process, free_ports, program
 
 
 @contextmanager
-def spark_cluster(folder, workers, store):
+def spark_cluster(folder, workers, store, options=()):
     """Yield the variables that lead a driver to it, and the workers. `store` has those that lead to the bucket."""
     home, (port, page) = Path(find_spec("pyspark").origin).parent, free_ports(2)
     (folder / "conf").mkdir(parents=True)
@@ -22,6 +22,10 @@ def spark_cluster(folder, workers, store):
         "spark.log.level": "ERROR",
         "spark.scheduler.barrier.maxConcurrentTasksCheck.interval": "1s",
         "spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures": "600",
+        "spark.sql.shuffle.partitions": 2,
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+        **dict(options),
     }
     (folder / "conf" / "spark-defaults.conf").write_text("".join(f"{key} {value}\n" for key, value in defaults.items()))
     variables = store | {

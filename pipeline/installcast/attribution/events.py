@@ -38,7 +38,7 @@ def event_view(
     `repeats` of attributed clicks holds those that are not their impression's outcome, and that of payments all
     but an install's first.
     """
-    paths = [path for table in tables for path in runtime.lake.paths(manifests, table)]
+    paths = [path for table in tables for path in engine.paths(runtime.lake, manifests, table)]
     engine.view(f"{view}_stored", paths, EVENT_COLUMNS | dict.fromkeys(columns, "VARCHAR"))
     joined = "example_id" in engine.columns(f"{view}_stored")
     own = "" if joined else ", event_id AS example_id, event_time AS parent_time"

@@ -114,12 +114,12 @@ def _define_copies(runtime: Runtime, engine: Engine, lookup: Lookup, days: Seque
     selects, canonical = [], True
     for number, (stored, added) in enumerate(copies.values() or [(None, None)]):
         view, select = f"{alias}_{number}", f"SELECT {number} AS copy_number, {key} AS lookup_key"
-        paths = lake.paths(filter(None, [stored]), lookup.table)
+        paths = engine.paths(lake, filter(None, [stored]), lookup.table)
         engine.view(view, paths, required)
         canonical = canonical and _has_canonical_keys(engine, view, key, paths)
         selects.append(f"{select}, {', '.join(lookup.columns)} FROM {view}")
         if added:
-            paths = lake.paths([added], "events")
+            paths = engine.paths(lake, [added], "events")
             engine.view(f"{view}_added", paths, required)
             canonical = canonical and _has_canonical_keys(engine, f"{view}_added", key, paths)
             listed = f"SELECT {canonical_id_sql(key)} FROM {view}"

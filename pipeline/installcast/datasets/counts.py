@@ -85,7 +85,7 @@ def load_counts(lake: Lake, manifest: Manifest) -> Counted | None:
     if params is None:
         return None
     counts, clicks = (
-        pq.read_table(lake.paths([manifest], table)[0], partitioning=None) for table in ("counts", "counted_clicks")
+        pq.read_table(lake.paths([manifest], table), partitioning=None) for table in ("counts", "counted_clicks")
     )
     clicks, counts = clicks.sort_by("row_key"), counts.sort_by([(name, "ascending") for name in counts.column_names])
     campaigns = Vocabulary.learn(clicks[params.click_campaign].drop_null(), min_count=1)

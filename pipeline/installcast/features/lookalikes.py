@@ -86,7 +86,7 @@ class Lookalikes(Feature):
 
     def _define_segments(self, engine: Engine, day: date) -> None:
         key, column = next(((table.key, *table.columns) for table in self._lookups), (KEY, "segments"))
-        paths = self.runtime.lake.paths(self.snapshot_inputs(day), "events")
+        paths = engine.paths(self.runtime.lake, self.snapshot_inputs(day), "events")
         engine.view("users", paths, {key: "VARCHAR", column: "VARCHAR"})
         # A Parquet or JSON list is stored as a JSON array.
         items = f"""REPLACE(REPLACE(SUBSTRING({column}, 2, LENGTH({column}) - 2), '"', ''), ',', '|')"""

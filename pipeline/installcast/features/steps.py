@@ -146,5 +146,5 @@ def _build_snapshot(feature: Feature, window: Window, runtime: Runtime, _: Defin
         return Snapshot()
     with runtime.engine() as engine:
         for table in window.aggregates[-1].files:
-            engine.view(f"daily_{table}", runtime.lake.paths(window.aggregates, table), {})
+            engine.view(f"daily_{table}", engine.paths(runtime.lake, window.aggregates, table), {})
         return feature.snapshot(engine, window, output)

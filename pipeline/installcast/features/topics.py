@@ -92,7 +92,7 @@ class Topics:
     def define(self, engine: Engine, table: str, day: date) -> None:
         """Define the view `words` (word, topic, weight) or `vectors` (entity, topic, weight) as of `day`."""
         columns = {_TABLES[table]: "VARCHAR", "topic": "VARCHAR", "weight": "BIGINT"}
-        engine.view(table, self.runtime.lake.paths(self.as_of(day), table), columns)
+        engine.view(table, engine.paths(self.runtime.lake, self.as_of(day), table), columns)
 
     @property
     def _lookup(self) -> Lookup:
@@ -103,7 +103,7 @@ class Topics:
 def _build(copy: Manifest, runtime: Runtime, params: TopicParams, output: Output) -> Snapshot:
     with runtime.engine() as engine:
         columns = dict.fromkeys((params.key, params.category, *params.text), "VARCHAR")
-        engine.view("ads", runtime.lake.paths([copy], "events"), columns)
+        engine.view("ads", engine.paths(runtime.lake, [copy], "events"), columns)
         ads = engine.query(f"""
             SELECT {params.key} AS ad, {params.category} AS category,
                 CONCAT_WS(' ', {params.category}, {", ".join(params.text)}) AS words

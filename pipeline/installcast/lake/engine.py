@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,17 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from installcast.lake.lake import Lake
+from installcast.lake.manifest import Manifest
 from installcast.schema.columns import sql_text
 
 
 class Engine(ABC):
     query_errors: tuple[type[Exception], ...]  # what is raised when the query, and not the machine, is at fault
+
+    def paths(self, lake: Lake, manifests: Iterable[Manifest], table: str) -> list[Path]:
+        """A stored table's files, for `view` alone: an engine on other machines does not fetch them here."""
+        return lake.paths(manifests, table)
 
     def view(self, name: str, paths: Sequence[Path], required: Mapping[str, str]) -> None:
         """Name the union of Parquet files. A `required` column that no file has is empty, of the given SQL type."""
@@ -45,7 +51,7 @@ class Engine(ABC):
 
     @abstractmethod
     def write(self, sql: str, path: Path) -> int:
-        """Write a result as one Parquet file, and return its number of rows."""
+        """Write a result as Parquet, for `view` or as a step's output, and return its number of rows."""
 
     @abstractmethod
     def close(self) -> None: ...

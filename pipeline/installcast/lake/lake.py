@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from installcast.lake.journal import Journal, journal_of, read_document
-from installcast.lake.manifest import FORMAT_VERSION, Manifest, Output, Step
+from installcast.lake.manifest import FORMAT_VERSION, PARTS, Manifest, Output, Step
 from installcast.lake.storage import FORGOTTEN, Storage
 from installcast.schema.days import day_key, days_between, parse_day
 from installcast.schema.errors import OUT_OF_MEMORY, DamagedError, InstallcastError
@@ -135,8 +135,22 @@ class Lake:
                     step.build(output)
             except MemoryError:
                 raise InstallcastError(f"{step.name}: {OUT_OF_MEMORY}") from None
+            self._adopt_parts(output)
             published = all(self._publish(key, file) for key, file in output.written.items())
         return _describe(step, output) if published else None
+
+    def _adopt_parts(self, output: Output) -> None:
+        """List the parts of the step's tables as its files, and remove those that it wrote only to read them back."""
+        outputs = {file: key for key, file in output.written.items()}
+        for listing in output.scratch.rglob(f"*{PARTS}"):
+            parts = listing.read_text().split()
+            if key := outputs.get(listing.with_suffix("")):
+                del output.written[key]
+                for keys in output.files.values():
+                    keys[:] = [part for each in keys for part in (parts if each == key else [each])]
+            else:
+                for part in parts:
+                    self.storage.delete(part)
 
     def _publish(self, key: str, file: Path) -> bool:
         if self.storage.upload(key, file):

@@ -14,6 +14,8 @@ from installcast.schema.days import parse_day
 from installcast.schema.hashing import fingerprint
 
 FORMAT_VERSION = 1
+# In place of a table that it has stored itself, in parts, an engine leaves a file with this ending and their keys.
+PARTS = ".parts"
 
 Result = TypeVar("Result", bound=BaseModel)
 

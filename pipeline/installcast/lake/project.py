@@ -86,13 +86,17 @@ class Project:
     def _spark(self) -> Iterator["Engine"]:
         session = self.spark()
         from installcast.lake.spark import Spark
+        from installcast.lake.spark_cluster import SparkCluster
 
-        with self.lake.storage.scratch() as scratch:
-            yield Spark(scratch, session)
+        storage, is_local = self.lake.storage, session.sparkContext.master.startswith("local")
+        with storage.scratch() as scratch:
+            engine = Spark(scratch, session) if is_local else SparkCluster(scratch, session, storage)
+            with closing(engine):
+                yield engine
 
 
 def storage_at(workspace: str, caches: Path) -> Storage:
-    """From an absolute path, or from a bucket's address."""
+    """From a folder's absolute path, or from a bucket's address."""
     if not is_address(workspace):
         return Storage(Path(workspace))
     from installcast.lake.bucket import Bucket

@@ -1,4 +1,4 @@
-"""The same SQL on Spark. Experimental: it has only been run in local mode."""
+"""The same SQL on Spark. Here its executors are threads of this machine; `spark_cluster` has those on others."""
 
 import os
 import shutil
@@ -100,7 +100,6 @@ def _application(memory_gb: int, shards: int) -> SparkSession:
     except errors.PySparkException as error:
         raise InputError("Spark did not start; it needs Java 17 or later, on PATH or in JAVA_HOME") from error
     options = SparkConf().setIfMissing("spark.master", "local[*]").setAppName("installcast")
-    options.setIfMissing("spark.python.worker.reuse", "false")  # so that a fit's memory ends with it
     if options.get("spark.master") == "local[*]":  # a fit's shards all run at once
         options.setMaster(f"local[{max(shards, os.cpu_count() or 1)}]")
     if options.get("spark.master").startswith("local"):

@@ -40,7 +40,9 @@ def update(project: Project, hour: str) -> dict[str, Any]:
     admitted = _take_in(project, [name for name in settings.tables.named if name != "users"], [UNDATED, *days])
     with project.lake.storage.scratch() as scratch:
         # A part of a day must not pass for a day, so the daily run is left to read the logs for itself.
-        draft = replace(project, lake=Lake(DraftStorage(scratch, project.lake.storage)))
+        # Its files are on this machine alone, where no executor could read them.
+        here = settings.model_copy(update={"engine": "duckdb"})
+        draft = replace(project, settings=here, lake=Lake(DraftStorage(scratch, project.lake.storage)))
         admitted += _take_in(draft, [name for name in _LOGS if name in settings.logs.named], days)
         for name in attributed_streams(settings):
             build(draft, [[attribution_step(draft, name, day) for day in days]])

@@ -1,4 +1,4 @@
-"""Fits on two executors of a standalone Spark cluster, which shares only a bucket with the driver."""
+"""Queries and fits on two executors of a standalone Spark cluster, which shares only a bucket with the driver."""
 
 import os
 import sys
@@ -18,6 +18,7 @@ from tests.cluster.spark_cluster import spark_cluster
 
 pytestmark = pytest.mark.spark
 
+SMALL = {"training": {"min_examples": 300, "max_rank": 0}}
 RUN = """
 import logging, sys
 from installcast.lake import Project
@@ -25,7 +26,7 @@ from installcast.tasks.run import run
 from installcast.training import shards
 
 logging.basicConfig()
-shards.FEWEST_SHARDED_ROWS = 2000
+shards.FEWEST_SHARDED_ROWS = 1000
 assert run(Project.open(sys.argv[1]))["served"]
 """
 
@@ -39,9 +40,9 @@ def fitting_executor(worker):
     return None
 
 
-def test_a_lost_executor_costs_a_retry_and_the_champion_is_that_of_one_process(s3, s3_server, tmp_path):
-    alone = tiny.write_project(tmp_path / "alone", days=5)
-    shared = tiny.write_project(tmp_path / "shared", days=5, workspace=s3, shards=2)
+def test_the_champion_is_that_of_one_process_though_an_executor_is_lost_in_the_fit(s3, s3_server, tmp_path):
+    alone = tiny.write_project(tmp_path / "alone", days=2, **SMALL)
+    shared = tiny.write_project(tmp_path / "shared", days=2, workspace=s3, shards=2, engine="spark", **SMALL)
     with spark_cluster(tmp_path / "spark", 2, s3_server) as (variables, workers):
         command = [sys.executable, "-c", RUN, shared.settings.file]
         with services.Process(command, tmp_path / "run.log", env=os.environ | variables) as driver:
@@ -61,3 +62,5 @@ def test_a_lost_executor_costs_a_retry_and_the_champion_is_that_of_one_process(s
     for ours, theirs in zip(one.tables, sharded.tables, strict=True):
         assert theirs.weights == pytest.approx(ours.weights, abs=1e-5)
     assert shared.lake.storage.keys("data/shards") == []
+    examples = shared.lake.as_of("examples/default/ctr").files["examples"]
+    assert len(examples) > 2 and all(key.startswith("data/parts/") for key in examples)
