@@ -12,12 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from installcast import Ranker
-from installcast.lake.lake import Lake
-from installcast.model import load_bundle
 from installcast.model.id_spellings import IdMap
-from installcast.serving import id_index, loading, mapped_files
+from installcast.serving import id_index, mapped_files
 from installcast.serving.id_index import IdIndex
 from installcast.serving.mapped_files import MappedFiles, remove_abandoned_folders, service_folder
+from tests.erasure.searching import forget
 from tests.serving.handmade import random_model, random_requests, random_tables
 from tests.serving.random_terms import RandomTerms
 from tests.serving.test_ids_and_values import IDS
@@ -83,13 +82,16 @@ def test_a_file_goes_when_the_last_worker_has_left_it(market, folder):
     assert answers(first) == answers(second) == answers(market.ranker())
 
 
-def test_forgotten_users_leave_the_files(market, folder, monkeypatch):
-    ranker, before = worker(market.project, folder), files_in(folder)
-    monkeypatch.setattr(Lake, "erasures", lambda _: 1)
-    read = []
-    monkeypatch.setattr(loading, "load_bundle", lambda *given: read.append(given) or load_bundle(*given))
-    assert ranker.refresh()
-    assert (files_in(folder) & before, len(read)) == (set(), 2)
+def test_forgotten_users_leave_the_files(market, folder):
+    def is_held():
+        return any(b"a person" in file.read_bytes() for file in (folder / "mapped").iterdir())
+
+    market.store({"admitted/users": {"c_user_id": ["a person", "u1"], "c_age_group": ["old"] * 2}}, date(2026, 3, 3))
+    workers = [worker(market.project, folder) for _ in range(2)]
+    assert is_held()
+    forget(market.project, "a person")
+    assert [each.refresh() for each in workers] == [True, True]
+    assert not is_held()
 
 
 def test_a_full_disk_leaves_a_worker_its_own_copy(market, folder, monkeypatch, caplog):

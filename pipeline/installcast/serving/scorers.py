@@ -44,6 +44,7 @@ class RowScorer:
         order = list(self.models)
         self._ctr, self._cvr, self._size = (order.index(each) if each in order else None for each in _PREDICTED)
         self.score([{}], set())  # so that no request waits for a vocabulary's index or for compiled code
+        row_codes(self._terms, self._encoder.encode({}, set()))
 
     def score(self, rows: Sequence[Row], unknown: set[str]) -> list[Predictions]:
         return list(map(self.predictions, self.probabilities(rows, unknown).tolist()))

@@ -1,6 +1,7 @@
 """The ranker over HTTP."""
 
 import asyncio
+import gc
 import hmac
 import logging
 import time
@@ -95,10 +96,15 @@ class Service(FastAPI):
             raise HTTPException(400, "the request ended early")
         if len(body) > (limit := self._max_request_bytes):
             raise HTTPException(413, f"the request is over {limit:,} bytes, which is serving.max_request_bytes")
+        collects = gc.isenabled()
+        gc.disable()  # or a body of many small lists would start hundreds of collections, which find nothing
         try:
             return from_json(body)
         except ValueError as error:
             raise InputError(f"request: invalid JSON: {error}") from None
+        finally:
+            if collects:
+                gc.enable()
 
 
 def create_app(ranker: Ranker, settings: Serving, token: str | None = None) -> FastAPI:
