@@ -5,6 +5,7 @@ from sklearn.metrics import roc_auc_score
 from installcast import InstallcastError, Workspace
 from installcast.metrics import log_loss
 from installcast.tasks.predict import score_file
+from installcast.tasks.run import run
 from tests.commands.network import configure, day, log_file
 
 
@@ -21,6 +22,17 @@ def test_the_gate_rows_give_the_gates_figures(workspace, task):
     assert (release["state"], release["rows"]) == ("champion", len(gate))
     assert roc_auc_score(gate["label"], scores, sample_weight=gate["weight"]) == pytest.approx(release["auc"])
     assert log_loss(gate["corrected_label"], scores, gate["weight"]) == pytest.approx(release["log_loss"])
+
+
+def test_a_field_for_training_alone_is_read_by_the_gates_and_held_by_the_champion(tmp_path):
+    features = {"supply": [], "training_only": {"site": "news"}}
+    project = configure(tmp_path, days=[1, 2], features=features, synthesized={"click_feedback": {"by": []}})
+    assert run(project)["served"]
+    workspace = Workspace(project.settings.file)
+    release, gate = workspace.releases().iloc[0], workspace.examples().query("split == 'gate'")
+    scores = workspace.model(release["version"], refitted=False).predict_proba(gate)[:, 1]
+    assert log_loss(gate["label"], scores) == pytest.approx(release["log_loss"], abs=1e-12)
+    assert len(workspace.champion().predict_proba(gate.drop(columns="site"))) == len(gate)
 
 
 def test_examples_have_the_logs_own_columns_and_the_champion_scores_them_as_predict_does(workspace, trained_network):

@@ -1,5 +1,6 @@
 """What the pipeline has stored, as frames and models."""
 
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from installcast.config import load_settings, with_recipe
 from installcast.datasets import EXAMPLES, GATE, define_model_rows, load_examples
 from installcast.experiments import latest_analysis
 from installcast.lake import ADMITTED, Manifest, Project
-from installcast.model import Bundle, load_bundle
+from installcast.model import Model, load_bundle
 from installcast.notebook.fitted import Fitted, Summary
 from installcast.notebook.frames import temporary_engine
 from installcast.notebook.response_model import ResponseModel
@@ -81,22 +82,29 @@ class Workspace:
         chosen, log = self._task(task), ReleaseLog(self._project.lake)
         if (release := log.serving(vertical).get(chosen)) is None:
             raise NotReadyError(f"no {chosen.upper()} champion serves {vertical!r}")
-        return self._estimator(release, served_bundle(self._project.lake, log.state(release.vertical)), chosen)
+        model = served_bundle(self._project.lake, log.state(release.vertical)).models[chosen]
+        return self._estimator(release, release.origins[chosen].version, model, chosen)
 
     def model(self, version: str, task: str | None = None, *, refitted: bool = True) -> ResponseModel:
         """One of `releases`. Unless `refitted`, it is as the gates saw it, and has not learnt from their rows."""
-        release = named_record(self._project, version).release
-        bundle = load_bundle(self._project.lake, release.bundle if refitted else release.evaluated)
-        if (chosen := self._task(task)) not in bundle.models:
-            raise InputError(f"{version} has no {chosen.upper()} model")
-        return self._estimator(release, bundle, chosen)
+        record, chosen = named_record(self._project, version), self._task(task)
+        if chosen not in record.candidate.tasks:
+            raise InputError(f"{version} has no {chosen.upper()} model of its own")
+        release, folder = record.release, record.candidate.bundle  # a model that was not accepted has no refit
+        if record.accepts(chosen):
+            folder = release.bundle if refitted else release.evaluated
+        model = load_bundle(self._project.lake, folder).models[chosen]
+        if not refitted:  # the gates read each row's own value of a field for training alone
+            model = replace(model, fields=tuple(each.model_copy(update={"served_at": None}) for each in model.fields))
+        return self._estimator(release, version, model, chosen)
 
     def releases(self) -> pd.DataFrame:
         """Each model that has been through the gates, newest first, with its `state` and its figures there."""
         states = {each["version"]: each["state"] for each in overview(self._project, None, _ALL)["models"]}
         rows = [
             record.model_dump(include={"version", "day", "vertical", "recipe", "reason"})
-            | {"task": task, "state": states.get(record.version), "outcome": result.outcome}
+            | {"task": task, "outcome": result.outcome}
+            | {"state": "left out" if record.accepted and not record.accepts(task) else states.get(record.version)}
             | dict(result.metrics["candidate"])
             for record in model_records(self._project)
             for task, result in record.task_results.items()
@@ -128,14 +136,13 @@ class Workspace:
             raise InputError(f"task: these logs give {' and '.join(map(repr, tasks))}, not {task!r}")
         return task or tasks[0]
 
-    def _estimator(self, release: Release, bundle: Bundle, task: Task) -> ResponseModel:
-        origin, summary = release.origins.get(task), None
-        record = model_record(self._project, origin.version) if origin else None
+    def _estimator(self, release: Release, version: str, model: Model, task: Task) -> ResponseModel:
+        record, summary = model_record(self._project, version), None
         if record and (trained := record.candidate.tasks.get(task)):
             summary = Summary.model_validate(dict(trained) | {"held_out": trained.test})
         settings = self._project.settings
         settings = with_recipe(settings, release.recipe) if release.recipe in settings.recipes else settings
-        return ResponseModel._of_release(Fitted(settings, task, release.day, bundle.models[task], summary))
+        return ResponseModel._of_release(Fitted(settings, task, release.day, model, summary))
 
     def _own_columns(self, stored: Manifest, task: Task, keys: pa.ChunkedArray) -> pd.DataFrame:
         """Stored examples have only what the model reads, so the rest comes from their events."""
