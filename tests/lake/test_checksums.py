@@ -36,3 +36,17 @@ def test_a_damaged_table_is_set_aside_and_built_again(tmp_path, damage):
     with pytest.raises(DamagedError, match="is missing"):
         lake.paths([manifest], "rows")
     assert pq.read_table(*lake.paths([lake.ensure(STEP)], "rows")) == TABLE
+
+
+def test_damage_to_a_table_with_no_checksum_is_found_when_a_build_fails_on_it(tmp_path):
+    lake = Lake(Storage(tmp_path))
+    (path,) = lake.paths([manifest := lake.ensure(STEP)], "rows")
+    pq.write_table(TABLE, path)
+    path.write_bytes(b"PAR1" + b"\xff" * 20 + path.read_bytes()[24:])
+
+    def build(output):
+        duckdb.read_parquet(str(*lake.paths([manifest], "rows"))).fetchall()
+
+    with pytest.raises(LostTableError, match="moved to damaged/"):
+        lake.ensure(Step("sums", "2026-03-01", build, [manifest]))
+    lake.ensure(Step("sums", "2026-03-01", build, [lake.ensure(STEP)]))

@@ -50,7 +50,7 @@ class TableEraser:
     def erase(self, key: str) -> int:
         """The number of rows that were removed, or lost their text."""
         with suppress(DamagedError):  # it has been set aside, and goes with all that was
-            path = self._storage.table(key)
+            path = self._storage.table(key, decode=True)
             if Path(key).name.startswith("quarantine-"):
                 return self._mask_quarantine(key, path)
             positions = self._positions(key, path)
@@ -95,7 +95,7 @@ class TableEraser:
     def _their_rows(self, keys: Iterable[str], columns: Sequence[str]) -> Iterator[dict[str, Any]]:
         for key in keys:
             with suppress(DamagedError):
-                if len(positions := self._positions(key, path := self._storage.table(key))):
+                if len(positions := self._positions(key, path := self._storage.table(key, decode=True))):
                     with pq.ParquetFile(path) as file:
                         present = [name for name in columns if name in file.schema_arrow.names]
                         yield from file.read(present).take(positions).to_pylist()

@@ -131,11 +131,11 @@ class BucketStorage(Storage):
                 self._link(scratch / "object", key)
         return copy
 
-    def table(self, key: str) -> Path:
+    def table(self, key: str, decode: bool = False) -> Path:
         with suppress(FileNotFoundError):
-            if not is_whole(self.folder / key):
+            if not is_whole(self.folder / key, decode):
                 super().delete(key)  # only this machine's copy may be damaged
-        return super().table(key)
+        return super().table(key, decode)
 
     def _set_aside(self, key: str, target: str) -> None:
         self._bucket.put(target, self.folder / key)

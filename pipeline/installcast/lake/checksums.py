@@ -29,14 +29,17 @@ def add_checksum(path: Path) -> None:
         file.write(_LABEL + checksum + footer)
 
 
-def is_whole(path: Path) -> bool:
-    """Whether the file is as it was stored. Each process reads it for this once, unless it changes."""
+def is_whole(path: Path, decode: bool = False) -> bool:
+    """Whether the file is as it was stored. Each process reads it for this once, unless it changes.
+
+    The first release stored no checksums. Of its files only the footer is read, or with `decode` every row.
+    """
     status = path.stat()
-    return _is_whole(path, status.st_ino, status.st_size, status.st_mtime_ns)
+    return _is_whole(path, decode, status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=1 << 16)
-def _is_whole(path: Path, *_stamp: int) -> bool:
+def _is_whole(path: Path, decode: bool, *_stamp: int) -> bool:
     with path.open("rb") as file:
         start = _footer_start(file)
         if start is None:
@@ -44,15 +47,17 @@ def _is_whole(path: Path, *_stamp: int) -> bool:
         if stored := _stored_checksum(file, start):
             file.seek(start)
             return stored == _checksum(file, start - _FIELD_BYTES, file.read())
-    return _has_footer(path)  # the first release stored no checksums
+    return _can_be_read(path, decode)
 
 
-def _has_footer(path: Path) -> bool:
+def _can_be_read(path: Path, decode: bool) -> bool:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        pq.read_metadata(path)
+        with pq.ParquetFile(path) as file:
+            for batch in file.iter_batches() if decode else ():
+                batch.validate(full=True)
     except (pa.ArrowInvalid, OSError) as error:
         if getattr(error, "errno", None):  # the system's fault, and not the file's
             raise

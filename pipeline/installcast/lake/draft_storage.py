@@ -21,8 +21,8 @@ class DraftStorage(Storage):
     def local(self, key: str) -> Path:
         return super().local(key) if super().exists(key) else self._workspace.local(key)
 
-    def table(self, key: str) -> Path:
-        return super().table(key) if super().exists(key) else self._workspace.table(key)
+    def table(self, key: str, decode: bool = False) -> Path:
+        return super().table(key, decode) if super().exists(key) else self._workspace.table(key, decode)
 
     def exists(self, key: str) -> bool:
         return super().exists(key) or self._workspace.exists(key)

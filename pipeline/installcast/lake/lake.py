@@ -18,7 +18,7 @@ from installcast.lake.journal import Journal, journal_of, read_document
 from installcast.lake.manifest import FORMAT_VERSION, PARTS, Manifest, Output, Step
 from installcast.lake.storage import FORGOTTEN, Storage
 from installcast.schema.days import day_key, days_between, parse_day
-from installcast.schema.errors import OUT_OF_MEMORY, DamagedError, InstallcastError
+from installcast.schema.errors import OUT_OF_MEMORY, DamagedError, InstallcastError, disk_is_full
 from installcast.schema.mapped import mapping_in
 
 logger = logging.getLogger(__name__)
@@ -135,6 +135,10 @@ class Lake:
                     step.build(output)
             except MemoryError:
                 raise InstallcastError(f"{step.name}: {OUT_OF_MEMORY}") from None
+            except Exception as error:
+                if not (isinstance(error, InstallcastError | ConnectionError) or disk_is_full(error)):
+                    self._find_damage(step.inputs)
+                raise
             self._adopt_parts(output)
             published = all(self._publish(key, file) for key, file in output.written.items())
         return _describe(step, output) if published else None
@@ -151,6 +155,12 @@ class Lake:
             else:
                 for part in parts:
                     self.storage.delete(part)
+
+    def _find_damage(self, inputs: Iterable[Manifest]) -> None:
+        """Raise for a table that explains a build's crash. One with no checksum shows damage only if decoded."""
+        for key in (key for manifest in inputs for keys in manifest.files.values() for key in keys):
+            if key.endswith(".parquet") and self.storage.exists(key):
+                self.storage.table(key, decode=True)
 
     def _publish(self, key: str, file: Path) -> bool:
         if self.storage.upload(key, file):

@@ -95,10 +95,10 @@ class Storage:
         """A path on this machine from which the object can be read."""
         return self.folder / key
 
-    def table(self, key: str) -> Path:
+    def table(self, key: str, decode: bool = False) -> Path:
         """As `local`, for a Parquet file. A damaged one is set aside, which makes the step that wrote it stale."""
         try:
-            if is_whole(path := self.local(key)):
+            if is_whole(path := self.local(key), decode):
                 return path
         except FileNotFoundError:
             raise LostTableError(f"{self.address(key)} is missing; the next run builds it again") from None
