@@ -13,6 +13,7 @@ from installcast.model import Field
 from installcast.quality.overrides import exclude
 from installcast.schema.errors import InputError, InstallcastError, LostTableError
 from installcast.tasks.check import review
+from installcast.tasks.clean import clean
 from installcast.tasks.run import prepare, read_files
 from tests.airflow_dags import tiny
 from tests.commands.network import command
@@ -48,6 +49,15 @@ def test_a_damaged_part_whose_log_is_gone_blocks_its_day_until_the_log_is_back(t
     read_files(project)
     assert review(project)["blocked"] == []
     assert EVENTS.result(project.lake.manifest("events/impressions", tiny.day(1))).rows == tiny.ROWS_A_DAY
+
+
+def test_clean_removes_what_was_set_aside_long_ago(make_project):
+    project = make_project(settings())
+    for name in ("new", "old"):
+        project.lake.storage.create(f"damaged/data/files/{name}", b"rows")
+    os.utime(project.folder / "damaged/data/files/old", (0, 0))
+    assert clean(project)["orphaned"] == {"files": 1, "bytes": 4}
+    assert project.lake.storage.keys("damaged") == ["damaged/data/files/new"]
 
 
 def test_a_wide_file_is_read_again_when_a_column_that_was_left_out_is_named(make_project):

@@ -197,5 +197,5 @@ def _numbered(lake: Lake, parts: Sequence[Part], columns: str) -> str:
 
 
 def _scan(lake: Lake, part: Part) -> str:
-    path = lake.storage.table(*part.keys(part.stream))
+    path = lake.storage.table(part.keys(part.stream)[0])
     return f"read_parquet({sql_text(literal_path(path))}, file_row_number = true, hive_partitioning = false)"
