@@ -47,12 +47,14 @@ def _shared_work(config: Path) -> dict[str, Any]:
     settings = yaml.safe_load(config.read_text())
     settings["logs"] = {name: settings["logs"][name] for name in ("impressions", "clicks", "conversions")}
     settings |= {"synthesized": {}, "crosses": {"methods": []}}
-    settings["training"] = {"l2": PENALTIES, "max_negatives": 10**9}
+    settings["training"] = {"l2": PENALTIES, "split": "user", "max_negatives": 10**9}
     ours = _in_new_process(run_stages, _save_beside(config, settings), False)
     baseline = _in_new_process(run_baseline, config)
     seconds = ours["seconds"] - ours["stages"]["checks"]["seconds"]
+    cpu_seconds = ours["cpu_seconds"] - ours["stages"]["checks"]["cpu_seconds"]
     return {
         "speedup_vs_baseline": baseline["seconds"] / seconds,
+        "cpu_speedup_vs_baseline": baseline["cpu_seconds"] / cpu_seconds,
         "shared_work": {"installcast_seconds": seconds, "installcast": ours, "baseline": baseline},
     }
 
@@ -88,6 +90,7 @@ def _in_new_process(work: Callable[..., dict[str, Any]], *arguments: object) -> 
     stages = metrics["stages"].values()
     return {
         "seconds": sum(stage["seconds"] for stage in stages),
+        "cpu_seconds": sum(stage["cpu_seconds"] for stage in stages),
         "peak_gb": max(stage["peak_gb"] for stage in stages),
         **metrics,
     }

@@ -2,9 +2,11 @@
 
 It does the joins and fits that installcast does, with the same sampling, pruning, split and penalties. It stores
 nothing, checks nothing and makes no correction for late installs. Its solver is scikit-learn's fastest on such data.
+It reads only the columns that it uses, and reads files and fits models on as many threads as installcast runs steps.
 """
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +26,13 @@ from installcast.training.two_step import TUNING_ROWS
 
 PENALTIES = [300.0, 100.0, 30.0, 10.0]
 DEFAULTS = Training(method="two_step")
+THREADS = 2
+_UNUSED = {"bucket", "production_pctr", "arrived_at", "creative_text", "landing_page_text", "segments", "spend"}
 
 
 def run_baseline(config: Path) -> dict[str, Any]:
-    features, watch, models = yaml.safe_load(config.read_text())["features"], Stopwatch(), {}
+    features, watch = yaml.safe_load(config.read_text())["features"], Stopwatch()
+    warnings.simplefilter("ignore", ConvergenceWarning)
     fields = [name for side in ("demand", "supply", "user", "context") for name in features[side]]
     with watch.stage("reading_and_joins"):
         rows = _labelled_impressions(config.parent)
@@ -37,24 +42,32 @@ def run_baseline(config: Path) -> dict[str, Any]:
         codes = np.array([pd.factorize(rows[name], use_na_sentinel=False)[0] for name in fields], np.int32)
         user = rows["user_id"].where(rows["user_id"] != NO_ADVERTISING_ID, rows["impression_id"])
         fold = np.random.default_rng(0).integers(8, size=len(rows))[pd.factorize(user)[0]]
-        for vertical in ["global", *sorted(rows["vertical"].unique())]:
-            inside = np.ones(len(rows), bool) if vertical == "global" else (rows["vertical"] == vertical).to_numpy()
-            clicked, converted = rows["clicked"].to_numpy(), rows["converted"].to_numpy()
-            models[vertical] = {
-                f"{task}_auc": _fit(codes, labels, fold, np.flatnonzero(chosen))
-                for task, labels, chosen in (("ctr", clicked, inside), ("cvr", converted, inside & clicked))
+        clicked, converted = rows["clicked"].to_numpy(), rows["converted"].to_numpy()
+        parts = {"global": np.ones(len(rows), bool)}
+        parts |= {name: (rows["vertical"] == name).to_numpy() for name in sorted(rows["vertical"].unique())}
+        with ThreadPoolExecutor(THREADS) as pool:  # liblinear fits on one core, without the GIL
+            fits = {
+                vertical: {
+                    f"{task}_auc": pool.submit(_fit, codes, labels, fold, np.flatnonzero(chosen))
+                    for task, labels, chosen in (("ctr", clicked, inside), ("cvr", converted, inside & clicked))
+                }
+                for vertical, inside in parts.items()
             }
+    models = {vertical: {name: fit.result() for name, fit in each.items()} for vertical, each in fits.items()}
     return {"stages": watch.stages, "models": models}
 
 
 def _read(folder: Path, pattern: str, key: str) -> pd.DataFrame:
-    frames = (pd.read_csv(file, engine="pyarrow") for file in sorted(folder.glob(pattern)))
+    files = sorted(folder.glob(pattern))
+    used = [name for name in pd.read_csv(files[0], nrows=0) if name not in _UNUSED]
+    with ThreadPoolExecutor(THREADS) as pool:  # a file is unpacked on one core
+        frames = list(pool.map(lambda file: pd.read_csv(file, engine="pyarrow", usecols=used), files))
     return pd.concat(frames, ignore_index=True).drop_duplicates(key)
 
 
 def _labelled_impressions(folder: Path) -> pd.DataFrame:
     rows = _read(folder, "impressions/*", "impression_id")
-    ads = _read(folder, "ads/*", "ad_id").drop(columns=["creative_text", "landing_page_text"])
+    ads = _read(folder, "ads/*", "ad_id")
     rows = rows.merge(ads, on="ad_id", how="left")
     for table, key in (("placements.csv", "placement_id"), ("users.csv", "user_id")):
         rows = rows.merge(_read(folder, table, key), on=key, how="left")
@@ -100,5 +113,4 @@ def _one_hot(codes: NDArray[Any], is_training: NDArray[np.bool_]) -> sparse.csr_
 def _logistic(matrix: sparse.csr_matrix, labels: NDArray[Any], l2: float) -> LogisticRegression:
     """Four passes of dual coordinate descent, after which the held-out loss no longer moves."""
     model = LogisticRegression(C=1 / l2, solver="liblinear", dual=True, intercept_scaling=3, max_iter=4, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return model.fit(matrix, labels)
+    return model.fit(matrix, labels)

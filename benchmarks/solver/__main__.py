@@ -1,4 +1,7 @@
-"""Time our solver, scikit-learn's and Vowpal Wabbit to within 0.02% of the converged held-out log loss."""
+"""Time our solver, scikit-learn's and Vowpal Wabbit to within 0.02% of the converged held-out log loss.
+
+All may use every core, though liblinear can use only one. `cpu_speedup` holds ours to one thread too.
+"""
 
 import logging
 import math
@@ -8,6 +11,9 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
+
+import numba
 
 from benchmarks.harness import argument_parser, progress, report
 from benchmarks.solver import contenders
@@ -75,6 +81,11 @@ def medians_in_turns(finalists: Sequence[Callable[[], Attempt]]) -> list[Attempt
     return [sorted(runs, key=lambda run: run.seconds)[TURNS // 2] for runs in zip(*turns, strict=True)]
 
 
+def on_one_thread(attempt: Callable[[], Attempt]) -> Attempt:
+    with patch.object(numba.config, "NUMBA_NUM_THREADS", 1):
+        return attempt()
+
+
 def converged_loss(problem: Problem) -> tuple[float, float]:
     """The penalty with the best held-out loss, and that loss at the optimum. This also loads the compiled kernels."""
     models, model = {}, None
@@ -96,15 +107,20 @@ def measure(rows: int) -> dict[str, Any]:
     for contender in contenders.scikit_learn(problem, l2):
         sklearn.append(race(contender, target, min((peer.seconds for peer in sklearn), default=math.inf)))
     best = min(sklearn, key=lambda peer: peer.seconds)
-    finalists = [ours.again, best.again, partial(contenders.installcast, problem, l2)]
-    to_target, best_peer, converged = medians_in_turns(finalists)
+    finalists = [ours.again, partial(on_one_thread, ours.again), best.again]
+    to_target, one_thread, best_peer, converged = medians_in_turns(
+        [*finalists, partial(contenders.installcast, problem, l2)]
+    )
     with tempfile.TemporaryDirectory() as folder:
         vowpal = [race(peer, target, best.seconds) for peer in contenders.vowpal_wabbit(problem, l2, Path(folder))]
     one_pass_seconds = min(peer.attempts[0].seconds for peer in vowpal)
 
     return {
         "speedup_vs_best_sklearn": best_peer.seconds / to_target.seconds if ours.reached and best.reached else None,
+        "cpu_speedup": best_peer.cpu_seconds / one_thread.cpu_seconds,
         "cpu_speedup_vs_best_sklearn": best_peer.cpu_seconds / to_target.cpu_seconds,
+        "one_thread_cpu_seconds": one_thread.cpu_seconds,
+        "best_sklearn_cpu_seconds": best_peer.cpu_seconds,
         "converged_speedup_vs_vw_pass": one_pass_seconds / converged.seconds,
         "seconds": to_target.seconds if ours.reached else None,
         "converged_seconds": converged.seconds,
