@@ -142,6 +142,13 @@ class CrossValidation:
         model._gain_since_all += sum(max(cross.total_gain, 0) for cross in crosses) / self._losses.sum()
         if model._gain_since_all < _GAIN_THAT_MOVES_ALL:
             return model._refit(model._overlapping(name for cross in crosses for name in cross.fields))
+        return model.refitted()
+
+    def refitted(self) -> Self:
+        """With all weights fitted again, if a cross has entered since they last were."""
+        if not self._gain_since_all:
+            return self
+        model = copy(self)
         model._gain_since_all = 0.0
         return model._refit(model._design.names)
 

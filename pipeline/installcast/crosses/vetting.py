@@ -30,6 +30,7 @@ _SIGNIFICANCE = 0.05
 _LEARNT_DISCOUNT = 0.8
 _MOST_REVISITED, _MOST_GROWN = 10, 10
 _CELLS_KEPT = 5
+_Z_CLEAR = 5.0  # a narrower pass may be owed to weights that were held still
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,9 @@ class _Selection:
     def _add_in_turn(self, candidates: Iterable[Cross], passes: Callable[[CrossFit], bool]) -> None:
         waiting = set(candidates)
         while len(self.passed) < self._room and (best := self._best(self.model, waiting, passes)):
+            if best.z < _Z_CLEAR and (refitted := self.model.refitted()) is not self.model:
+                self.model = refitted
+                continue
             waiting.remove(best.fields)
             self._record(best)
             self.model = self.model.plus(best)
