@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.harness import argument_parser, progress, report, timed
 
 # Each is a module here with `measure(folder: Path, share: float) -> dict[str, Any]`, whose keys join the top level.
-PARTS = ["ranker_workers"]
+PARTS = ["whole_run", "large_fit", "shards", "ranker_workers"]
 
 
 def main() -> None:
