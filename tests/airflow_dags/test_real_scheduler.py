@@ -60,8 +60,7 @@ def test_live_logs_a_stop_a_late_day_and_approval(tmp_path):
         assert (checks["task_id"], checks["max_tries"] - checks["try_number"]) == ("check_against_history", 1)
         assert airflow.api("GET", "monitor/health")["triggerer"]["status"] == "healthy"
 
-        wait_until(lambda: "awaiting_input" in states(airflow, "release").values(), "the question")
-        asking = airflow.runs("release")[-1]
+        (asking,) = wait_until(lambda: open_questions(airflow), "the question")  # though training ran twice
         (question,) = airflow.questions(asking)
         (waiting,) = (each["detail"] for each in status(project)["findings"] if "awaits approval" in each["title"])
         assert f"({airflow.url}/installcast/model/{waiting}) would be the first champion" in question["body"]
@@ -95,6 +94,10 @@ def hold_up_the_checks(project, day):
 
 def states(airflow, dag):
     return {task: state for latest in airflow.runs(dag)[-1:] for task, state in airflow.states(latest).items()}
+
+
+def open_questions(airflow):
+    return [run for run in airflow.runs("release") if "awaiting_input" in airflow.states(run).values()]
 
 
 def listening_hosts(processes):

@@ -62,5 +62,5 @@ def test_the_champion_is_that_of_one_process_though_an_executor_is_lost_in_the_f
     for ours, theirs in zip(one.tables, sharded.tables, strict=True):
         assert theirs.weights == pytest.approx(ours.weights, abs=1e-5)
     assert shared.lake.storage.keys("data/shards") == []
-    examples = shared.lake.as_of("examples/default/ctr").files["examples"]
-    assert len(examples) > 2 and all(key.startswith("data/parts/") for key in examples)
+    parts = shared.lake.manifest("day_examples/default/ctr", tiny.day(1)).files["labels"]
+    assert len(parts) == 2 and all(key.startswith("data/parts/") for key in parts)

@@ -65,7 +65,7 @@ def test_status_says_why_a_model_is_stale(project, tmp_path):
     assert reason() == "its parameters have changed: training.bins"
     assert "training.bins" in command("status", project.settings.file)[1]
     configure(tmp_path, release={"gates": {"max_bias": 2}})
-    assert reason() == "its gates: its parameters have changed: gates.max_bias"
+    assert reason() is None  # a champion keeps the results that it was released on
     configure(tmp_path, attribution={"click_window_days": 2})
     assert reason().endswith("its parameters have changed: window_days")
     configure(tmp_path)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from installcast.simulator.delays import CONVERSION_WINDOW_DAYS, VALUE_WINDOW_DAYS
+from installcast.simulator.delays import CONVERSION_WINDOW_DAYS, POSTBACK_DAYS, VALUE_WINDOW_DAYS
 from installcast.simulator.population import NO_ADVERTISING_ID
 from installcast.simulator.scenario import Scenario
 from installcast.simulator.vendor_events import OUR_MEDIA_SOURCE
@@ -92,7 +92,7 @@ def _logs(scenario: Scenario) -> dict[str, dict[str, Any]]:
     }
     if scenario.revenue:
         columns["conversions"]["value"] = "revenue"
-    if scenario.unmatched_cvr:
+    if scenario.unmatched_cvr and scenario.days > POSTBACK_DAYS:  # or none has come yet
         columns["conversion_counts"] = {"time": "day", "campaign": "campaign", "count": "installs"}
     if scenario.history:
         columns["searches"] = {"user": "user_id", **_same("time", "query", "monetized")}

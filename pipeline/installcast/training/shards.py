@@ -108,7 +108,7 @@ def _fit_shard(sent: Any, _: object) -> Iterator[tuple[Posterior | None, str, Sh
         storage = storage_at(job.workspace, Path(folder))
         arrays = _read(storage, f"{job.folder}/rows-{shard}")
         design = _design_of(arrays, job.sizes)
-        fitted = fit_joint(design, **arrays, **job.options, over_shards=over_shards)
+        fitted = fit_joint(design, **(job.options | arrays), over_shards=over_shards)
         key = f"{job.folder}/margins-{context.taskAttemptId()}"
         _write(storage, key, {"left_out": fitted.left_out, "row_margins": fitted.row_margins})
     report = ShardReport(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, over_shards.bytes_summed)
@@ -119,19 +119,20 @@ class _AllReduce:
     """It listens only on the address that Spark gave the executor."""
 
     def __init__(self, context: Any) -> None:
-        import torch
-        from torch.distributed import ProcessGroupGloo, TCPStore
+        import torch.distributed
 
+        distributed: Any = torch.distributed  # its stubs lack the options that choose an address
         shard, tasks = context.partitionId(), context.getTaskInfos()
         hosts = [task.address.rpartition(":")[0] for task in tasks]
         listener = socket.create_server((hosts[shard], 0))
         port = int(context.allGather(str(listener.getsockname()[1]))[0])
         own = {} if shard else {"master_listen_fd": listener.detach()}
         listener.close()
-        store = TCPStore(hosts[0], port, len(tasks), not shard, _LONGEST_WAIT, **own)
-        options = ProcessGroupGloo._Options()
-        options._devices, options._timeout = [ProcessGroupGloo.create_device(hosts[shard])], _LONGEST_WAIT
-        self._group, self._tensor = ProcessGroupGloo(store, shard, len(tasks), options), torch.from_numpy
+        store = distributed.TCPStore(hosts[0], port, len(tasks), not shard, _LONGEST_WAIT, **own)
+        gloo = distributed.ProcessGroupGloo
+        options = gloo._Options()
+        options._devices, options._timeout = [gloo.create_device(hosts[shard])], _LONGEST_WAIT
+        self._group, self._tensor = gloo(store, shard, len(tasks), options), torch.from_numpy
         self.bytes_summed = 0
 
     def __call__(self, sums: NDArray[np.float64]) -> NDArray[np.float64]:
