@@ -22,7 +22,7 @@ from installcast.solver import Design
 from installcast.solver.design import Codes
 from installcast.solver.kernels import add_pair, kernel
 
-L2_GRID = 2.0 ** np.arange(-1, 13)
+L2_GRID: NDArray[Any] = 2.0 ** np.arange(-1, 13)
 # Cells are summed in bins of about equal H, half an octave wide, so that trying each penalty costs nothing.
 _BINS, _BIN_OF_ONE = 96, 40
 _DENSE_CELLS = 1 << 17  # up to this many have a table; with more, the rows are read by one field's values in turn
@@ -46,7 +46,7 @@ class Screen:
     ) -> dict[Cross, tuple[float, float]]:
         """Each pair's log Bayes factor at its best penalty, and that penalty."""
         sizes = {name: self._design.size(name) for pair in pairs for name in pair}
-        precision = {
+        precision: dict[str, NDArray[Any]] = {
             name: np.bincount(self._design.column(name), curvatures, size) + self._own_l2[name]
             for name, size in sizes.items()
         }
@@ -133,7 +133,7 @@ def _bin_cells(
             # The two fields' own weights have already soaked up part of a cell that fills much of either value.
             free = (1 - curvature / outer_precision[outer[row]]) * (1 - curvature / inner_precision[inner[row]])
             if cells[at, 3] > 1 and curvature * free > 0:
-                half_octave = (np.float64((curvature * free) ** 2).view(np.int64) >> 52) - 1023  # the exponent's bits
+                half_octave = int(np.float64((curvature * free) ** 2).view(np.int64) >> 52) - 1023  # its exponent
                 slot = min(max(half_octave + _BIN_OF_ONE, 0), _BINS - 1)
                 bins[slot, 0] += 1
                 bins[slot, 1] += curvature * free
