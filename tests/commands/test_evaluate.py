@@ -47,6 +47,12 @@ def test_the_figures_are_scikit_learns_overall_by_slice_and_of_other_scores(eval
     assert found["notes"] == []
 
 
+def test_other_scores_that_are_all_empty_are_pointed_out(evaluated, rows):
+    found = json.loads(evaluated(rows[:200].assign(old="NA"), "--json", "--pctr", "old")[1])
+    assert found["tasks"]["ctr"]["others"] == {}
+    assert found["notes"] == ["'old' is empty in every row, so it is not compared."]
+
+
 def test_an_install_after_its_window_is_no_positive(evaluated, rows):
     late = rows.assign(installed_at=pd.to_datetime(rows["installed_at"]) + pd.Timedelta(days=1, seconds=1))
     cvr = json.loads(evaluated(late, "--json")[1])["tasks"]["cvr"]
@@ -69,6 +75,7 @@ def test_a_label_may_be_named_and_rows_that_were_learnt_from_are_pointed_out(eva
         (lambda rows: rows, ["--clicked", "click"], "no column 'click', which --clicked names"),
         (lambda rows: rows, ["--by", "sight"], "no column 'sight'; the nearest valid name is 'site'"),
         (lambda rows: rows, ["--pctr", "ad"], "'ad' does not hold probabilities"),
+        (lambda rows: rows.assign(old="12%"), ["--pctr", "old"], "row 1 has '12%'"),
     ],
 )
 def test_bad_input_is_named(evaluated, rows, change, options, message):

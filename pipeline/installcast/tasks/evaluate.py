@@ -14,6 +14,7 @@ from installcast.attribution import table_lookups
 from installcast.attribution.lookups import source_columns
 from installcast.datasets import define_model_rows
 from installcast.ingest import read_rows
+from installcast.ingest.values import is_empty
 from installcast.lake import Project
 from installcast.lake.engine import DuckDB
 from installcast.metrics import Interval, Metrics
@@ -67,6 +68,8 @@ def evaluate(
         for task, (is_example, is_positive) in tasks.items():
             named = others.get(task) or columns.of_role(f"production_p{task}")
             compared = {name: columns.probabilities(name) for name in named}
+            empty = (name for name, own in compared.items() if np.isnan(own).all())
+            result["notes"] += [f"{name!r} is empty in every row, so it is not compared." for name in empty]
             rows = _Rows(columns.of(f"({is_positive})::DOUBLE"), scores[f"p{task}"], columns.users(), compared)
             if (chosen := columns.of(f"wanted AND {is_example}")).any():
                 sliced = [each for name, cells in by.items() for each in _slices(name, cells, rows, chosen)]
@@ -110,9 +113,11 @@ class _Columns:
         return self._cells(self._sql(name))
 
     def probabilities(self, name: str) -> Floats:
-        numbers = self.of(f"coalesce(TRY_CAST(replace({self._sql(name)}, ',', '.') AS DOUBLE), 'NaN')")
-        if np.isnan(numbers).all() or (numbers < 0).any() or (numbers > 1).any():
-            raise InputError(f"{self._file}: {name!r} does not hold probabilities from 0 to 1")
+        column = self._sql(name)
+        numbers = self.of(f"coalesce(TRY_CAST(replace({column}, ',', '.') AS DOUBLE), 'NaN')")
+        filled, cause = ~self.of(is_empty(column)), f"{self._file}: {name!r} does not hold probabilities from 0 to 1"
+        if len(wrong := np.flatnonzero(filled & ~((numbers >= 0) & (numbers <= 1)))):
+            raise InputError(f"{cause}: row {wrong[0] + 1:,} has {self.text(name)[wrong[0]].as_py()[:60]!r}")
         return numbers
 
     def users(self) -> NDArray[np.int64]:
