@@ -1,5 +1,3 @@
-import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -8,10 +6,6 @@ import yaml
 from installcast.lake import Project
 
 REAL_LOGS = Path(__file__).parents[2] / "shared" / "data"
-
-if "PYTEST_XDIST_WORKER" in os.environ:
-    # A worker runs under `python -c`, which PySpark ends when Great Expectations imports it, unless it has a prompt.
-    sys.ps1 = ""
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,12 @@ The library takes seconds to import, so it is loaded only where the settings lis
 """
 
 import re
+import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
+from unittest import mock
 
 from installcast.config import Settings
 from installcast.config.quality import Expectation
@@ -17,7 +19,7 @@ from installcast.quality.checked_rows import sample_rows
 from installcast.quality.measurements import SAMPLE_ROWS
 from installcast.quality.results import Result, SampleRow
 from installcast.schema.columns import stored_name
-from installcast.schema.errors import InstallcastError, suggest
+from installcast.schema.errors import suggest
 
 EXPECTATION_ROWS = 500_000
 # Cells are text, and are read as numbers for these expectations.
@@ -52,12 +54,9 @@ def judge_expectations(
 
 
 def _library() -> Any:
-    with _ONE_THREAD:
-        try:
-            import great_expectations
-        except SystemExit:  # it imports PySpark, which takes such a process for its own doctests
-            cause = "with PySpark installed, Great Expectations does not load under `python -c`"
-            raise InstallcastError(f"{cause}; run the program from a file") from None
+    # It imports PySpark, which ends a `python -c` process, taking it for its own doctests, unless that has a prompt.
+    with _ONE_THREAD, mock.patch.object(sys, "ps1", getattr(sys, "ps1", ""), create=True):
+        import great_expectations
     return great_expectations
 
 
