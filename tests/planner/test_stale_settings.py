@@ -13,6 +13,7 @@ from installcast.config.sources import Log, Table
 from installcast.planner.kinds import KINDS, kind_of
 from installcast.planner.models import pool_steps
 from installcast.planner.pending import plan
+from installcast.registry import VerticalState
 
 pytestmark = pytest.mark.slow
 
@@ -156,6 +157,12 @@ CHANGES = {
 }
 # These name other files or another workspace, or have one valid value here. Other tests cover them.
 NOT_CHANGED = {"version", "workspace", "path", "synthesized.sql", "attribution.value_events"}
+
+
+@pytest.fixture(autouse=True)
+def as_if_unreleased(monkeypatch):
+    """No setting makes the gates of a released model stale, which would hide what they read."""
+    monkeypatch.setattr(VerticalState, "has_released", lambda *_: False)
 
 
 def stale_kinds(project, examples):

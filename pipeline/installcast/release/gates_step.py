@@ -95,7 +95,7 @@ def _comparison(project: Project, candidate: Manifest) -> _Comparison:
     """With what serves now. If the candidate cannot replace that, the comparison that was made."""
     params, version, log = CANDIDATES.params(candidate), version_of(candidate), ReleaseLog(project.lake)
     champion, trained = log.champions().get(params.vertical), CANDIDATES.result(candidate).tasks
-    if champion and champion.day > candidate.day:
+    if champion and (champion.version == version or champion.day > candidate.day):
         record = model_record(project, version)
         if record is None:
             return _Comparison()
