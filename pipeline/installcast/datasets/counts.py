@@ -93,8 +93,13 @@ def load_counts(lake: Lake, manifest: Manifest) -> Counted | None:
     counted_codes, numbers = campaigns.encode(counts["campaign"]), counts["installs"].to_numpy().clip(min=0)
     delays = SECONDS_PER_DAY * np.interp(_DELAY_POINTS, (0, 1), sorted(params.delay_days))
 
-    def counted_by(moment: float, clicked: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.asarray(np.mean([stored.lag.reported_by(moment - delay - clicked) for delay in delays], axis=0))
+    lag_column = EXAMPLES.params(manifest).lag_column
+    apps = clicks[lag_column] if lag_column in clicks.column_names else None
+
+    def counted_by(
+        moment: float, clicked: NDArray[np.float64], of: pa.ChunkedArray | None = None
+    ) -> NDArray[np.float64]:
+        return np.asarray(np.mean([stored.reported_by(moment - delay - clicked, of) for delay in delays], axis=0))
 
     chances, installs, days = np.zeros(len(times)), np.zeros(campaigns.size), 0
     for day in sorted(set(counts["day"].to_pylist())) if len(times) else ():
@@ -102,11 +107,13 @@ def load_counts(lake: Lake, manifest: Manifest) -> Counted | None:
         if counted_by(start, times.min(keepdims=True))[0] >= _LEAST_COVERAGE:
             known = np.ones(campaigns.size, np.bool_)
             known[counted_codes[of_day & np.isnan(numbers) & (counted_codes > 0)]] = False  # its count is withheld
-            chances += known[codes] * (counted_by(start + SECONDS_PER_DAY, times) - counted_by(start, times))
+            chances += known[codes] * (
+                counted_by(start + SECONDS_PER_DAY, times, apps) - counted_by(start, times, apps)
+            )
             installs += known * np.bincount(counted_codes[of_day], np.nan_to_num(numbers[of_day]), campaigns.size)
             days += 1
     weights = chances * clicks["weight"].cast(pa.float64()).to_numpy()
     # Some clicks with no user are matched by their own id. Serving cannot tell them from the rest.
-    matched = clicks["matched"].to_numpy() / np.maximum(stored.completeness(times), 0.5)
+    matched = clicks["matched"].to_numpy() / np.maximum(stored.completeness(times, apps), 0.5)
     installs += np.bincount(codes, weights * matched, campaigns.size)
     return Counted(clicks, weights, params.click_campaign, campaigns, codes, installs, days)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,17 +43,18 @@ class Maturity(BaseModel, frozen=True):
         instant = self.lag.shares[0] == 1
         return np.inf if self.final or instant else self.now - self.window_days * SECONDS_PER_DAY
 
+    def reported_by(self, ages: NDArray[Any], apps: pa.Array | pa.ChunkedArray | None = None) -> NDArray[np.float64]:
+        """The share of eventual outcomes that have been reported at each age."""
+        if self.app_lags is None or apps is None:
+            return self.lag.reported_by(ages)
+        return self.app_lags.reported_by(ages, apps, self.lag)
+
     def completeness(self, times: NDArray[Any], apps: pa.Array | pa.ChunkedArray | None = None) -> NDArray[np.float64]:
         """For events at `times`, the chance that an eventual outcome is among those seen.
 
         `apps` are the events' values of the `lag_column`. Without them the overall curve serves.
         """
-
-        def reported_by(ages: NDArray[Any]) -> NDArray[np.float64]:
-            if self.app_lags is None or apps is None:
-                return self.lag.reported_by(ages)
-            return self.app_lags.reported_by(ages, apps, self.lag)
-
+        reported_by = partial(self.reported_by, apps=apps)
         seen = np.ones(len(times)) if self.final else reported_by(np.maximum(self.now - times, 0))
         for day in self.gaps:
             start = epoch_seconds(day) - 1e-6
