@@ -1,9 +1,12 @@
+import pytest
+
 from installcast.config.modelling import Training
 from installcast.schema import mapped
 from installcast.tasks.run import run
 from tests.commands.network import champion, configure
 
 
+@pytest.mark.slow
 def test_examples_that_are_mapped_from_disk_give_the_same_champion(tmp_path, monkeypatch):
     def trained(name):
         (tmp_path / name).mkdir()

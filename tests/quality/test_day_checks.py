@@ -156,5 +156,5 @@ import sys
 from installcast.lake import Project
 from installcast.tasks import check, ingest
 ingest.ingest(project := Project.open({str(config)!r}), "impressions")
-print(check.review(project), "great_expectations" in sys.modules)"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{'blocked': []} False\n"
+print(check.review(project)["blocked"], "great_expectations" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[] False\n"

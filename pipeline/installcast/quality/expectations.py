@@ -6,6 +6,7 @@ The library takes seconds to import, so it is loaded only where the settings lis
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -55,7 +56,8 @@ def judge_expectations(
 
 def _library() -> Any:
     # It imports PySpark, which ends a `python -c` process, taking it for its own doctests, unless that has a prompt.
-    with _ONE_THREAD, mock.patch.object(sys, "ps1", getattr(sys, "ps1", ""), create=True):
+    prompt = mock.patch.object(sys, "ps1", getattr(sys, "ps1", ""), create=True)
+    with _ONE_THREAD, prompt, warnings.catch_warnings(action="ignore", category=FutureWarning):
         import great_expectations
     return great_expectations
 
