@@ -138,7 +138,9 @@ def s3_store(folder):
         store.wait_for(lambda: answers(f"{variables['AWS_ENDPOINT_URL']}/healthz"))
         assert set(listeners(store.family())) == {HOST}
         shell = [weed, "shell", f"-master={HOST}:{ports['master.port']}.{ports['master.port.grpc']}"]
-        subprocess.run(shell, input=f"s3.bucket.create -name {BUCKET}\n", text=True, check=True, **options)
+        subprocess.run(
+            shell, input=f"s3.bucket.create -name {BUCKET}\n", text=True, check=True, capture_output=True, **options
+        )
         yield variables
 
 
