@@ -108,6 +108,8 @@ def check(sound, folder, files, faults):
 @pytest.mark.parametrize("files", TODAYS_FILES)
 def test_a_days_files(sound, tmp_path, files):
     check(sound, tmp_path, files, [])
+    if files == "half":
+        assert "Observed 1,200 Usual" in read(Project.open(tmp_path / "installcast.yaml"), "quality").text
 
 
 def test_any_mixture_of_faults(sound, tmp_path):

@@ -25,7 +25,17 @@ from installcast.schema.days import UNDATED, day_key
 from installcast.status.days import stored_days
 
 # Checks that observe a count. The others observe a share of rows or a rate.
-_COUNTS = {"file_faults", "never_filled", "missing_column", "schema", "volume", "segment_volume", "feature_coverage"}
+_COUNTS = {
+    "file_faults",
+    "row_cap",
+    "lost_rows",
+    "never_filled",
+    "missing_column",
+    "schema",
+    "volume",
+    "segment_volume",
+    "feature_coverage",
+}
 _STATES = ("blocked", "accepted", "warned", "passed")
 
 

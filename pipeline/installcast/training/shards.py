@@ -108,7 +108,8 @@ def _fit_shard(sent: Any, _: object) -> Iterator[tuple[Posterior | None, str, Sh
         storage = storage_at(job.workspace, Path(folder))
         arrays = _read(storage, f"{job.folder}/rows-{shard}")
         design = _design_of(arrays, job.sizes)
-        fitted = fit_joint(design, **(job.options | arrays), over_shards=over_shards)
+        given: dict[str, Any] = {**job.options, **arrays}
+        fitted = fit_joint(design, **given, over_shards=over_shards)
         key = f"{job.folder}/margins-{context.taskAttemptId()}"
         _write(storage, key, {"left_out": fitted.left_out, "row_margins": fitted.row_margins})
     report = ShardReport(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, over_shards.bytes_summed)
