@@ -152,6 +152,7 @@ CHANGES = {
     "airflow.queue": ("other", ""),
     "airflow.upstream_asset": ("other", ""),
     "airflow.wait_hours": (1, ""),
+    "airflow.approval_hours": (1, ""),
     "airflow.notifier": ({"name": "some.Notifier"}, ""),
     "recipes": ({"coarse": {"training": {"bins": 4}}}, "examples"),
 }
