@@ -109,7 +109,8 @@ def _show_day(project: "Project", day: date, as_json: bool) -> None:
     summary = day_quality(project, day)
     if summary is None:
         raise InputError(f"{day_key(day)} has not been checked; without --day, this lists the days that have")
-    results = [(report.name, result) for report in day_results(project, day) for result in report.results]
+    reports = day_results(project, day)
+    results = [(report.name, result) for report in reports for result in report.results]
     funnel = stored_funnel(project, day, day)
     if as_json:
         listed = [{"name": name, **result.model_dump(mode="json")} for name, result in results]
@@ -122,7 +123,7 @@ def _show_day(project: "Project", day: date, as_json: bool) -> None:
         if not result.passed
     ]
     typer.echo(f"{day_key(day)}: {_state(summary)}; {len(results) - len(failed)} of {len(results)} checks passed")
-    if cause := likely_cause(project, day, day_results(project, day)):
+    if cause := likely_cause(project, day, reports):
         typer.echo(f"Likely cause: {cause.text}. What to do: {cause.action}.")
         print_table("Failed checks", ("Source", "Check", "Severity", "Finding"), failed)
     if funnel:
