@@ -11,6 +11,7 @@ from installcast.lake.storage import Storage
 from installcast.model import load_bundle
 from installcast.quality.overrides import exclude, overrides
 from installcast.registry import ReleaseLog
+from installcast.schema.hashing import fingerprint
 from installcast.tasks.run import prepare, read_files, run
 from installcast.tasks.status import serving_problems, status
 from tests.commands.network import SETTINGS, configure, copy_of, day, log_file, write_day
@@ -91,6 +92,31 @@ def test_no_trace_is_left_and_none_comes_back(project):
     assert run(project)["served"]
     assert stored(project, project.lake.between("events/impressions", day(1), day(2)), "event_id", "user_id") == erased
     assert traces(project.folder, [UUID]) == []
+
+
+def test_no_trace_is_left_in_what_executors_wrote(project):
+    storage, folder = project.lake.storage, f"data/parts/{'a' * 32}"
+
+    def as_part(key):
+        storage.create(part := f"{folder}/{fingerprint(key)}.parquet", storage.get(key))
+        storage.delete(key)
+        return part
+
+    def in_parts(manifest):
+        files = {table: list(map(as_part, keys)) for table, keys in manifest.files.items()}
+        return manifest.model_copy(update={"files": files})
+
+    for kind in ("attributed", "aggregates", "snapshots"):
+        for name in project.lake.names(kind):
+            project.lake.amend(*name, in_parts)
+    storage.create(f"{folder}/uncommitted.parquet", UUID.encode())
+    storage.create(f"data/shards/{'b' * 32}/rows-0", UUID.encode())
+    parts = storage.keys(folder)
+    assert len(traces(project.folder / folder, [UUID])) > 4
+    forget(project, UUID)
+    assert traces(project.folder, [UUID]) == []
+    assert set(parts) - set(storage.keys(folder)) == {f"{folder}/uncommitted.parquet"}
+    assert serving_problems(project) == []
 
 
 def test_a_running_ranker_drops_them_and_others_keep_their_scores(project):

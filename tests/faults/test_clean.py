@@ -185,6 +185,8 @@ def test_leftovers_go_once_they_are_a_day_old_and_the_users_own_files_never(tmp_
         "being committed": f"data/events/clicks/2024-03-03/{'b' * 20}/events.parquet",
         "abandoned": "scratch/tmpabcd1234/spill",
         "in use": "scratch/tmpefgh5678/spill",
+        "a killed executor's": f"data/parts/{'a' * 32}/0-0.parquet",
+        "the user's parts": "data/parts/2024/0-0.parquet",
         "the user's log": "data/events/clicks/2024-03-01.csv",
         "the user's notes": "scratch/ideas/notes.txt",
     }
@@ -195,8 +197,13 @@ def test_leftovers_go_once_they_are_a_day_old_and_the_users_own_files_never(tmp_
         age(path.parent, *([] if name in ("being committed", "in use") else [path]))
 
     found = clean(project)
-    assert {name for name, path in paths.items() if not path.exists()} == {"replaced", "uncommitted", "abandoned"}
-    assert (found["orphaned"], found["scratch"]) == ({"files": 2, "bytes": 10}, {"files": 1, "bytes": 5})
+    assert {name for name, path in paths.items() if not path.exists()} == {
+        "replaced",
+        "uncommitted",
+        "abandoned",
+        "a killed executor's",
+    }
+    assert (found["orphaned"], found["scratch"]) == ({"files": 3, "bytes": 15}, {"files": 1, "bytes": 5})
 
 
 def test_the_period_is_never_shorter_than_what_a_run_reads(tmp_path):

@@ -1,9 +1,9 @@
 """Removing forgotten users' rows from stored tables, replaced ones included."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +25,18 @@ from installcast.schema.score_log import SCORE_LOG
 REQUEST = "request"
 
 
+class StoredTable(NamedTuple):
+    kind: str  # and key, of its manifest
+    key: str
+    name: str
+
+
 class TableEraser:
-    def __init__(self, project: Project, engine: DuckDB, forgotten: Forgotten) -> None:
+    def __init__(
+        self, project: Project, engine: DuckDB, forgotten: Forgotten, parts: Mapping[str, StoredTable]
+    ) -> None:
+        """`parts` are the files whose keys do not say of which table they are."""
+        self._parts = parts
         self._project, self._engine, self._storage = project, engine, project.lake.storage
         self.seen: set[int] = set()  # the hashes that some row had
         self.rows_left: dict[str, int] = {}  # by key
@@ -113,18 +123,18 @@ class TableEraser:
     def _row_hashes(self, key: str, columns: Sequence[str]) -> list[str]:
         if key.startswith(f"{SCORE_LOG}/"):
             return [self._forgotten.hash_sql("request_id", REQUEST)]
-        _, kind, scope, *_ = key.split("/")
+        table = self._parts.get(key) or _table_at(key)
+        kind, scope, *_ = (*table.kind.split("/"), None)
         source = scope if kind in (FILES.name, EVENTS.name, ADMITTED.name) else None
         hashes = self._forgotten.row_hashes(self._project.settings, source, columns)
-        if KEY in columns and kind in (AGGREGATES.name, SNAPSHOTS.name) and self._is_keyed_by_user(key):
+        if KEY in columns and kind in (AGGREGATES.name, SNAPSHOTS.name) and self._is_keyed_by_user(table):
             hashes.append(self._forgotten.hash_sql(KEY))
         return hashes
 
-    def _is_keyed_by_user(self, key: str) -> bool:
+    def _is_keyed_by_user(self, table: StoredTable) -> bool:
         """A feature's table is, unless it is named for another column, or its SQL feature has another `key`."""
-        kind, day, _, name = key.removeprefix("data/").rsplit("/", 3)
-        manifest = self._project.lake.manifest(kind, day)
-        column = (manifest.settings.get("key") if manifest else None) or name.removesuffix(".parquet")
+        manifest = self._project.lake.manifest(table.kind, table.key)
+        column = (manifest.settings.get("key") if manifest else None) or table.name
         return not column.startswith("c_") or column in user_columns(self._project.settings)
 
     def _mask_quarantine(self, key: str, path: Path) -> int:
@@ -146,6 +156,11 @@ class TableEraser:
                     writer.write_batch(batch)
             add_checksum(file)
             self._storage.replace(key, file)
+
+
+def _table_at(key: str) -> StoredTable:
+    kind, day, _, name = key.removeprefix("data/").rsplit("/", 3)
+    return StoredTable(kind, day, name.removesuffix(".parquet"))
 
 
 def _without(file: pq.ParquetFile, positions: np.ndarray[Any, Any]) -> Iterator[pa.RecordBatch]:

@@ -66,8 +66,7 @@ class Spark(Engine):
         folder = self._scratch / "parts"
         self._session.sql(to_spark(sql)).write.parquet(f"file:{folder}")
         parts = sorted(folder.glob("part-*"))
-        # Spark marks the columns that it can prove are never empty, which DuckDB's files do not.
-        schema = pa.schema(field.with_nullable(True) for field in pq.read_schema(parts[0]))
+        schema = nullable(pq.read_schema(parts[0]))
         with pq.ParquetWriter(path, schema, compression="zstd") as writer:
             for part in parts:
                 for batch in pq.ParquetFile(part).iter_batches():
@@ -112,3 +111,8 @@ def _application(memory_gb: int, shards: int) -> SparkSession:
 def _literal_path(path: Path) -> str:
     """Keep Hadoop from reading a folder such as `logs [old]` as a pattern, or from looking for it in HDFS."""
     return "file:" + "".join(f"\\{character}" if character in "*?[]{}\\" else character for character in str(path))
+
+
+def nullable(schema: pa.Schema) -> pa.Schema:
+    """Spark marks the columns that it can prove are never empty, which DuckDB's files do not."""
+    return pa.schema(field.with_nullable(True) for field in schema)

@@ -19,9 +19,9 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from installcast.lake.lake import Lake
 from installcast.lake.manifest import PARTS, Manifest
 from installcast.lake.project import storage_at
-from installcast.lake.spark import Spark
+from installcast.lake.spark import Spark, nullable
 from installcast.lake.spark_dialect import to_spark
-from installcast.lake.storage import Storage
+from installcast.lake.storage import TABLE_PARTS, Storage
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -32,7 +32,7 @@ class SparkCluster(Spark):
     def __init__(self, scratch: Path, application: SparkSession, storage: Storage) -> None:
         super().__init__(scratch, application)
         self._storage, self._workspace = storage, storage.address("")
-        self._folder, self._sent = f"data/parts/{uuid.uuid4().hex}", list[str]()
+        self._folder, self._sent = f"{TABLE_PARTS}/{uuid.uuid4().hex}", list[str]()
 
     def paths(self, lake: Lake, manifests: Iterable[Manifest], table: str) -> list[Path]:
         return [self._storage.folder / key for manifest in manifests for key in manifest.files.get(table, ())]
@@ -44,7 +44,7 @@ class SparkCluster(Spark):
         if parts:
             path.with_name(path.name + PARTS).write_text("\n".join(key for key, _ in parts))
         else:
-            pq.write_table(_nullable(to_arrow_schema(result.schema)).empty_table(), path)
+            pq.write_table(nullable(to_arrow_schema(result.schema)).empty_table(), path)
         return sum(rows for _, rows in parts)
 
     def close(self) -> None:
@@ -57,7 +57,7 @@ class SparkCluster(Spark):
             found = self._session.sparkContext.parallelize(unknown).map(partial(_read_schema, self._workspace))
             _schemas.update(zip(map(self._storage.address, unknown), found.collect(), strict=True))
         schema = pa.unify_schemas([_schemas[self._storage.address(key)] for key in keys], promote_options="permissive")
-        columns = from_arrow_schema(_nullable(schema), prefer_timestamp_ntz=True)
+        columns = from_arrow_schema(nullable(schema), prefer_timestamp_ntz=True)
         read = partial(_read_files, self._workspace, keys, to_arrow_schema(columns))
         files = self._session.range(len(keys), numPartitions=len(keys))
         files.mapInArrow(read, columns).createOrReplaceTempView(f"{name}_files")
@@ -73,10 +73,6 @@ class SparkCluster(Spark):
         self._storage.upload(key, path)
         _schemas[self._storage.address(key)] = pq.read_schema(path)
         return [key]
-
-
-def _nullable(schema: pa.Schema) -> pa.Schema:
-    return pa.schema(field.with_nullable(True) for field in schema)
 
 
 @cache
@@ -105,7 +101,7 @@ def _store_part(workspace: str, stem: str, batches: Batches) -> Iterator[pa.Reco
         return
     key = f"{stem}-{task.partitionId():05d}-{task.taskAttemptId()}.parquet"
     with storage.scratch() as scratch:
-        with pq.ParquetWriter(scratch / "part.parquet", _nullable(first.schema), compression="zstd") as writer:
+        with pq.ParquetWriter(scratch / "part.parquet", nullable(first.schema), compression="zstd") as writer:
             for batch in chain([first], batches):
                 writer.write_batch(batch.cast(writer.schema))
                 rows += batch.num_rows

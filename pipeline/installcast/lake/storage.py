@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -14,6 +15,9 @@ from installcast.schema.errors import DamagedError, InputError, LostTableError
 
 DAMAGED = "damaged"  # where tables that fail their checksum are moved
 FORGOTTEN = "forgotten"  # the journal of erased users
+# What Spark's executors write and read. A part belongs to the table whose manifest lists it; shards last for one fit.
+TABLE_PARTS, SHARDS = "data/parts", "data/shards"
+EXECUTORS_FILE = re.compile(rf"({TABLE_PARTS}|{SHARDS})/[0-9a-f]{{32}}/.+")
 SCRATCH_FOLDERS = "scratch/tmp????????"  # a workspace may share its folder with the user's own `scratch`
 READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 

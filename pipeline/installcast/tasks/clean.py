@@ -18,7 +18,7 @@ from typing import Any
 from installcast.features.topics import TOPICS
 from installcast.ingest import FILES
 from installcast.lake import ADMITTED, EVENTS, Lake, Manifest, Project
-from installcast.lake.storage import DAMAGED, SCRATCH_FOLDERS
+from installcast.lake.storage import DAMAGED, EXECUTORS_FILE, SCRATCH_FOLDERS
 from installcast.model import load_bundle
 from installcast.planner import recipes
 from installcast.planner.kinds import KINDS, kind_of
@@ -31,7 +31,9 @@ from installcast.schema.score_log import SCORE_LOG, is_before
 # Later kinds first, so that no step is left open above an input that has been closed.
 _EXPIRING = [kind for kind in reversed(KINDS.values()) if kind.retention != "forever"]
 # A workspace may share its folder with the user's own `data`, so only our own names are touched.
-_OUR_FILE = re.compile(rf"data/({'|'.join(kind.name for kind in _EXPIRING)})/.+/[0-9a-f]{{20}}(-\d+)?/.+")
+_OUR_FILE = re.compile(
+    rf"data/({'|'.join(kind.name for kind in _EXPIRING)})/.+/[0-9a-f]{{20}}(-\d+)?/.+|{EXECUTORS_FILE.pattern}"
+)
 # Anything younger may belong to a run that has not committed yet.
 _GRACE_SECONDS = SECONDS_PER_DAY
 

@@ -15,12 +15,12 @@ from typing import Any
 
 from installcast.erasure.documents import DocumentEraser
 from installcast.erasure.models import erase_from_bundle
-from installcast.erasure.tables import TableEraser
+from installcast.erasure.tables import StoredTable, TableEraser
 from installcast.erasure.users_file import read_users
 from installcast.ingest import FILES
 from installcast.ingest.forgotten import Erasure, Forgotten, erasure_journal, masked, user_columns
 from installcast.lake import Lake, Project
-from installcast.lake.storage import DAMAGED, SCRATCH_FOLDERS
+from installcast.lake.storage import DAMAGED, EXECUTORS_FILE, SCRATCH_FOLDERS, SHARDS, TABLE_PARTS
 from installcast.planner.kinds import KINDS
 from installcast.schema.errors import DamagedError, InputError
 from installcast.schema.hashing import stable_hash
@@ -49,12 +49,13 @@ def forget(project: Project, users_file: Path, *, actor: str, reason: str) -> di
     # A task that is building fails for this, and is tried again on what is left.
     for folder in project.folder.glob(SCRATCH_FOLDERS):
         shutil.rmtree(folder, ignore_errors=True)
+    parts = _parts_of_tables(lake)
 
     stored = [key for kind in KINDS for key in lake.storage.keys(f"data/{kind}")]
-    tables = [key for key in (*lake.storage.keys(SCORE_LOG), *stored) if key.endswith(".parquet")]
+    tables = [key for key in (*lake.storage.keys(SCORE_LOG), *stored, *parts) if key.endswith(".parquet")]
     with project.duckdb() as engine:
         logger.info("searching %s tables", f"{len(tables):,}")
-        eraser = TableEraser(project, engine, forgotten)
+        eraser = TableEraser(project, engine, forgotten, parts)
         linked = eraser.follow_links(tables)
         forgotten = record(lambda _: linked) if linked != forgotten else forgotten
         rows = list(map(eraser.erase, tables))  # the score log first, while the logs still lead to its rows
@@ -80,6 +81,21 @@ def forget(project: Project, users_file: Path, *, actor: str, reason: str) -> di
         "documents": changed,
         "not_reached": list(NOT_REACHED),
     }
+
+
+def _parts_of_tables(lake: Lake) -> dict[str, StoredTable]:
+    """The table of each part that executors wrote. What no manifest lists is a killed run's, and is deleted."""
+    written = set(filter(EXECUTORS_FILE.fullmatch, lake.storage.keys(TABLE_PARTS) + lake.storage.keys(SHARDS)))
+    manifests = (manifest for name in (lake.names() if written else ()) for manifest in lake.versions(*name))
+    parts = {
+        key: StoredTable(manifest.kind, manifest.key, table)
+        for manifest in manifests
+        for table, keys in manifest.files.items()
+        for key in written.intersection(keys)
+    }
+    for key in written - parts.keys():
+        lake.storage.delete(key)
+    return parts
 
 
 def _record(

@@ -23,7 +23,7 @@ from scipy.sparse import csr_array
 from installcast.lake import Runtime
 from installcast.lake.kind import BUILDING
 from installcast.lake.project import storage_at
-from installcast.lake.storage import Storage
+from installcast.lake.storage import SHARDS, Storage
 from installcast.schema.mapped import mapped, mapping_in, release_pages
 from installcast.solver import Design, Posterior, fit_joint
 
@@ -50,7 +50,7 @@ def fit_on_shards(design: Design, labels: NDArray[Any], **options: Any) -> Poste
 def fit_on_executors(
     runtime: Runtime, shards: int, design: Design, labels: NDArray[Any], **options: Any
 ) -> tuple[Posterior, list[ShardReport]]:
-    storage, folder = runtime.lake.storage, f"data/shards/{uuid.uuid4().hex}"
+    storage, folder = runtime.lake.storage, f"{SHARDS}/{uuid.uuid4().hex}"
     by_row = {"labels": labels} | {
         name: values for name in ("offsets", "row_weights") if (values := options.pop(name, None)) is not None
     }
