@@ -17,7 +17,6 @@ setup: .venv/.installed
 kernels:
 	logs=$$(mktemp -d) && trap 'rm -rf "$$logs"' EXIT \
 	&& $(BIN)/installcast simulate "$$logs" --days 3 --impressions-per-day 4000 >/dev/null 2>&1 \
-	&& echo "crosses: {methods: [residual]}" >> "$$logs/installcast.yaml" \
 	&& { $(BIN)/installcast run "$$logs/installcast.yaml" >/dev/null 2>&1 || echo "The first run will compile the kernels."; }
 
 demo/installcast.yaml: | setup

@@ -4,6 +4,9 @@ import pytest
 import yaml
 
 from installcast.lake import Project
+from installcast.schema.processes import collect_garbage_less_often
+
+collect_garbage_less_often()
 
 REAL_LOGS = Path(__file__).parents[2] / "shared" / "data"
 

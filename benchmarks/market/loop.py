@@ -106,19 +106,19 @@ class Loop:
             {"pricing_type": "ROAS", "target_roas": 1} if on_value else {"pricing_type": "oCPC", "target_cpi": target}
             for target in targets
         )
-        ids = market.catalogue(day)["ad_id"].to_pylist()
-        ranker.update_ads({ad: {"columns": columns} for ad, columns in zip(ids, terms, strict=False)})
+        demand, evening = market.demand, self.scenario.midnight(day) + np.timedelta64(18, "h")
+        paused = ((evening < demand.started_at) | (demand.ended_at <= evening)).tolist()
+        changes = zip(market.catalogue(day)["ad_id"].to_pylist(), terms, paused, strict=False)
+        ranker.update_ads({ad: {"columns": columns, "paused": is_paused} for ad, columns, is_paused in changes})
         return ranker
 
     def _ranked(
         self, market: Marketplace, requests: Requests, ranker: Ranker, random: np.random.Generator
     ) -> pd.DataFrame:
         ids, count = market.catalogue(requests.day)["ad_id"].to_numpy(), len(requests)
-        demand, evening = market.demand, self.scenario.midnight(requests.day) + np.timedelta64(18, "h")
-        running = np.flatnonzero((demand.started_at <= evening) & (evening < demand.ended_at))
-        eligible = [ids[running].tolist()] * count
+        eligible: list[list[str] | None] = [None] * count
         if self.eligible:
-            drawn = demand.draw(random, requests.day, count * self.eligible, hour=18).reshape(count, -1)
+            drawn = market.demand.draw(random, requests.day, count * self.eligible, hour=18).reshape(count, -1)
             eligible = [ids[np.unique(ads)].tolist() for ads in drawn]
         features = market.describe(requests).select(["user_id", "placement_id", "connection"]).to_pylist()
         winners = [

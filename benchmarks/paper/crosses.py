@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from joblib import Parallel, cpu_count, delayed
 
@@ -24,7 +24,7 @@ from installcast.model import Cross, Model
 from installcast.schema.roles import GLOBAL, Task
 from installcast.training import train_model
 
-METHODS = tuple(Crosses().methods)
+METHODS: tuple[Method, ...] = get_args(Method)
 # A tenth of impressions are clicked, so CVR's examples come from more traffic: 280,000 impressions, 115,000 clicks.
 IMPRESSIONS_PER_DAY: dict[Task, int] = {"ctr": 20_000, "cvr": 80_000}
 _NEXT_DAY_REQUESTS: dict[Task, int] = {"ctr": 300_000, "cvr": 1_000_000}

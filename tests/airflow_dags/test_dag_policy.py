@@ -74,7 +74,7 @@ def test_there_is_a_task_for_each_source_each_feature_of_any_recipe_and_each_met
         "synthesize.search_interests",
         "synthesize.click_feedback",
     }
-    assert graphs["crosses"]["tasks"]["vet"]["after"] == {"gbdt", "mlp", "residual"}
+    assert graphs["crosses"]["tasks"]["vet"]["after"] == {"residual"}
 
 
 def test_the_order_of_tasks_holds_with_no_features_and_no_methods(deployed):

@@ -1,10 +1,11 @@
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from installcast.config.crosses import Crosses
+from installcast.config.crosses import Crosses, Method
 from installcast.config.modelling import Training
 from installcast.crosses.discovery import Search
 from installcast.datasets import Examples, ModelInputs
@@ -35,7 +36,7 @@ def discover(examples, lists=()):
     fields = (Field(name=name, column=name, side="other", **(as_list if name in lists else {})) for name in names)
     inputs = ModelInputs(tuple(fields), ())
     search = Search.prepare("ctr", examples, inputs, ["global"], Training(method="two_step"), Crosses())
-    return search.entries({method: search.propose(method) for method in Crosses().methods})
+    return search.entries({method: search.propose(method) for method in get_args(Method)})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from installcast.datasets import Examples
 from installcast.metrics import sigmoid
 from installcast.model import Field, Model, Vocabulary
 from installcast.release.bias import bias_interval, slice_biases
-from installcast.release.gates import Evaluation, champion, constant, overfit
+from installcast.release.gates import Evaluation, auc_drop, champion, constant, overfit
 from installcast.release.scoring import Scored, newest_days
 from installcast.schema.split import Split
 from tests.release.shop import configure
@@ -107,6 +107,21 @@ def test_a_wide_gap_in_auc_fails_only_with_overconfidence(tmp_path, by, stretch,
     scores, limits = sigmoid(stretch * margins - 1), configure(tmp_path).settings.release.gates
     learnt = Scored(examples(random.random(5000) < sigmoid(6 * margins)), scores)
     assert overfit(Evaluation("ctr", None, Scored(later, scores), limits, learnt, max_overfit=0.15)).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("shown", "outcome"), [(range(100), "failed"), (range(10), "insufficient"), (range(100, 110), "failed")]
+)
+def test_a_fall_in_auc_is_no_fault_where_a_few_known_ads_have_taken_the_traffic(tmp_path, shown, outcome):
+    random, ads = np.random.default_rng(0), Vocabulary.learn(pa.array(map(str, range(100))), 1)
+    model = Model((Field(name="ad", column="ad", side="demand"),), (), {"ad": ads}, (0, 0), ())
+    earlier, later = (
+        examples(random.random(5000) < 0.2, rows={"ad": random.choice(each, 5000).astype(str)})
+        for each in (range(100), shown)
+    )
+    limits = configure(tmp_path).settings.release.gates
+    evaluation = Evaluation("ctr", model, Scored(later, random.random(5000)), limits, auc_floor=0.7, earlier=earlier)
+    assert auc_drop(evaluation).outcome == outcome
 
 
 def test_a_dozen_positives_vouch_for_a_good_ranking_and_not_for_a_random_one(tmp_path):

@@ -1,6 +1,6 @@
 """Settings of cross discovery."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -19,18 +19,25 @@ CrossedFields = Annotated[tuple[str, ...], AfterValidator(_two_or_three)]
 
 
 class Crosses(Section):
-    methods: list[Method] = ["gbdt", "mlp", "residual"]
-    """Who proposes crosses: trees, a network, or a test of the residuals. With none, only the pins are used."""
+    methods: list[Method] = ["residual"]
+    """Who proposes crosses: a test of the residuals, trees, or a network. With none, only the pins are used."""
     top_k: Annotated[int, Field(ge=1, le=500)] = 60
     """The most pairs that a method proposes, and crosses that the pool holds, for one model."""
     max_rows: Annotated[int, Field(ge=1000)] = 1_000_000
     """The most examples that are searched for one model."""
     mlp_reads_gbdt: bool = False
-    """Whether the network also reads the trees' vetted crosses, as in the paper."""
+    """Whether the network also reads the trees' vetted crosses, as in the paper. `methods` then defaults to all."""
     pinned: list[CrossedFields] = []
     """Crosses that every model gets without vetting."""
     banned: list[CrossedFields] = []
     """Crosses that no model gets, nor a triple that holds them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_implied_methods(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("mlp_reads_gbdt"):
+            return {"methods": list(get_args(Method))} | given
+        return given
 
     @model_validator(mode="after")
     def _choices_agree(self) -> Self:

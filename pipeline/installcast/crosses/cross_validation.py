@@ -187,7 +187,7 @@ class CrossValidation:
 
     def _overlapping(self, fields: Iterable[str]) -> list[str]:
         """The columns that hold one of the fields, or one that is nested with it."""
-        near = {other for name in fields for other in self._data.nested_with(name)}
+        near = self._data.nested_with(fields)
         crossed = {cross_name(cross) for cross in self._crosses if near.intersection(cross)}
         return [name for name in self._design.names if name in near or name in crossed]
 

@@ -8,7 +8,7 @@ from installcast.solver import fit
 
 # Log Bayes factors. A pair below the first cannot pass vetting; one above the second is all but sure to.
 WORTH_VETTING, _CLEAR = 2.0, 15.0
-_RESCORED_TOGETHER = 8
+RESCORED_TOGETHER = 8
 
 
 def propose(by_vertical: DataByVertical, top_k: int) -> Proposals:
@@ -23,7 +23,7 @@ def _rank(data: SearchData, top_k: int) -> list[Cross]:
     fresh, at_first = set(scores), _worth_vetting(scores)
     while len(taken) < top_k and (waiting := _worth_vetting(scores)):
         if waiting[0] not in fresh:
-            stale = [pair for pair in waiting if pair not in fresh][:_RESCORED_TOGETHER]
+            stale = [pair for pair in waiting if pair not in fresh][:RESCORED_TOGETHER]
             scores |= data.screen.evidence(stale, *data.derivatives(margins))
             fresh.update(stale)
             continue

@@ -10,9 +10,12 @@ agreement between different groups of rows counts, and weights and corrected lab
 """
 
 import math
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,6 +29,7 @@ L2_GRID: NDArray[Any] = 2.0 ** np.arange(-1, 13)
 # Cells are summed in bins of about equal H, half an octave wide, so that trying each penalty costs nothing.
 _BINS, _BIN_OF_ONE = 96, 40
 _DENSE_CELLS = 1 << 17  # up to this many have a table; with more, the rows are read by one field's values in turn
+_ROWS_FOR_A_THREAD = 1_000_000  # over all its pairs
 
 Positions = NDArray[np.uint32]
 
@@ -51,14 +55,21 @@ class Screen:
             for name, size in sizes.items()
         }
         rows = np.column_stack([residuals[self._by_group], curvatures[self._by_group], self._groups])
-        cells, found = np.zeros((max([_DENSE_CELLS, *sizes.values()]), 6)), {}
-        for pair in pairs:
-            inner, outer = sorted(pair, key=sizes.__getitem__)
-            stride = sizes[inner] if sizes[inner] * sizes[outer] <= _DENSE_CELLS else 0
-            order, ends = self._all_rows if stride else self._runs_of(outer)
-            fields = self._column(outer), self._column(inner), stride, precision[outer], precision[inner]
-            found[pair] = _best_penalty(_bin_cells(rows, order, ends, *fields, cells), L2_GRID)
-        return found
+
+        def score(some: Sequence[Cross]) -> dict[Cross, tuple[float, float]]:
+            cells, found = np.zeros((max([_DENSE_CELLS, *sizes.values()]), 6)), {}
+            for pair in some:
+                inner, outer = sorted(pair, key=sizes.__getitem__)
+                stride = sizes[inner] if sizes[inner] * sizes[outer] <= _DENSE_CELLS else 0
+                order, ends = self._all_rows if stride else self._runs_of(outer)
+                fields = self._column(outer), self._column(inner), stride, precision[outer], precision[inner]
+                found[pair] = _best_penalty(_bin_cells(rows, order, ends, *fields, cells), L2_GRID)
+            return found
+
+        threads = min(numba.config.NUMBA_NUM_THREADS, 1 + len(pairs) * len(rows) // _ROWS_FOR_A_THREAD)
+        with ThreadPoolExecutor(threads) as pool:
+            found = ChainMap(*pool.map(score, (pairs[first::threads] for first in range(threads))))
+        return {pair: found[pair] for pair in pairs}
 
     def _column(self, name: str) -> Codes:
         """In the order of the groups."""

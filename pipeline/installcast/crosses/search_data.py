@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, starmap
+from itertools import combinations, product, starmap
 from typing import Any
 
 import numpy as np
@@ -87,9 +87,10 @@ class SearchData:
         pairs = (pair for pair in combinations(self.varying, 2) if not self.list_fields.issuperset(pair))
         return frozenset(pair for pair in pairs if not _is_nested(self.design, pair))
 
-    def nested_with(self, name: str) -> list[str]:
-        """The field itself, and the others that cannot be crossed with it."""
-        return [other for other in self.varying if tuple(sorted((name, other))) not in self._crossable]
+    def nested_with(self, names: Iterable[str]) -> set[str]:
+        """The fields themselves, and the others that cannot be crossed with one of them."""
+        pairs = product(names, self.varying)
+        return {other for name, other in pairs if tuple(sorted((name, other))) not in self._crossable}
 
     def vertical_fields(self) -> set[str]:
         """The fields that are nested with the vertical, such as the site."""
@@ -223,8 +224,8 @@ def _is_nested(design: Design, pair: Cross) -> bool:
         children, parents = design.column(fine)[rows], design.column(coarse)[rows]
         parent_of = np.zeros(design.size(fine), parents.dtype)
         parent_of[children] = parents
-        differs = parent_of[children] != parents
+        differs = parent_of.take(children) != parents
         # Code 0 pools rare values. Where it fills many rows, it is a value like any other.
-        if differs[children > 0].any() or differs.mean() > _MOST_UNNESTED_SHARE:
+        if (differs & (children > 0)).any() or differs.mean() > _MOST_UNNESTED_SHARE:
             return False
     return True

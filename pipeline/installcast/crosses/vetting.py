@@ -1,6 +1,7 @@
 """Which crosses enter the pool: those that lower held-out log loss by more than chance, the likeliest first."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations
@@ -9,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from installcast.crosses.cross_validation import CrossFit, CrossValidation
-from installcast.crosses.residual import WORTH_VETTING
+from installcast.crosses.residual import RESCORED_TOGETHER, WORTH_VETTING
 from installcast.crosses.screening import Screen
 from installcast.crosses.search_data import (
     SEARCHES_AT_ONCE,
@@ -65,11 +66,11 @@ def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[s
         borrowed = {cross: gain for cross, gain in borrowed.items() if data.allows(cross)}
         pairs = [pair for pair in proposed if data.allows(pair) and pair not in borrowed]
         scores = by_vertical[vertical].first_evidence(pairs)
-        pairs = [pair for pair in pairs if scores[pair][0] > WORTH_VETTING]
-        if not (borrowed or pairs or data.known):
+        evidence = {pair: scores[pair][0] for pair in pairs if scores[pair][0] > WORTH_VETTING}
+        if not (borrowed or evidence or data.known):
             return [], {}
         selection = _Selection(data, list(borrowed), top_k, others if vertical == GLOBAL else [])
-        selection.choose_pairs(pairs)
+        selection.choose_pairs(evidence)
         selection.grow_triples()
         gains = borrowed | {cross: each.gain for cross, each in selection.passed.items()}
         chosen = [
@@ -102,17 +103,20 @@ class _Selection:
         if borrowed:
             self.model = self.model.plus(*map(self.model.fit_cross, borrowed))
 
-    def choose_pairs(self, pairs: Sequence[Cross]) -> None:
+    def choose_pairs(self, evidence: Mapping[Cross, float]) -> None:
+        """From the pairs that have that `evidence` before any cross has entered."""
+
         # The methods chose among all pairs on these same rows, so all pairs count as tried (Bonferroni).
         def passes(cross: CrossFit) -> bool:
             return _passes(cross, _SIGNIFICANCE / len(self._data.pairs))
 
-        self._add_in_turn(pairs, passes)
+        self._add_in_turn(dict(evidence), passes)
         # An early choice may have stood in for part of a later one. Given the rest, keep, swap or drop it.
         for pair in list(self.passed)[:-1][:_MOST_REVISITED]:
             del self.passed[pair]
-            without = self.model.minus(pair)
-            best = self._best(without, {other for other in pairs if other not in self.passed}, passes)
+            without, near = self.model.minus(pair), self._data.nested_with(pair)
+            rivals = (other for other in evidence if other not in self.passed and near.intersection(other))
+            best = self._best(without, dict.fromkeys(rivals, math.inf), passes)
             if best:
                 self._record(best)
             if best is None or best.fields != pair:
@@ -137,31 +141,42 @@ class _Selection:
             significant = _passes(cross, _SIGNIFICANCE / (len(data.pairs) + len(self._screened_as)))
             return significant and all(pair.total_gain < cross.total_gain for pair in pairs)
 
-        self._add_in_turn(self._screened_as, passes)
+        self._add_in_turn(dict.fromkeys(self._screened_as, math.inf), passes)
 
-    def _add_in_turn(self, candidates: Iterable[Cross], passes: Callable[[CrossFit], bool]) -> None:
-        waiting = set(candidates)
+    def _add_in_turn(self, waiting: dict[Cross, float], passes: Callable[[CrossFit], bool]) -> None:
         while len(self.passed) < self._room and (best := self._best(self.model, waiting, passes)):
             if best.z < _Z_CLEAR and (refitted := self.model.refitted()) is not self.model:
                 self.model = refitted
                 continue
-            waiting.remove(best.fields)
+            del waiting[best.fields]
             self._record(best)
             self.model = self.model.plus(best)
 
-    def _best(self, model: CrossValidation, waiting: set[Cross], passes: Callable[[CrossFit], bool]) -> CrossFit | None:
+    def _best(
+        self, model: CrossValidation, waiting: dict[Cross, float], passes: Callable[[CrossFit], bool]
+    ) -> CrossFit | None:
         """The passing candidate with the most evidence. Those that show no promise leave `waiting`.
 
         Evidence ranks twins better than the held-out gain does: it reads every row, and charges for needless weights.
+        It falls as other crosses enter, so `waiting` keeps each one's last, and only the leaders are scored again.
         """
-        evidence = self._evidence(model, waiting)
-        waiting -= {cross for cross in evidence if evidence[cross] <= WORTH_VETTING}
-        for fields in sorted(waiting, key=lambda cross: (-evidence[cross] * self._discount(cross), cross)):
-            cross = model.fit_cross(fields)
+        fresh: set[Cross] = set()
+        failed: set[Cross] = set()
+        while ranked := sorted(waiting.keys() - failed, key=lambda each: (-waiting[each] * self._discount(each), each)):
+            if ranked[0] not in fresh:
+                stale = [each for each in ranked if each not in fresh]
+                stale = stale[: max(RESCORED_TOGETHER, list(waiting.values()).count(math.inf))]
+                waiting |= self._evidence(model, stale)
+                fresh.update(stale)
+                for hopeless in (each for each in stale if waiting[each] <= WORTH_VETTING):
+                    del waiting[hopeless]
+                continue
+            cross = model.fit_cross(ranked[0])
             if passes(cross):
                 return cross
+            failed.add(cross.fields)
             if not _passes(cross, _SIGNIFICANCE):
-                waiting.remove(fields)
+                del waiting[cross.fields]
         return None
 
     def _evidence(self, model: CrossValidation, crosses: Collection[Cross]) -> dict[Cross, float]:

@@ -1,7 +1,7 @@
 """A window's stored examples as one compact table, with their labels."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,8 +18,10 @@ from installcast.lake import Lake, Manifest
 from installcast.model.encoding import split_dictionary
 from installcast.schema.days import epoch_seconds, parse_day
 from installcast.schema.mapped import is_worth_mapping, mapped, mapped_column
+from installcast.schema.roles import STREAMS
 
 _THREADS, _CELLS_AT_ONCE = 4, 10_000_000  # for each thread
+_ROWS_LABELLED_AT_ONCE = 500_000
 _ONE_READER = threading.Lock()
 
 
@@ -54,7 +56,7 @@ def seconds_of(times: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:
     return np.asarray(times.to_numpy().astype("datetime64[us]", copy=False).view(np.int64) / 1e6)
 
 
-@lru_cache(maxsize=2)  # a run trains and gates every vertical on the same two tables, whose files never change
+@lru_cache(len(STREAMS))  # a run trains and gates every vertical on one table a task, whose files never change
 def _read(window: _Window) -> pa.Table:
     """Columns are read a few at a time, so the wide form is never in memory whole. A large table is mapped."""
     footers = {path: pq.read_metadata(path) for path in window.examples}
@@ -73,7 +75,8 @@ def _read(window: _Window) -> pa.Table:
 
     if window.labels:
         deciding = ["example_id", "row_key", "vertical", "arrival_time", "event_time"]
-        order, labels = _labelled_rows(window, (read_file(path, deciding) for path in footers))
+        days = _in_batches(read_file(path, deciding) for path in footers)
+        order, labels = _labelled_rows(window, days)
     else:
         order, labels = np.argsort(read(["row_key"])["row_key"].to_numpy()), {}
     step = max(_CELLS_AT_ONCE // max(sum(footer.num_rows for footer in footers.values()), 1), 1)
@@ -81,6 +84,17 @@ def _read(window: _Window) -> pa.Table:
     with ThreadPoolExecutor(min(pa.cpu_count(), _THREADS)) as pool:
         groups = (map if is_worth_mapping(len(order)) else pool.map)(read_in_order, chosen)
         return pa.table({name: column for group in groups for name, column in group.items()} | labels)
+
+
+def _in_batches(days: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small days together, since the window's outcomes are hashed anew for each table."""
+    batch: list[pa.Table] = []
+    for day in days:
+        if batch and (sum(map(len, batch)) >= _ROWS_LABELLED_AT_ONCE or day.schema != batch[0].schema):
+            yield pa.concat_tables(batch)
+            batch = []
+        batch.append(day)
+    yield pa.concat_tables(batch)
 
 
 def _labelled_rows(window: _Window, days: Iterable[pa.Table]) -> tuple[NDArray[np.intp], dict[str, pa.Array]]:

@@ -76,7 +76,17 @@ class Staging:
             self.file.skip(self.left_out.difference(self.roles.values()))
         log = self.layout.log
         clock = TimeReader(log.time_format, log.time_zone) if log else TimeReader()
-        clock = clock.for_file(engine, self.file, list(self._times.values()), f"{self.layout.key}.time_format")
+        setting, times = f"{self.layout.key}.time_format", list(self._times.values())
+        clock.check_format(engine, self.file, setting)
+        self._stage(engine, clock, limit)
+        # Dates such as 03/04/2024 are unread until the file has shown their order.
+        unread = times and not clock.format and self._count(engine, RowFault.UNREAD_TIME, times, among="*")[0]
+        if unread and (ordered := clock.for_file(engine, self.file, times, setting)) != clock:
+            self._stage(engine, ordered, limit)
+        self._leave_out_forgotten(engine)
+        self._refuse_biasing_faults(engine)
+
+    def _stage(self, engine: DuckDB, clock: TimeReader, limit: int | None) -> None:
         parsed = {f"raw_{role}": clock.sql(column) for role, column in self._times.items()}
         read = {
             **{role: plausible(f"raw_{role}") for role in self._times},
@@ -91,8 +101,6 @@ class Staging:
             "DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans;"
             f"CREATE OR REPLACE TEMP TABLE staged AS SELECT {select_list(self._columns())} FROM ({rows})"
         )
-        self._leave_out_forgotten(engine)
-        self._refuse_biasing_faults(engine)
 
     def events(self, id_prefix: str = "", position: str = "rowid") -> dict[str, str]:
         """SQL over `staged` for each canonical column. A row with no id of its own gets one from its position."""
@@ -237,6 +245,8 @@ class Staging:
     def _count(self, engine: DuckDB, fault: RowFault, columns: list[str], among: str) -> tuple[int, int, str]:
         """How many rows have the fault in any of the columns, how many have `among`, and the first one's reason."""
         numbers = [n for n, check in enumerate(self._checks) if check.fault is fault and check.column in columns]
+        if not numbers:
+            return 0, 0, ""
         failed = f"FILTER (list_contains({numbers}::INTEGER[], fault))"
         query = f"SELECT count(*) {failed}, count({among}), arg_min(reason, rowid) {failed} FROM staged WHERE wanted"
         return engine.connection.execute(query).fetchall()[0]

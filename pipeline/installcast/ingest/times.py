@@ -35,9 +35,6 @@ class TimeReader:
 
     def for_file(self, engine: DuckDB, file: Reader, columns: Sequence[str], setting: str) -> Self:
         """Learn whether dates such as 03/04/2024 have the day or the month first, from those that show it."""
-        if self.format or not columns:
-            self._try_format(engine, file, setting)
-            return self
         values = f"SELECT unnest([{', '.join(columns)}]) AS text FROM"
         shaped = f"WHERE regexp_matches(text, '{_EITHER_ORDER}')"
         if not engine.rows(f"FROM ({values} ({file.rows(limit=SAMPLE_ROWS // 10)})) {shaped} LIMIT 1"):
@@ -57,7 +54,9 @@ class TimeReader:
             )
         return replace(self, ordered_dates=DAY_FIRST if found["day_first"] > found["month_first"] else MONTH_FIRST)
 
-    def _try_format(self, engine: DuckDB, file: Reader, setting: str) -> None:
+    def check_format(self, engine: DuckDB, file: Reader, setting: str) -> None:
+        if self.format is None:
+            return
         try:
             engine.rows(f"SELECT {self.sql('text')} IS NULL FROM (SELECT '' AS text)")
         except (duckdb.InvalidInputException, duckdb.NotImplementedException):

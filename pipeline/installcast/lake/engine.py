@@ -2,8 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +64,8 @@ class Engine(ABC):
 
 
 # Starting a database takes longer than most steps' queries, so an engine leaves its own, emptied, to the next.
-_idle_databases: list[duckdb.DuckDBPyConnection] = []
+# They are kept by memory limit, since setting that returns all freed memory to the system, to be asked for again.
+_idle_databases: defaultdict[int, list[duckdb.DuckDBPyConnection]] = defaultdict(list)
 os.register_at_fork(before=_idle_databases.clear)  # a child would lack their threads
 
 
@@ -70,16 +73,16 @@ class DuckDB(Engine):
     query_errors = (duckdb.ProgrammingError, duckdb.DataError)
 
     def __init__(self, scratch: Path, memory_gb: int) -> None:
+        self._idle = _idle_databases[memory_gb]
         try:
-            self._database = _idle_databases.pop()
+            self._database = self._idle.pop()
         except IndexError:
-            self._database = duckdb.connect(
-                config={"autoinstall_known_extensions": False, "enable_external_file_cache": False}
-            )
+            config = {"autoinstall_known_extensions": False, "enable_external_file_cache": False}
+            self._database = duckdb.connect(config={**config, "memory_limit": f"{memory_gb}GB"})
             self._database.execute("SET GLOBAL TimeZone = 'UTC'")
         self.connection = self._database.cursor()  # its views and tables are temporary, and end with it
         self.connection.execute(
-            f"SET temp_directory = {sql_text(scratch)}; SET memory_limit = '{memory_gb}GB';"
+            f"SET temp_directory = {sql_text(scratch)};"
             "SET preserve_insertion_order = false; SET enable_progress_bar = false"
         )
 
@@ -102,23 +105,28 @@ class DuckDB(Engine):
         return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
     def write(self, sql: str, path: Path) -> int:
-        options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1"
+        options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false"
         return int(self.connection.execute(f"COPY ({sql}) TO {sql_text(path)} ({options})").fetchall()[0][0])
 
     def close(self) -> None:
         self.connection.close()
         with suppress(duckdb.Error):  # one that has spilt keeps its folder, and one that has failed is of no more use
             self._database.execute("SET temp_directory = ''")
-            _idle_databases.append(self._database)
+            self._idle.append(self._database)
             return
         self._database.close()
 
     def _read_parquet(self, name: str, paths: Sequence[Path]) -> tuple[str, list[str]]:
-        schemas = [pq.read_metadata(path).schema.to_arrow_schema() for path in paths]
+        schemas = [_schema(path, path.stat().st_mtime_ns) for path in paths]
         files = ", ".join(sql_text(literal_path(path)) for path in paths)
         differ = any(schema != schemas[0] for schema in schemas)  # by name, each query would read every footer
         source = f"read_parquet([{files}], union_by_name = {differ}, hive_partitioning = false)"
         return source, list(dict.fromkeys(name for schema in schemas for name in schema.names))
+
+
+@lru_cache(maxsize=4096)  # most files are in many days' windows
+def _schema(path: Path, _written: int) -> pa.Schema:
+    return pq.read_metadata(path).schema.to_arrow_schema()
 
 
 def literal_path(path: Path) -> str:

@@ -112,10 +112,10 @@ def overwrite_bundle(lake: Lake, folder: str, bundle: Bundle) -> None:
     allow(after)
 
 
-def load_bundle(lake: Lake, folder: str) -> Bundle:
+def load_bundle(lake: Lake, folder: str, only: Task | None = None) -> Bundle:
     """Raises DamagedError unless every file is as it was written."""
     stored, contents = _read_verified(lake, folder)
-    models = {task: _unpack(model, contents, task) for task, model in stored.models.items()}
+    models = {task: _unpack(model, contents, task) for task, model in stored.models.items() if only in (None, task)}
     return Bundle(stored.vertical, stored.pool_version, models)
 
 
@@ -182,6 +182,29 @@ def _as_npz(arrays: Mapping[str, Any]) -> bytes:
     return content.getvalue()
 
 
+class _StartArrays(Mapping[str, Any]):
+    """Each is unpacked when it is asked for, which only a later fit does."""
+
+    def __init__(self, archive: Mapping[str, Any]) -> None:
+        self._archive = archive
+        self._names = {name.removeprefix(_START): name for name in archive if name.startswith(_START)}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._archive[self._names[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # an open archive cannot be copied
+        return dict, (dict(self),)
+
+
 def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> Model:
     values = json.loads(contents[f"{stem}.values.json"])
     arrays = np.load(io.BytesIO(contents[f"{stem}.npz"]), allow_pickle=False)
@@ -204,7 +227,7 @@ def _unpack(stored: _StoredModel, contents: Mapping[str, bytes], stem: str) -> M
         for name in _INNER_MODELS
     )
     margins = TrainingMargins(arrays["row_keys"], arrays["row_margins"]) if "row_keys" in arrays else None
-    start = {name.removeprefix(_START): arrays[name] for name in arrays.files if name.startswith(_START)}
+    start = _StartArrays(arrays)
     model = Model(stored.fields, stored.lookups, encoders, stored.intercepts, terms, stored.negative_rate)
     model = replace(model, averages=stored.averages)
     return replace(

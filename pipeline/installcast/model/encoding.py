@@ -59,7 +59,7 @@ class Vocabulary:
         ids = canonical_ids(unknown := texts.take(missed))
         if not ids.equals(unknown):
             positions[missed] = pc.index_in(ids, value_set=known).fill_null(-1).to_numpy()
-        encoded: Codes = narrow(codes[positions], self.size)[indices]
+        encoded: Codes = narrow(codes[positions], self.size).take(indices)
         return encoded
 
     @cached_property
@@ -117,8 +117,10 @@ class Bins:
 
     def encode(self, column: pa.Array) -> Codes:
         numbers = as_numbers(column)
-        codes = np.searchsorted(self.edges, numbers, side="right") + 1
-        return narrow(np.where(np.isnan(numbers), 0, codes), self.size)
+        codes = narrow(np.isnan(numbers).view(np.uint8) ^ 1, self.size)
+        for edge in self.edges:  # with so few, a bisection's branches cost more
+            codes += numbers >= edge
+        return codes
 
     def encode_one(self, value: str | float | None) -> int:
         number = _as_number(value)
@@ -136,6 +138,8 @@ def split_dictionary(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.int
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     dictionary = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
+    if not column.null_count:
+        return column.indices.to_numpy().astype(np.int32, copy=False), dictionary
     return column.indices.cast(pa.int32()).fill_null(len(dictionary) - 1).to_numpy(), dictionary
 
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from installcast.lake.engine import DuckDB
@@ -18,12 +20,16 @@ LARGEST_SEGMENTS = 500
 def draw_sample(
     engine: DuckDB, view: str, rows: int, key: str, columns: Collection[str] = "*", size: int | None = None
 ) -> None:
-    """Fill the table `sampled` with about `size` rows at most, chosen by `key`, a stable hash of the row."""
+    """Define `sampled` as about `size` rows at most, chosen by `key`, a stable hash of the row.
+
+    With a `size`, the rows also have a `rowid`.
+    """
     step = max(1, math.ceil(rows / (size or SAMPLE_SIZE)))
-    where = f"WHERE {key} % {step} = 0" if step > 1 else ""
-    engine.connection.execute(
-        f"CREATE OR REPLACE TEMP TABLE sampled AS SELECT {', '.join(columns)} FROM {view} {where}"
-    )
+    select = f"SELECT {', '.join(columns)} FROM {view}"
+    if step > 1 or size:
+        engine.connection.execute(f"CREATE OR REPLACE TEMP TABLE drawn AS {select} WHERE {key} % {step} = 0")
+        select = "SELECT *, rowid AS rowid FROM drawn"
+    engine.define("sampled", select)
 
 
 def profile_columns(
@@ -71,7 +77,8 @@ def count_segments(engine: DuckDB, view: str, column: str) -> dict[str, int]:
 
 def listed_value(column: str, numeric: bool) -> str:
     """SQL for a cell as profiles list it. A number becomes its power of two, as few numbers come twice."""
-    text = f"left(CAST({column} AS VARCHAR), 100)"
+    text = f"CAST({column} AS VARCHAR)"
+    text = f"CASE WHEN strlen({text}) > 100 THEN left({text}, 100) ELSE {text} END"  # `left` alone is slow
     if not numeric:
         return text
     number = f"TRY_CAST({column} AS DOUBLE)"
@@ -85,11 +92,11 @@ def _common_values(engine: DuckDB, columns: list[str], numeric: Collection[str])
     if not columns:
         return values
     select = ", ".join(f"{listed_value(column, column in numeric)} AS {column}" for column in columns)
-    ranked = f"""
-        SELECT field, cell, count(*) AS total
-        FROM (SELECT {select} FROM sampled) UNPIVOT (cell FOR field IN ({", ".join(columns)})) GROUP BY field, cell
-        QUALIFY row_number() OVER (PARTITION BY field ORDER BY total DESC, cell) <= {COMMON_VALUES + 1}
-        ORDER BY field, total DESC, cell"""
-    for field, cell, total in engine.connection.sql(ranked).fetchall():
-        values[field].append((cell, total))
+    cells = engine.query(f"SELECT {select} FROM sampled")
+    for column in columns:
+        counts = pa.Table.from_struct_array(pc.value_counts(cells[column].drop_null()))
+        if not counts.num_rows:
+            continue
+        order = pc.select_k_unstable(counts, COMMON_VALUES + 1, [("counts", "descending"), ("values", "ascending")])
+        values[column] = list(zip(*counts.take(order).to_pydict().values(), strict=True))
     return values

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
-from scipy.sparse import csc_array, csr_array
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
 from installcast.datasets import Examples
@@ -41,71 +41,96 @@ class _Counts(NamedTuple):
     @classmethod
     def of(cls, scored: Scored) -> Self:
         examples = scored.examples
-        users, days = (np.unique(each, return_inverse=True)[1] for each in (examples.users, examples.days))
-        return cls(examples.weights * scored.scores, examples.weights * examples.labels, users, days)
+        users = np.unique(examples.users, return_inverse=True)[1]
+        return cls(examples.weights * scored.scores, examples.weights * examples.labels, users, _day_numbers(examples))
 
     def take(self, rows: NDArray[np.intp]) -> "_Counts":
-        return _Counts(self.expected[rows], self.actual[rows], self.users[rows], self.days[rows])
+        return _Counts(*(each.take(rows) for each in self))
+
+
+class _Slice(NamedTuple):
+    name: str
+    rows: NDArray[np.intp]
+    daily_variance: float
 
 
 def bias_interval(scored: Scored, confidence: float, earlier: Examples | None = None) -> Interval:
-    return _interval(_Counts.of(scored), _earlier_counts(earlier), confidence)
+    return _interval(_Counts.of(scored), _DailyTotals(earlier).variance() if earlier else 0, confidence)
 
 
 def slice_biases(
     scored: Scored, model: Model, min_share: float, confidence: float, earlier: Examples | None = None
 ) -> dict[str, Interval]:
     """For each value of a field that holds `min_share` of the traffic. The intervals hold together (Bonferroni)."""
-    counts, before = _Counts.of(scored), _earlier_counts(earlier)
-    slices = sorted(_slices(scored, earlier, model, min_share), key=lambda each: each[0])
+    counts = _Counts.of(scored)
+    slices = sorted(_slices(scored.examples, earlier, model, min_share), key=lambda each: each.name)
     each = 1 - (1 - confidence) / max(len(slices), 1)
     return {
-        name: _interval(counts.take(rows), before.take(earlier_rows) if before else None, each)
-        for name, rows, earlier_rows in slices
+        name: _interval(counts.take(rows), daily_variance, each)
+        for name, rows, daily_variance in slices
         if effective_count(np.bincount(counts.users[rows], scored.examples.weights[rows])) >= 2
     }
 
 
-def _earlier_counts(earlier: Examples | None) -> _Counts | None:
-    return _Counts.of(Scored(earlier, np.ones(len(earlier)))) if earlier else None
+def _day_numbers(examples: Examples) -> NDArray[np.intp]:
+    return np.asarray(pc.dictionary_encode(examples.days.view(np.int64)).indices, np.intp)
 
 
-def _slices(
-    scored: Scored, earlier: Examples | None, model: Model, min_share: float
-) -> Iterator[tuple[str, NDArray[np.intp], NDArray[np.intp]]]:
-    """Each one's name, its rows, and its rows among the earlier ones."""
-    count, parts = len(scored.scores), [each for each in (scored.examples, earlier) if each]
-    weights = np.concatenate([part.weights / (part.weights.sum() or 1) for part in parts])
-    later = np.arange(len(weights)) < count
-    for field in model.fields:
-        if field.clusters or not count:
-            continue
+def _slices(later: Examples, earlier: Examples | None, model: Model, min_share: float) -> Iterator[_Slice]:
+    count, parts = len(later), [each for each in (later, earlier) if each]
+    by_day = _DailyTotals(earlier) if earlier else None
+    for field in (field for field in model.fields if count and not field.clusters):
         column = pa.chunked_array([chunk for part in parts for chunk in part.rows[field.column].chunks])
-        holds, describe = _values(model.encoders[field.name], column)
-        shares, before = (weights * later) @ holds, (weights * ~later) @ holds
-        large = (shares >= min_share) & (np.count_nonzero(shares) > 1)
-        if earlier:
-            large &= before >= _LEAST_EARLIER_SHARE * shares
-        for code in np.flatnonzero(large).tolist():
-            rows = holds.indices[holds.indptr[code] : holds.indptr[code + 1]].astype(np.intp)
-            yield f"{field.name} {describe(code)}", rows[rows < count], rows[rows >= count] - count
+        rows, codes, describe = _values(model.encoders[field.name], column)
+        cut = int(np.searchsorted(rows, count))
+        shares = np.bincount(codes[:cut], later.weights.take(rows[:cut]), codes.max() + 1) / (later.weights.sum() or 1)
+        large = np.flatnonzero((shares >= min_share) & (np.count_nonzero(shares) > 1))
+        variances = before = np.zeros(len(large))
+        if by_day and len(large):
+            places = np.full(len(shares), len(large))
+            places[large] = np.arange(len(large))
+            before, variances = by_day.of_slices(rows[cut:] - count, places.take(codes[cut:]), len(large))
+        for code, share_before, variance in zip(large.tolist(), before, variances, strict=True):
+            if not by_day or share_before >= _LEAST_EARLIER_SHARE * shares[code]:
+                yield _Slice(f"{field.name} {describe(code)}", rows[:cut][codes[:cut] == code], variance)
 
 
-def _values(encoder: Encoder, column: pa.ChunkedArray) -> tuple[csc_array, Callable[[int], str]]:
-    """Which rows hold which value, and each in words. By raw value, since a broken vocabulary would hide its slices."""
+class _DailyTotals:
+    def __init__(self, examples: Examples) -> None:
+        self._days, self._weights = _day_numbers(examples), examples.weights
+        self._positives = examples.weights * examples.labels
+
+    def variance(self) -> float:
+        expected, actual = (np.bincount(self._days, each) for each in (self._weights, self._positives))
+        return excess_variance(expected, actual, _USUAL_DAILY_CHANGE)
+
+    def of_slices(self, rows: NDArray[Any], places: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each slice's share of the rows and its `variance`. The place `count` stands for no slice."""
+        span = self._days.max() + 1
+        cells = places * span + self._days.take(rows)
+        expected, actual = (
+            np.bincount(cells, each.take(rows), (count + 1) * span).reshape(-1, span)[:count]
+            for each in (self._weights, self._positives)
+        )
+        variances = [excess_variance(*each, _USUAL_DAILY_CHANGE) for each in zip(expected, actual, strict=True)]
+        return expected.sum(axis=1) / (self._weights.sum() or 1), np.array(variances)
+
+
+def _values(encoder: Encoder, column: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any], Callable[[int], str]]:
+    """Rows in order, a value that each holds, and values in words. Raw, since a broken vocabulary would hide some."""
     if isinstance(encoder, ListEncoder):
         holds, items = split_lists(column, encoder.separator, encoder.max_values)
-        return csc_array(holds), lambda code: f"has {items[code].as_py()[:LONGEST_VALUE] or 'no value'}"
+        return *holds.nonzero(), lambda code: f"has {items[code].as_py()[:LONGEST_VALUE] or 'no value'}"
     codes, values = (encoder.encode(column), None) if isinstance(encoder, Bins) else split_dictionary(column)
 
     def describe(code: int) -> str:
         value = encoder.label(code) if values is None else values[code].as_py()
         return "is empty" if value is None else f"is {str(value)[:LONGEST_VALUE]}"
 
-    return csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))).tocsc(), describe
+    return np.arange(len(codes)), codes.astype(np.intp), describe
 
 
-def _interval(counts: _Counts, earlier: _Counts | None, confidence: float) -> Interval:
+def _interval(counts: _Counts, daily_variance: float, confidence: float) -> Interval:
     total, seen, tail = float(counts.expected.sum()), float(counts.actual.sum()), (1 - confidence) / 2
     if not total > 0:
         return Interval(0.0, 0.0, 0.0) if seen else Interval(math.nan, 0.0, math.inf)
@@ -122,7 +147,7 @@ def _interval(counts: _Counts, earlier: _Counts | None, confidence: float) -> In
         return Interval(estimate, total / most, math.inf)
     least = dispersion * float(gammaincinv(seen / dispersion, users_tail))
     days = effective_count(np.bincount(counts.days, counts.expected))
-    drift = float(ndtri(tail)) * math.sqrt(_daily_variance(earlier) / days) if earlier else 0
+    drift = float(ndtri(tail)) * math.sqrt(daily_variance / days)
     below, above = (math.hypot(math.log(bound / seen), drift) if bound else math.inf for bound in (most, least))
     return Interval(estimate, estimate * math.exp(-below), estimate * math.exp(above))
 
@@ -136,11 +161,6 @@ def excess_variance(expected: NDArray[Any], actual: NDArray[Any], usual: float) 
     excess = np.sum(np.square(actual - expected) / expected) - (len(expected) - 1)
     measured = max(excess, 0) / (total - np.square(expected).sum() / total)
     return float((degrees * measured + usual**2) / (degrees + 1))
-
-
-def _daily_variance(counts: _Counts) -> float:
-    expected, actual = (np.bincount(counts.days, each) for each in (counts.expected, counts.actual))
-    return excess_variance(expected, actual, _USUAL_DAILY_CHANGE)
 
 
 def effective_count(totals: NDArray[np.number]) -> float:

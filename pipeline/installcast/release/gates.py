@@ -21,6 +21,8 @@ from installcast.release.records import GateOutcome, GateResult
 from installcast.release.scoring import Scored
 from installcast.schema.roles import Task
 
+_NARROWED = 3  # times fewer ads
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -187,7 +189,32 @@ def auc_drop(evaluation: Evaluation) -> GateResult | None:
     least = evaluation.auc_floor - evaluation.max_auc_drop
     finding = f"AUC is {interval.estimate:.3f}, and was at least {evaluation.auc_floor:.3f} at the gates"
     failed = interval.high < least and not evaluation.too_few_positives(evaluation.held_out)
+    if failed and (narrowed := _narrowed_ads(evaluation)):
+        finding += f", but not on such traffic: {narrowed}"
+        return evaluation.result("auc", "insufficient", interval, f"at least {least:.3f}", finding)
     return evaluation.passed_unless(failed, "auc", interval, f"at least {least:.3f}", finding)
+
+
+def _narrowed_ads(evaluation: Evaluation) -> str | None:
+    """A ranker shows the few ads that score best, and those are harder to tell apart than ads served by budget.
+
+    Unknown ads count as all different, so a feed that has lost its ids explains no fall.
+    """
+    model, parts = evaluation.model, (evaluation.held_out.examples, evaluation.earlier)
+    fields = [each for each in model.fields if each.side == "demand" and not (each.is_list or each.numeric)]
+    if not (fields and evaluation.earlier):
+        return None
+    field = max(fields, key=lambda each: model.encoders[each.name].size)
+
+    def chance_of_same_ad(examples: Examples) -> float:
+        codes, shares = model.encoders[field.name].encode(examples.rows[field.column]), examples.weights
+        pairs = np.square(np.bincount(codes, shares)) - np.bincount(codes, np.square(shares))
+        return float(pairs[1:].sum() / shares.sum() ** 2)
+
+    now, before = (chance_of_same_ad(part) for part in parts if part)
+    if not now > _NARROWED * before > 0:
+        return None
+    return f"it is spread over about {1 / now:,.0f} values of {field.name}, and earlier days' over {1 / before:,.0f}"
 
 
 def _bias_within(

@@ -79,6 +79,8 @@ def take(array: Array, rows: NDArray[Any] | slice) -> Array:
 
 def release_pages() -> None:
     """Call this after a pass over one array of many. What has been read leaves the process, and returns when used."""
+    if not _maps:
+        return
     with _one_thread:
         for each in _maps:
             each.madvise(mmap.MADV_DONTNEED)

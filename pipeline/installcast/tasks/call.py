@@ -16,6 +16,7 @@ from typing import Any
 from installcast.lake import Project
 from installcast.schema.days import parse_day
 from installcast.schema.errors import InputError, InstallcastError, NotReadyError, suggest
+from installcast.schema.processes import collect_garbage_less_often
 from installcast.schema.roles import DEFAULT_RECIPE
 from installcast.status.failures import failure_recorded, forget_failures
 
@@ -74,6 +75,7 @@ def _subject(name: str, arguments: dict[str, Any]) -> list[str]:
 
 
 def main(config: str, name: str) -> None:
+    collect_garbage_less_often()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("installcast").setLevel(logging.INFO)
     with os.fdopen(os.dup(sys.stdout.fileno()), "w") as reply:

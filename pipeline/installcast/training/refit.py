@@ -99,7 +99,7 @@ def _build(
     prior = _stored_refit(lake, global_candidate_of(lake, candidate), task) if own.from_global else None
     first = None  # where two steps correct a prior, since their model cannot tell its own weights from the prior's
     if own.joint or not prior:
-        first = load_bundle(lake, REFITS.result(start).bundle if start else trained.bundle).models[task]
+        first = load_bundle(lake, REFITS.result(start).bundle if start else trained.bundle, task).models[task]
     model = as_stored(refit_with_tables_only(*given, first, prior, own.negative_rate, bool(start)), params, stored)
     if task == "value":
         model = with_size(model, examples, given[1], prior)

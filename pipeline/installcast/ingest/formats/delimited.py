@@ -91,12 +91,15 @@ class DelimitedReader(Reader):
 
     def _sniff(self, skip: int) -> str:
         """DuckDB's choice, unless it cuts the first rows unevenly and another does not, as where cells hold lists."""
+        widths = {each: {len(row) for row in self._first_rows(each) if row} for each in _SEPARATORS}
+        even = {each: min(seen) for each, seen in widths.items() if len(seen) == 1 and min(seen) > 1}
+        wide = [each for each, width in even.items() if width > 2]
+        if len(even) == len(wide) == 1:
+            return wide[0]
         options = f"{_OPTIONS}{_START_ONLY}, all_varchar = true, sample_size = 2048, header = false, skip = {skip}"
         found = self.engine.rows(f"SELECT Delimiter, len(Columns) AS width FROM {self._call('sniff_csv', options)}")[0]
         sniffed = found["Delimiter"] if found["width"] > 1 else ","
-        widths = {each: {len(row) for row in self._first_rows(each) if row} for each in (sniffed, *_SEPARATORS)}
-        even = [each for each, seen in widths.items() if len(seen) == 1 and min(seen) > 1 + (each != sniffed)]
-        return even[0] if even else sniffed
+        return sniffed if sniffed in even or not wide else wide[0]
 
     def _first_rows(self, separator: str) -> list[list[str]]:
         return [next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator)) for line in self._lines]

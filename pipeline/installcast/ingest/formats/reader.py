@@ -96,9 +96,12 @@ class Reader(ABC):
 
     def rows(self, *, keep_rejects: bool = False, limit: int | None = None) -> str:
         """SQL for the rows that are not blank. With `keep_rejects`, `bad_rows` can tell of the lines left out."""
-        cells = "".join(f"nullif(trim({cell}), '') AS {column}, " for column, cell in self.cells.items())
+        # In two steps, since `nullif` works its argument out twice.
+        trimmed = "".join(f"trim({cell}) AS {column}, " for column, cell in self.cells.items())
+        trimmed = f"SELECT {trimmed}{self.malformed} AS malformed FROM {self._scan(keep_rejects, limit)}"
+        cells = "".join(f"nullif({column}, '') AS {column}, " for column in self.cells)
         return (
-            f"SELECT * FROM (SELECT {cells}{self.malformed} AS malformed FROM {self._scan(keep_rejects, limit)})"
+            f"SELECT * FROM (SELECT {cells}malformed FROM ({trimmed}))"
             f" WHERE {self._filled} {f'LIMIT {limit}' if limit else ''}"
         )
 

@@ -1,0 +1,8 @@
+"""Tuning of a whole process, for entry points only."""
+
+import gc
+
+
+def collect_garbage_less_often() -> None:
+    """Importing the libraries makes a million objects and no garbage, and Python would search them over and over."""
+    gc.set_threshold(50_000)
