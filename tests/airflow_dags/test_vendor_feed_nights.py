@@ -46,6 +46,8 @@ def test_each_night_adds_its_day_and_the_files_that_came_late(tmp_path):
     with running_airflow(project.settings.file) as airflow:
         for night in range(SCENARIO.days):
             deliver(feed, night)
+            for dag in ("train", "experiments"):  # which have no part in finding files
+                airflow.api("PATCH", f"dags/installcast_{dag}", {"is_paused": night < SCENARIO.days - 1})
             schedule(project, night)
             airflow.settle()
             assert airflow.failures() == []

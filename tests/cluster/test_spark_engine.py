@@ -99,7 +99,14 @@ def test_the_demo_gives_equal_tables(tmp_path):
     settings["synthesized"]["sql"] = {
         "habits": {"file": str(ROOT / "examples/sql_feature/click_habits.sql"), "key": "user"}
     }
-    compared = assert_equal_tables(derived, *on_both_engines(tmp_path, settings))
+    on_duckdb, on_spark = on_both_engines(tmp_path, settings)
+    # A query takes Spark seconds, so it is given the earlier days, and runs each on the last.
+    last = str(max(manifest.day for manifest in derived(on_duckdb)))
+    shutil.copytree(
+        on_duckdb.folder, on_spark.folder, ignore=shutil.ignore_patterns(last, "topics"), dirs_exist_ok=True
+    )
+    assert last not in on_spark.lake.keys("attributed/clicks") + on_spark.lake.keys("day_examples/default/ctr")
+    compared = assert_equal_tables(derived, on_duckdb, on_spark)
     assert all(compared.values()), compared
     assert len([kind for kind in compared if kind.startswith("snapshots/")]) == 7
     assert {"attributed/clicks", "attributed/conversions", "examples/default/ctr", "examples/default/cvr"} <= {

@@ -17,7 +17,7 @@ def test_the_time_left_follows_the_jobs_sizes_and_is_told_every_ten_seconds(capl
 @pytest.mark.parametrize(
     ("tasks", "unneeded"),
     [
-        ("arrival check attribute synthesize", "numba scipy sklearn torch lightgbm mlflow matplotlib"),
+        ("arrival check attribute synthesize", "sqlglot numba scipy sklearn torch lightgbm mlflow matplotlib"),
         ("run", "sklearn torch lightgbm mlflow matplotlib great_expectations"),
     ],
 )

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from installcast.metrics.scores import Column, ratio, weight_below, weights_or_ones
 
@@ -31,11 +33,10 @@ def ratio_interval(numerators: Column, denominators: Column, groups: Column, con
     keys, group_of_row = np.unique(groups, return_inverse=True)
     if len(keys) < 2 or math.isnan(estimate):
         return Interval(estimate, -math.inf, math.inf)
-    random = np.random.default_rng(0)
     units = min(len(keys), MOST_UNITS)
-    unit_of_row = (random.permutation(len(keys)) % units)[group_of_row]
-    draws = random.integers(units, size=(RESAMPLES, units))
-    above, below = (np.bincount(unit_of_row, values).take(draws).sum(axis=1) for values in (numerators, denominators))
+    unit_of_row = (np.random.default_rng(0).permutation(len(keys)) % units)[group_of_row]
+    totals = (np.bincount(unit_of_row, values) for values in (numerators, denominators))
+    above, below = (np.einsum("ru,u->r", _times_drawn(units), each) for each in totals)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = above / below
     # A resample of 0 / 0 says nothing, so it counts against both bounds.
@@ -43,6 +44,13 @@ def ratio_interval(numerators: Column, denominators: Column, groups: Column, con
     low = np.quantile(np.where(unknown, -np.inf, ratios), tail, method="lower")
     high = np.quantile(np.where(unknown, np.inf, ratios), 1 - tail, method="higher")
     return Interval(estimate, float(low), float(high))
+
+
+@lru_cache(maxsize=2)  # the gates compare several models on the same rows, and drawing takes longest
+def _times_drawn(units: int) -> NDArray[np.uint8]:
+    """Of shape (resamples, units)."""
+    draws = np.random.default_rng(1).integers(units, size=(RESAMPLES, units), dtype=np.uint16)
+    return np.array([np.bincount(each, minlength=units).astype(np.uint8) for each in draws])
 
 
 def auc_interval(

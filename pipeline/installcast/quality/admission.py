@@ -10,7 +10,6 @@ from installcast.lake import ADMITTED, EVENTS, Manifest, Output, Project, Runtim
 from installcast.lake.events import AdmissionParams, Admitted, Arrivals, Events
 from installcast.model import Lookup
 from installcast.quality.checked_rows import define_rows
-from installcast.quality.exclusion_sql import to_sql
 from installcast.quality.overrides import Override, overrides, readable_columns, stored_checks, tables_needed
 from installcast.quality.results import CheckSummary
 from installcast.quality.served_scores import define_with_scores, score_log_files, score_log_join
@@ -118,6 +117,8 @@ def _write_remaining(
     runtime: Runtime, params: AdmissionParams, inputs: _Inputs, events: Manifest, output: Output
 ) -> Arrivals:
     """Write the rows that no condition excludes, with their served scores, unless that changes nothing."""
+    from installcast.quality.exclusion_sql import to_sql
+
     excluded = " OR ".join(to_sql(condition, params.headers) for condition in params.exclusions) or "FALSE"
     with runtime.duckdb() as engine:
         define_rows(runtime.lake, engine, "events", events, EVENTS.result(events).columns)

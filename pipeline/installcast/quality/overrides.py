@@ -14,7 +14,6 @@ from installcast.model import Lookup
 from installcast.quality.checked_rows import define_rows, joined_tables, table_headers
 from installcast.quality.column_roles import SourceColumns
 from installcast.quality.day_checks import DAY_CHECKS
-from installcast.quality.exclusion_sql import named_columns, require_columns, to_sql, unguarded_sql
 from installcast.quality.history_checks import HISTORY_CHECKS
 from installcast.quality.results import CheckSummary
 from installcast.quality.snapshot_checks import FEATURE_CHECKS
@@ -113,6 +112,8 @@ def exclude(
     headers: dict[str, str] = {}
     for events in stored:
         headers |= readable_columns(project, name, events, joined_tables(project, name, events.day))
+    from installcast.quality.exclusion_sql import require_columns
+
     require_columns(condition, headers)
     matches = sum(_count_matches(project, name, events, condition) for events in stored)
     entry = _record(
@@ -132,6 +133,8 @@ def withdraw(project: Project, number: int, *, actor: str, reason: str, request:
 
 def tables_needed(project: Project, name: str, events: Manifest, conditions: list[str]) -> list[Lookup]:
     """The joined tables, if the conditions name a column that the log lacks."""
+    from installcast.quality.exclusion_sql import named_columns  # its parser is slow to import, and seldom needed
+
     own = set(map(stored_name, readable_columns(project, name, events, []).values()))
     named = {stored_name(column) for condition in conditions for column in named_columns(condition)}
     return [] if named <= own else joined_tables(project, name, events.day)
@@ -142,6 +145,8 @@ def readable_columns(project: Project, name: str, events: Manifest, tables: Sequ
 
 
 def _count_matches(project: Project, name: str, events: Manifest, condition: str) -> int:
+    from installcast.quality.exclusion_sql import to_sql, unguarded_sql
+
     tables = tables_needed(project, name, events, [condition])
     with project.duckdb() as engine:
         define_rows(project.lake, engine, "events", events, EVENTS.result(events).columns)

@@ -11,7 +11,7 @@ from installcast.schema.mapped import mapped
 from installcast.solver.design import Design
 from installcast.solver.factors import Factors
 from installcast.solver.field_steps import CodeColumn, ListColumn, column
-from installcast.solver.kernels import LARGEST_STEP, Singles
+from installcast.solver.kernels import LARGEST_STEP, Doubles, Singles, kernel
 from installcast.solver.moderation import Rows
 from installcast.solver.newton import best_constant, row_state
 from installcast.solver.posterior import Estimate, Posterior
@@ -132,11 +132,20 @@ class _Weights:
         gradients, curvatures = rows.derivatives()
         steps, variances = self._column.step(gradients, curvatures, means, penalty)
         self._column.add(rows.margins, row_variances, steps, variances)
+        determined, squares = _determined_and_squares(means, variances, penalty, rows.typical_curvature)
+        learnt = (determined + _PRIOR_WEIGHTS) / (squares + _PRIOR_WEIGHTS / _PRIOR_PENALTY)
+        self.estimate = Estimate(means, variances, np.array(min(max(learnt, _SMALLEST_PENALTY), _LARGEST_PENALTY)))
+
+
+@kernel
+def _determined_and_squares(means: Doubles, variances: Doubles, penalty: float, typical: float) -> tuple[float, float]:
+    determined = squares = 0.0
+    for code in range(len(means)):
         # A row's curvature is already lowered by this weight's own variance, which the second factor undoes.
         # Without it, the penalty of a field whose values occur once would fall without end.
-        determined = ((1 - penalty * variances) * (1 + rows.typical_curvature * variances)).sum()
-        learnt = (determined + _PRIOR_WEIGHTS) / (np.square(means).sum() + _PRIOR_WEIGHTS / _PRIOR_PENALTY)
-        self.estimate = Estimate(means, variances, np.clip(learnt, _SMALLEST_PENALTY, _LARGEST_PENALTY))
+        determined += (1 - penalty * variances[code]) * (1 + typical * variances[code])
+        squares += means[code] * means[code]
+    return determined, squares
 
 
 def _normalise_weights(state: Singles, rate: float, over_shards: SumOverShards) -> None:

@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 BLOCK = 1024  # Rows handled together, few enough to stay in the first-level cache between loops.
 LANES = 4  # A one-byte field sums in this many copies, or runs of one code would wait on each other's stores.
 LARGEST_STEP = 1.0
+_ROWS_AHEAD = 24  # A wide field's sums outgrow the cache, so each is fetched this long before it is added to.
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -62,7 +63,20 @@ def _type_add_pair(typing_context: Any, sums: Any, slot: Any, first: Any, second
     return numba.void(sums, numba.uint64, numba.float64, numba.float64), generate
 
 
-add_pair = intrinsic(_type_add_pair)
+def _type_prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+    """Ask for the entry at a flat position to be brought into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        entry = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        builder.call(function, [builder.bitcast(entry, byte), flag(0), flag(3), flag(1)])
+
+    return numba.void(array, numba.uint64), generate
+
+
+add_pair, _prefetch = intrinsic(_type_add_pair), intrinsic(_type_prefetch)
 
 
 @kernel
@@ -117,6 +131,14 @@ def _scatter_in_lanes(sums: Doubles, codes: Codes, gradients: Singles, curvature
 
 
 @kernel
+def _scatter_wide(sums: Doubles, codes: Codes, gradients: Singles, curvatures: Singles) -> None:
+    last = np.uint64(len(codes) - 1)
+    for row in range(len(codes)):
+        _prefetch(sums, np.uint64(2) * codes[min(np.uint64(row + _ROWS_AHEAD), last)])
+        add_pair(sums, codes[row], gradients[row], curvatures[row])
+
+
+@kernel
 def scatter(sums: Doubles, codes: Bytes, width: int, gradients: Singles, curvatures: Singles) -> None:
     """Add each row's derivatives to its code's `sums`, which has shape (lanes * codes, 2)."""
     if width == 1:
@@ -124,7 +146,7 @@ def scatter(sums: Doubles, codes: Bytes, width: int, gradients: Singles, curvatu
     elif width == 2:
         _scatter(sums, codes.view(np.uint16), gradients, curvatures)
     else:
-        _scatter(sums, codes.view(np.uint32), gradients, curvatures)
+        _scatter_wide(sums, codes.view(np.uint32), gradients, curvatures)
 
 
 @kernel
