@@ -31,10 +31,10 @@ up: setup demo/installcast.yaml
 test: setup
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not ($(SLOW))"
 
-# Needs Chromium, and the programs that .ci/services installs.
+# Needs Chromium, and the programs that .ci/services installs. Airflow often waits, so three workers suit two cores.
 test-slow: setup
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -c constraints.txt -e ".[dev,spark,cluster]"
-	$(BIN)/pytest -q -rs -n 2 --dist loadfile -m "$(SLOW)"
+	$(BIN)/pytest -q -rs -n 3 --dist loadfile --no-loadscope-reorder -m "$(SLOW)"
 
 lint: docs
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """Time and peak memory of cross discovery on simulated impressions with 30 fields, in five verticals and overall.
 
 Discovery runs in a fresh process on stored examples, as a task does. Its time covers reading and coding them, the
-three methods and vetting.
+default method and vetting.
 """
 
 import multiprocessing

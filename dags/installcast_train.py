@@ -1,4 +1,4 @@
-"""Trains each vertical's two-step models, puts them through the gates, and promotes those that pass.
+"""Trains each vertical's models, puts them through the gates, and promotes those that pass.
 
 New features or a new pool of crosses wake it. With no pool yet, it asks the crosses DAG for one and ends; that pool
 wakes it again, so the first champion already has its crosses. A run for an old day never replaces a newer champion.

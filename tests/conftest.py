@@ -11,6 +11,12 @@ collect_garbage_less_often()
 REAL_LOGS = Path(__file__).parents[2] / "shared" / "data"
 
 
+def pytest_collection_modifyitems(items):
+    """Files that start servers take longest, so they go first, and no worker is left with one at the end."""
+    long = {item.path for item in items if any(map(item.get_closest_marker, ("airflow", "browser", "celery", "spark")))}
+    items.sort(key=lambda item: item.path not in long)
+
+
 @pytest.fixture(scope="session")
 def real_logs():
     if not REAL_LOGS.is_dir():

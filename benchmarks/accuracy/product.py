@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -70,8 +69,6 @@ def write_files(split: Split, folder: Path) -> None:
 
 
 def _run(folder: Path) -> dict[str, Any]:
-    for library in ("lightgbm", "torch._dynamo"):  # loading them is no more our time than it is a peer's
-        import_module(library)
     project, seconds = Project.open(folder / SETTINGS), dict.fromkeys(_TIMED_TASKS, 0.0)
 
     def clocked(name: str, task: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

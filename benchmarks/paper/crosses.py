@@ -28,7 +28,12 @@ METHODS: tuple[Method, ...] = get_args(Method)
 # A tenth of impressions are clicked, so CVR's examples come from more traffic: 280,000 impressions, 115,000 clicks.
 IMPRESSIONS_PER_DAY: dict[Task, int] = {"ctr": 20_000, "cvr": 80_000}
 _NEXT_DAY_REQUESTS: dict[Task, int] = {"ctr": 300_000, "cvr": 1_000_000}
-_POOLS: dict[str, tuple[Method, ...]] = {"pool": METHODS, "gbdt_and_mlp": ("gbdt", "mlp"), **{m: (m,) for m in METHODS}}
+_POOLS: dict[str, tuple[Method, ...]] = {
+    "pool": tuple(Crosses().methods),
+    "all_methods": METHODS,
+    "gbdt_and_mlp": ("gbdt", "mlp"),
+    **{m: (m,) for m in METHODS},
+}
 _SIMULATED_VERTICALS = ALL_VERTICALS[1:]
 # AUC lifts in percent. The paper's verticals are its own, so only the global rows correspond to ours.
 PAPER = {

@@ -101,7 +101,8 @@ def test_the_demo_gives_equal_tables(tmp_path):
     }
     on_duckdb, on_spark = on_both_engines(tmp_path, settings)
     # A query takes Spark seconds, so it is given the earlier days, and runs each on the last.
-    last = str(max(manifest.day for manifest in derived(on_duckdb)))
+    derived(on_duckdb)
+    last = str(training_day(on_duckdb))
     shutil.copytree(
         on_duckdb.folder, on_spark.folder, ignore=shutil.ignore_patterns(last, "topics"), dirs_exist_ok=True
     )

@@ -115,6 +115,34 @@ def test_counts_correct_each_campaign_and_allow_for_what_is_late_or_withheld(mak
     assert tiny == pytest.approx(new, rel=0.2)
 
 
+def test_counts_are_expected_by_each_campaigns_own_lag(make_project, tmp_path):
+    """Every click converts at 0.2. The quick campaign's clicks with no user rise tenfold, too late for a slow one's."""
+    random, end, parts = np.random.default_rng(0), pd.Timestamp("2026-03-21"), []
+    for campaign, lag_days in (("quick", 0.01), ("slow", 4)):
+        for user, count, span_days in (("u", 6000, 20), ("", 2000, 20), ("", 4500 * (campaign == "quick"), 5)):
+            times = pd.Series(end - pd.to_timedelta(np.linspace(0.001, span_days - 0.001, count), "D"))
+            installs = (times + pd.to_timedelta(random.random(count) * lag_days, "D")).where(np.arange(count) % 5 == 0)
+            users = [user and f"{campaign}{row}" for row in range(count)]
+            parts.append(pd.DataFrame({"time": times, "user": users, "campaign": campaign, "at": installs}))
+    clicks = pd.concat(parts, ignore_index=True)
+    counted = clicks[clicks["user"] == ""].dropna()
+    counted["day"] = (counted["at"] + pd.to_timedelta(3 + random.random(len(counted)), "D")).dt.floor("D")
+    counted[counted["day"] < end].groupby(["day", "campaign"]).size().rename("n").to_csv(tmp_path / "counts.csv")
+    clicks["at"] = clicks["at"].where((clicks["user"] != "") & (clicks["at"] < end))
+    clicks.to_csv(tmp_path / "clicks.csv", index=False, date_format="%Y-%m-%d %H:%M:%S")
+    roles = {"time": "time", "user": "user", "campaign": "campaign", "conversion_time": "at"}
+    logs = {
+        "clicks": {"path": "clicks.csv", "columns": roles},
+        "conversion_counts": {"path": "counts.csv", "columns": {"time": "day", "campaign": "campaign", "count": "n"}},
+    }
+    project = make_project({"logs": logs, "features": {"demand": ["campaign"]}, "training": {"window_days": 20}})
+    stored = examples_of(project, date(2026, 3, 20))["cvr"]
+    model = Model((), (), {}, (float(np.log(1 / 4)), 0), ())
+    corrected = model.plus(fit_counts(model, load_counts(project.lake, stored)).corrections)
+    asked = pa.table({"c_campaign": ["quick", "slow"], "user_id": pa.nulls(2, pa.string())})
+    assert corrected.predict(asked) == pytest.approx([0.2, 0.2], rel=0.08)
+
+
 @pytest.mark.slow
 def test_the_simulators_revenue_and_unmatched_installs_are_predicted(tmp_path):
     scenario = Scenario(1, days=13, impressions_per_day=12_000, file_format="parquet", history=False)

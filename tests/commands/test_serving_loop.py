@@ -12,6 +12,8 @@ from installcast.tasks.predict import score_file
 from installcast.tasks.run import dry_run, run
 from tests.commands.network import SETTINGS, command, configure, copy_of, day, log_file, true_ctr, write_day
 
+pytestmark = pytest.mark.slow
+
 LOG = SETTINGS["logs"]["impressions"]
 CHANGES = {
     "logs": {"impressions": LOG | {"columns": LOG["columns"] | {"request_id": "request"}}},

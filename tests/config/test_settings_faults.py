@@ -66,6 +66,7 @@ def test_a_wrong_setting_is_one_line_with_the_file_and_the_key(write, right, wro
     assert "\n" not in str(refusal.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "right", "wrong", "parts"),
     [

@@ -135,6 +135,7 @@ def test_a_running_ranker_drops_them_and_others_keep_their_scores(project):
     assert overrides(project)[0].condition.endswith("IN ('(forgotten)', '(forgotten)', '9') AND ad = 7")
 
 
+@pytest.mark.slow
 def test_a_forget_that_is_killed_leaves_a_champion_and_the_next_finishes_it(project, monkeypatch):
     replace, points = Storage.replace, []
 

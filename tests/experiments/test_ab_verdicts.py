@@ -8,6 +8,8 @@ from installcast.schema.errors import InputError
 from installcast.tasks.analyse import analyse, analysis_as_of
 from tests.experiments.logged import admit, analysed, drawn, settings
 
+pytestmark = pytest.mark.slow
+
 BETTER = {"ctr": 0.36, "cvr": 0.39}
 
 

@@ -50,6 +50,7 @@ def model(log):
     return ResponseModel(FEATURES, **ROLES).fit(log, log["clicked"])
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [ResponseModel()],
     expected_failed_checks=lambda _: {
@@ -110,6 +111,7 @@ def test_it_works_in_a_pipeline_under_cross_validation_with_text_labels(log):
     assert scores.min() > 0.7
 
 
+@pytest.mark.slow
 def test_a_saved_model_is_loaded_and_served(log, model, tmp_path):
     model.save(tmp_path / "model")
     loaded, rows = ResponseModel.load(tmp_path / "model"), log[:20]

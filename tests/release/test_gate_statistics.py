@@ -7,7 +7,7 @@ import pytest
 from installcast.datasets import Examples
 from installcast.metrics import sigmoid
 from installcast.model import Field, Model, Vocabulary
-from installcast.release.bias import bias_interval, slice_biases
+from installcast.release.bias import bias_interval, excess_variance, slice_biases
 from installcast.release.gates import Evaluation, auc_drop, champion, constant, overfit
 from installcast.release.scoring import Scored, newest_days
 from installcast.schema.split import Split
@@ -53,6 +53,10 @@ def test_two_hundred_sound_slices_hold_together():
         alarms += not all(interval.low <= 1 <= interval.high for interval in biases.values())
     assert len(biases) == 200
     assert alarms <= 3
+
+
+def test_one_day_says_nothing_of_how_days_differ():
+    assert {excess_variance(np.array([rows, 1e-13]), np.array([3.0, 0]), 0.1) for rows in range(1, 200)} == {0.1**2}
 
 
 def one_field(name):

@@ -24,6 +24,7 @@ def assert_inert(page):
         assert attributes.get("xlink:href", "#").startswith("#")
 
 
+@pytest.mark.slow
 def test_every_page_that_links_lead_to_is_there_and_inert(project):
     base, seen, waiting = "http://127.0.0.1/airflow/installcast/", {}, [""]
     while waiting:

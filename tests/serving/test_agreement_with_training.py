@@ -25,6 +25,8 @@ from installcast.tasks.run import prepare, read_files
 from installcast.tasks.train import ensure_candidate, needs_pool
 from tests.serving.storing import set_state
 
+pytestmark = pytest.mark.slow
+
 LAST_DAY = date(2026, 3, 4)
 
 

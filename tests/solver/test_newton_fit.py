@@ -66,6 +66,7 @@ def test_l2_weights_match_scikit_learn(l2):
     assert model.intercept == pytest.approx(reference.intercept_[0], abs=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("l2", "l1"), [(0.0, 2.0), (1.0, 1.0)])
 def test_l1_reaches_scikit_learns_objective_with_exact_zeros(l2, l1):
     design, labels = ad_problem()

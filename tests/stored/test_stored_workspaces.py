@@ -66,6 +66,7 @@ def test_a_new_day_is_trained_together_with_the_stored_events(project, tmp_path)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "action"), [({}, "promoted"), ({"method": "two_step", "l2": [3000]}, "kept")])
 def test_the_stored_champion_is_compared_on_its_own_gate_users(project, tmp_path, change, action):
     settings = yaml.safe_load(project.settings.file.read_text())

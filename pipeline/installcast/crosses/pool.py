@@ -5,6 +5,7 @@ from datetime import date
 
 from pydantic import BaseModel, RootModel
 
+from installcast.config import Settings
 from installcast.config.crosses import Method
 from installcast.datasets import model_inputs
 from installcast.lake import Kind, Params, Project
@@ -103,14 +104,16 @@ def crossable_fields(project: Project) -> dict[str, Field]:
     """The model's fields, among which pins and bans must be, although a recipe may drop some."""
     settings, fields = project.settings, {field.name: field for field in model_inputs(project).crossable}
     if project.recipe == DEFAULT_RECIPE:
-        for key in ("pinned", "banned"):
-            for name in (name for cross in getattr(settings.crosses, key) for name in cross):
-                if name not in fields:
-                    raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, list(fields))}")
-        for cross in settings.crosses.pinned:
-            if not _can_cross(cross, fields):
-                raise settings.error("crosses.pinned", f"{' x '.join(map(repr, cross))} has more than one list field")
+        check_pins_and_bans(settings, fields)
     return fields
+
+
+def check_pins_and_bans(settings: Settings, fields: Mapping[str, Field]) -> None:
+    for key in ("pinned", "banned"):
+        for name in (name for cross in getattr(settings.crosses, key) for name in cross if name not in fields):
+            raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, list(fields))}")
+    for cross in (cross for cross in settings.crosses.pinned if not _can_cross(cross, fields)):
+        raise settings.error("crosses.pinned", f"{' x '.join(map(repr, cross))} has more than one list field")
 
 
 def _can_cross(cross: Cross, fields: Mapping[str, Field]) -> bool:

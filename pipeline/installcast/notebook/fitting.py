@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from installcast.attribution import LagCurve
 from installcast.config import Settings
 from installcast.config.loading import validated
-from installcast.crosses.pool import is_banned, sorted_crosses
+from installcast.crosses.pool import check_pins_and_bans, is_banned, sorted_crosses
 from installcast.datasets import GATE, TRAIN, Examples, ModelInputs
 from installcast.datasets.artifact import OUTCOME_TIME, SAMPLING_STEPS, StoredExamples
 from installcast.datasets.building import sampled_counts, shared_ids
@@ -30,7 +30,6 @@ from installcast.model.parts import AVERAGED_ROWS, part_margins, with_averages
 from installcast.notebook.fitted import Fitted, Summary
 from installcast.notebook.frames import Frame, FrameError, define_events, temporary_engine
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
-from installcast.schema.errors import suggest
 from installcast.schema.roles import GLOBAL, STREAMS, Task
 from installcast.training import evaluate, refit_model, train_model
 from installcast.training.candidate import require_served_values
@@ -181,12 +180,8 @@ def _trainable(examples: Examples) -> Examples:
 def _crosses(examples: Examples, inputs: ModelInputs, settings: Settings, task: Task) -> list[Cross]:
     """The pins, and then what discovery finds, the best first."""
     chosen, fields = settings.crosses, {field.name: field for field in inputs.crossable}
-    for key in ("pinned", "banned"):
-        for name in (name for cross in getattr(chosen, key) for name in cross if name not in fields):
-            raise settings.error(f"crosses.{key}", f"{name!r} is not a field; {suggest(name, fields)}")
+    check_pins_and_bans(settings, fields)
     pinned = sorted_crosses(chosen.pinned)
-    for cross in (cross for cross in pinned if sum(fields[name].is_list for name in cross) > 1):
-        raise settings.error("crosses.pinned", f"{' x '.join(map(repr, cross))} has more than one list field")
     if not chosen.methods:
         return list(pinned)
     from installcast.crosses.discovery import Search

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from installcast.attribution import ATTRIBUTED, event_view
+from installcast.attribution import event_view
 from installcast.attribution.lookups import source_columns
 from installcast.config import load_settings, with_recipe
 from installcast.datasets import EXAMPLES, GATE, define_model_rows, load_examples
 from installcast.experiments import latest_analysis
-from installcast.lake import ADMITTED, Manifest, Project
+from installcast.lake import Manifest, Project
 from installcast.model import Model, load_bundle
 from installcast.notebook.fitted import Fitted, Summary
 from installcast.notebook.frames import temporary_engine
@@ -25,11 +25,11 @@ from installcast.registry.updates import served_bundle
 from installcast.release import model_record, model_records
 from installcast.release.manual import named_record
 from installcast.release.overview import overview
-from installcast.release.scoring import judged_days
+from installcast.release.scoring import events_of, judged_days
 from installcast.schema.columns import BUILT_IN_FIELDS, stored_name
 from installcast.schema.days import day_key, parse_day
 from installcast.schema.errors import InputError, NotReadyError, suggest
-from installcast.schema.roles import GLOBAL, STREAMS, Task
+from installcast.schema.roles import GLOBAL, Task
 
 _SPLITS = ["train", "tune", "gate", "unused"]
 _FIGURES = ["rows", "positives", "auc", "log_loss", "constant_log_loss", "bias"]
@@ -147,9 +147,7 @@ class Workspace:
     def _own_columns(self, stored: Manifest, task: Task, keys: pa.ChunkedArray) -> pd.DataFrame:
         """Stored examples have only what the model reads, so the rest comes from their events."""
         project, settings, params = self._project, self._project.settings, EXAMPLES.params(stored)
-        log, kinds = settings.main_log, (ADMITTED.path(STREAMS[task][0]), ATTRIBUTED.path(STREAMS[task][0]))
-        read = (name.rpartition("/")[::2] for name in stored.inputs)
-        events = [found for kind, key in read if kind in kinds and (found := project.lake.manifest(kind, key))]
+        log, events = settings.main_log, events_of(project.lake, task, stored)
         own = source_columns(project, settings.main_name)
         headers = {
             column: name for table in settings.tables.named for column, name in source_columns(project, table).items()

@@ -82,6 +82,11 @@ def alerts_through(project: Project, day: date) -> list[Alert]:
     return sorted(map(with_acceptances, found), key=lambda alert: (alert.days[0], alert.vertical, alert.task))
 
 
+def alerts_doubting(project: Project, day: date) -> list[Alert]:
+    """Those that keep `day` in doubt, as they stand now."""
+    return [each for each in alerts_through(project, max(day, newest_monitored(project))) if day in each.doubted]
+
+
 def standing_alerts(project: Project, day: date | None = None) -> list[Alert]:
     """Those that reach `day`, by default the newest that was monitored. A shift stands until its champion goes."""
     day, log = day or newest_monitored(project), ReleaseLog(project.lake)

@@ -155,7 +155,7 @@ def _interval(counts: _Counts, daily_variance: float, confidence: float) -> Inte
 def excess_variance(expected: NDArray[Any], actual: NDArray[Any], usual: float) -> float:
     """Of a group's actual over expected positives, beyond what chance gives. The `usual` deviation counts too."""
     total, degrees = actual.sum(), max(effective_count(expected) - 1, 0)
-    if not (total and degrees):
+    if not total or degrees < 1e-9:  # one group's may be a rounding error above 0
         return usual**2
     expected, actual = expected[expected > 0] * total / expected.sum(), actual[expected > 0]
     excess = np.sum(np.square(actual - expected) / expected) - (len(expected) - 1)

@@ -13,7 +13,7 @@ from scipy.special import logit
 from installcast.attribution import ATTRIBUTED, event_view
 from installcast.config import Settings
 from installcast.datasets import EXAMPLES, GATE, Examples, define_model_rows
-from installcast.lake import ADMITTED, Manifest, Runtime
+from installcast.lake import ADMITTED, Lake, Manifest, Runtime
 from installcast.metrics import Metrics, best_constant, sigmoid
 from installcast.model import Model
 from installcast.model.encoding import as_numbers
@@ -118,15 +118,19 @@ def rows_for(runtime: Runtime, model: Model, task: Task, stored: Manifest, examp
     return _look_up(runtime, model, task, stored, examples.rows["row_key"])
 
 
+def events_of(lake: Lake, task: Task, examples: Manifest) -> list[Manifest]:
+    """The days of events that the stored examples were made from."""
+    kinds = (ADMITTED.path(STREAMS[task][0]), ATTRIBUTED.path(STREAMS[task][0]))
+    read = (name.rpartition("/")[::2] for name in examples.inputs)
+    return [found for kind, key in read if kind in kinds and (found := lake.manifest(kind, key))]
+
+
 def _look_up(runtime: Runtime, model: Model, task: Task, stored: Manifest, keys: pa.ChunkedArray) -> pa.Table:
     columns = {field.column for field in model.fields}
     derived = {*BUILT_IN_FIELDS, "user_id", *(column for lookup in model.lookups for column in lookup.columns)}
     own = sorted((columns | {lookup.on for lookup in model.lookups}) - derived)
-    kinds = (ADMITTED.path(STREAMS[task][0]), ATTRIBUTED.path(STREAMS[task][0]))
-    read = (name.rpartition("/")[::2] for name in stored.inputs)
-    events = [found for kind, key in read if kind in kinds and (found := runtime.lake.manifest(kind, key))]
     with runtime.duckdb() as engine:
-        event_view(runtime, engine, "parents", events, own)
+        event_view(runtime, engine, "parents", events_of(runtime.lake, task, stored), own)
         engine.load("wanted", pa.table({"row_key": keys}))
         selected = ", ".join(["row_key", "user_id", "serve_time", *own])
         engine.define("chosen", f"SELECT {selected} FROM parents WHERE row_key IN (SELECT row_key FROM wanted)")

@@ -17,7 +17,7 @@ from installcast.quality import (
     stored_funnel,
     trend,
 )
-from installcast.release.alerts import alerts_through, newest_monitored
+from installcast.release.alerts import alerts_doubting
 from installcast.reports import charts
 from installcast.reports.formats import fixed, number, percent
 from installcast.reports.view import NoSuchPageError, View, day_in_route
@@ -81,9 +81,7 @@ def quality(project: Project, key: str | None = None) -> View:
         "sources": [(report, findings[report.name]) for report in reports if report.results],
         "funnel": stored_funnel(project, day, day),
         "cause": likely_cause(project, day, reports),
-        "alerts": [
-            each for each in alerts_through(project, max(day, newest_monitored(project))) if day in each.doubted
-        ],
+        "alerts": alerts_doubting(project, day),
         "overrides": overrides(project, day, in_force=False),
         "charts": trend_charts(project, day, marked=day) | _hours_chart(project, reports),
         "earlier": max((each for each in stored if each < day), default=None),

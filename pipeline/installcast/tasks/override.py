@@ -5,7 +5,7 @@ from typing import Any
 
 from installcast import quality
 from installcast.lake import Project
-from installcast.release.alerts import alerts_through, newest_monitored
+from installcast.release.alerts import alerts_doubting
 from installcast.schema.days import day_key, days_between, parse_day
 from installcast.schema.errors import InputError
 
@@ -16,8 +16,7 @@ def accept(
     project: Project, day: date, *, actor: str, reason: str, log: str | None = None, request: str | None = None
 ) -> quality.Override:
     """Accepting a day of an alert accepts the days before it too. An alert is of no one log."""
-    alerts = [] if log else alerts_through(project, max(day, newest_monitored(project)))
-    since = {alert.key: alert.doubted[0] for alert in alerts if day in alert.doubted}
+    since = {} if log else {alert.key: alert.doubted[0] for alert in alerts_doubting(project, day)}
     return quality.accept(project, day, actor=actor, reason=reason, log=log, alerts=since, request=request)
 
 
