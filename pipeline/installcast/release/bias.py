@@ -45,7 +45,7 @@ class _Counts(NamedTuple):
         return cls(examples.weights * scored.scores, examples.weights * examples.labels, users, _day_numbers(examples))
 
     def take(self, rows: NDArray[np.intp]) -> "_Counts":
-        return _Counts(*(each.take(rows) for each in self))
+        return _Counts(self.expected[rows], self.actual[rows], self.users[rows], self.days[rows])
 
 
 class _Slice(NamedTuple):
@@ -120,7 +120,8 @@ def _values(encoder: Encoder, column: pa.ChunkedArray) -> tuple[NDArray[Any], ND
     """Rows in order, a value that each holds, and values in words. Raw, since a broken vocabulary would hide some."""
     if isinstance(encoder, ListEncoder):
         holds, items = split_lists(column, encoder.separator, encoder.max_values)
-        return *holds.nonzero(), lambda code: f"has {items[code].as_py()[:LONGEST_VALUE] or 'no value'}"
+        rows, held = holds.nonzero()
+        return rows, held, lambda code: f"has {items[code].as_py()[:LONGEST_VALUE] or 'no value'}"
     codes, values = (encoder.encode(column), None) if isinstance(encoder, Bins) else split_dictionary(column)
 
     def describe(code: int) -> str:
