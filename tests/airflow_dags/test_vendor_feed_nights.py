@@ -18,8 +18,8 @@ from tests.simulator.vendor_truth import creditable_impressions, credited_impres
 pytestmark = pytest.mark.airflow
 
 SCENARIO = Scenario(seed=1, days=3, impressions_per_day=8_000, history=False)
-# The tests on real logs pay for discovery and for MLflow.
-QUICKER = "crosses: {methods: []}\nrelease: {mlflow: false}\n"
+# The tests on real logs pay for discovery and for MLflow. Only the global model has this many examples.
+QUICKER = "crosses: {methods: []}\nrelease: {mlflow: false}\ntraining: {min_examples: 15000}\n"
 
 
 def deliver(folder, night):
