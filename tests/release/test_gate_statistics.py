@@ -124,7 +124,7 @@ def test_a_fall_in_auc_is_no_fault_where_a_few_known_ads_have_taken_the_traffic(
         for each in (range(100), shown)
     )
     limits = configure(tmp_path).settings.release.gates
-    evaluation = Evaluation("ctr", model, Scored(later, random.random(5000)), limits, auc_floor=0.7, earlier=earlier)
+    evaluation = Evaluation("ctr", model, Scored(later, random.random(5000)), limits, auc_floor=0.7, window=earlier)
     assert auc_drop(evaluation).outcome == outcome
 
 

@@ -42,6 +42,7 @@ class Evaluation:
     auc_floor: float | None = None  # of a champion: the lower bound of its AUC when it was released
     max_auc_drop: float = 0
     earlier: Examples | None = None  # rows of days before the held-out ones, which show how much days differ
+    window: Examples | None = None  # as `earlier`, with the days before a shift
     market_moved: bool = False  # since the models were trained, so a slice that both get wrong says nothing of either
 
     def auc(self, scored: Scored) -> Interval:
@@ -200,9 +201,9 @@ def _narrowed_ads(evaluation: Evaluation) -> str | None:
 
     Unknown ads count as all different, so a feed that has lost its ids explains no fall.
     """
-    model, parts = evaluation.model, (evaluation.held_out.examples, evaluation.earlier)
+    model, parts = evaluation.model, (evaluation.held_out.examples, evaluation.window)
     fields = [each for each in model.fields if each.side == "demand" and not (each.is_list or each.numeric)]
-    if not (fields and evaluation.earlier):
+    if not (fields and evaluation.window):
         return None
     field = max(fields, key=lambda each: model.encoders[each.name].size)
 

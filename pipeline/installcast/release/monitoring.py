@@ -119,6 +119,11 @@ def _as_read_by(runtime: Runtime, model: Model, task: Task, stored: Manifest, ex
     return replace(examples, rows=rows_for(runtime, model, task, stored, examples)) if len(examples) else examples
 
 
+def _sample_of_days(examples: Examples, first: date, end: date) -> Examples:
+    within = (np.datetime64(first) <= examples.days) & (examples.days < np.datetime64(end))
+    return examples.take(np.flatnonzero(within)[:MOST_ROWS_SCORED])
+
+
 def _champions_before(project: Project, day: date) -> list[Release]:
     releases = []
     for _, state in sorted(ReleaseLog(project.lake).states().items()):
@@ -169,8 +174,8 @@ def _build(
                 continue
             logged = window.rows.filter(window.days == np.datetime64(day))
             served.append(check_served_scores(release.version, task, model, logged, scored.examples.rows))
-            since = np.datetime64(shifts.get((release.vertical, task), date.min))
-            before = np.flatnonzero((since <= window.days) & (window.days < np.datetime64(day)))[:MOST_ROWS_SCORED]
+            since, read = shifts.get((release.vertical, task)), partial(_as_read_by, runtime, model, task, stored)
+            before = read(_sample_of_days(window, date.min, day))
             evaluation = Evaluation(
                 task,
                 model,
@@ -178,7 +183,8 @@ def _build(
                 params.gates,
                 auc_floor=release.origins[task].auc_floor if task in release.origins else None,
                 max_auc_drop=params.max_auc_drop,
-                earlier=_as_read_by(runtime, model, task, stored, window.take(before)),
+                earlier=read(_sample_of_days(window, since, day)) if since else before,
+                window=before,
             )
             results.append(
                 MonitoringResult(
