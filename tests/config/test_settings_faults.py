@@ -101,3 +101,15 @@ def test_a_recipe_changes_only_what_it_names(write):
     settings = load_settings(write(SETTINGS + "training: {bins: 8}\nrecipes: {wide: {training: {min_count: 3}}}"))
     training = with_recipe(settings, "wide").training
     assert (training.bins, training.min_count, settings.training.min_count) == (8, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("crosses", "methods"),
+    [
+        ("{mlp_reads_gbdt: false}", ["residual"]),
+        ("{mlp_reads_gbdt: true}", ["gbdt", "mlp", "residual"]),
+        ("{mlp_reads_gbdt: true, methods: [mlp]}", ["mlp"]),
+    ],
+)
+def test_a_network_that_reads_the_trees_brings_their_methods(write, crosses, methods):
+    assert load_settings(write(f"{SETTINGS}\ncrosses: {crosses}\n")).crosses.methods == methods

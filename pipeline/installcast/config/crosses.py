@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from installcast.config.section import Section, SettingError
 
@@ -32,12 +32,13 @@ class Crosses(Section):
     banned: list[CrossedFields] = []
     """Crosses that no model gets, nor a triple that holds them."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _with_implied_methods(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("mlp_reads_gbdt"):
-            return {"methods": list(get_args(Method))} | given
-        return given
+    def _with_implied_methods(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        crosses = validate(given)  # first, since a file gives `false` as text
+        if crosses.mlp_reads_gbdt and "methods" not in crosses.model_fields_set:
+            return validate(crosses.model_dump(exclude_unset=True) | {"methods": list(get_args(Method))})
+        return crosses
 
     @model_validator(mode="after")
     def _choices_agree(self) -> Self:
