@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from installcast.lake import Project
-from installcast.schema.processes import collect_garbage_less_often
+from installcast.schema.processes import tune_interpreter
 
-collect_garbage_less_often()
+tune_interpreter()
 
 REAL_LOGS = Path(__file__).parents[2] / "shared" / "data"
 

@@ -91,3 +91,18 @@ def test_n1_is_measured_with_factors_and_lists(make_project):
     measured = measure_n1(terms.models, rows, n1_params(terms.project.settings))
     assert (measured.ads, measured.requests, measured.exact) == (200, 200, False)
     assert measured.curve[0].kept < measured.curve[-1].kept == 1
+
+
+def test_a_value_ranks_the_catalogue_as_it_scores_one_ad_however_it_is_spelt_and_however_often(terms):
+    ranker, request = Ranker(terms.project), terms.request()
+    spellings = ["7", " 7\t", 7, 7.0, np.int64(7), "007", "true", True, 1, "2,000", 2.0, "", " ", None, float("nan")]
+    for name in ("os", "depth", "seen"):
+        for value in spellings * 2:
+            for features in (request | {name: value}, dict(reversed((request | {name: value}).items()))):
+                ranking = ranker.rank({"features": features, "k": 1, "reserve_ecpm": 0})
+                (winner,), scores = ranking.ads, ranker.score({"features": features, "ads": [ranking.ads[0].id]})
+                assert (winner.pctr, winner.pcvr) == pytest.approx((scores.ads[0].pctr, scores.ads[0].pcvr))
+                assert (name in ranking.unknown_fields) == (name in scores.unknown_fields)
+        for value in (["7"], {"id": "7"}):
+            with pytest.raises(InputError, match=f"'{name}' must be text"):
+                ranker.rank({"features": request | {name: value}})

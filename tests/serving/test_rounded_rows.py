@@ -11,6 +11,7 @@ from installcast.model import CrossEncoder, Field, Model, TableTerm, Vocabulary
 from installcast.serving import catalogue_kernels, routing
 from installcast.serving.ad_index import AdIndex
 from installcast.serving.auction import Bid
+from installcast.serving.simd import padded
 from tests.serving.random_terms import ADS, RandomTerms
 
 
@@ -20,7 +21,7 @@ def test_winners_are_those_of_full_scoring_however_many_values_have_rows(make_pr
     requests = [{"features": terms.request(), "ads": ads, "k": k} for ads in (None, ADS[::3]) for k in (1, 3, 40) * 5]
     monkeypatch.setattr(routing, "ROUNDED_BYTES", 0)
     expected = list(map(Ranker(terms.project).rank, requests))
-    monkeypatch.setattr(routing, "ROUNDED_BYTES", rows * 2 * len(ADS))
+    monkeypatch.setattr(routing, "ROUNDED_BYTES", rows * padded(len(ADS)))
     ranker = Ranker(terms.project)
     monkeypatch.delattr(catalogue_kernels, "best_ads")  # the rounded rows must settle all of these
     for request, in_full in zip(requests, expected, strict=True):

@@ -24,7 +24,7 @@ from installcast.cli import (
 )
 from installcast.schema.errors import OUT_OF_MEMORY, InputError, InstallcastError, disk_is_full
 from installcast.schema.packages import naming_missing_packages
-from installcast.schema.processes import collect_garbage_less_often
+from installcast.schema.processes import tune_interpreter
 
 # Plain help, since loading and drawing rich's takes longer than all the rest.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -69,7 +69,7 @@ def _about() -> None:
 
 
 def main() -> None:
-    collect_garbage_less_often()
+    tune_interpreter()
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     logger = logging.getLogger("installcast")

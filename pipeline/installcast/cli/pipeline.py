@@ -25,10 +25,12 @@ def run(
 ) -> None:
     """Go from logs to promoted models, without Airflow. Exits with 1 if a vertical has no champion to serve it."""
     project = open_project(config)
+    from installcast.serving.precompile import compiling_meanwhile
     from installcast.tasks import run as tasks
 
     if not dry_run:
-        summary = tasks.run(project, day)
+        with compiling_meanwhile():
+            summary = tasks.run(project, day)
         finish_run(summary, as_json)
         if fail_on_alert and summary["state"] == "error":
             raise typer.Exit(1)

@@ -22,6 +22,7 @@ _PRICING: dict[str, Pricing] = {
     **{"cpm": "cpm", "cpc": "cpc", "cpcv": "cpc", "ocpc": "ocpc", "ocpcv": "ocpc"},
     **{"cpi": "cpi", "roas": "roas"},
 }
+_ECPM = attrgetter("ecpm")
 _IN_ECPM: dict[Pricing, tuple[str, ...]] = {
     "cpm": (),
     "cpc": ("ctr",),
@@ -71,7 +72,7 @@ class BidReader:
 
 def offer(ad: str | None, position: int | None, predictions: Predictions, bid: Bid, model_version: str) -> RankedAd:
     """With no CTR model, every ad counts as clicked."""
-    (pctr, pcvr, value), (amount, pricing, _) = predictions, bid
+    (pctr, pcvr, value), amount, pricing = predictions, bid.amount, bid.pricing
     charged = 1000 if pctr is None else 1000 * pctr  # the times that it pays in a thousand impressions
     if pricing == "ocpc":
         amount *= pcvr or 0
@@ -90,12 +91,19 @@ def outside_offer(candidate: str, ecpm: float) -> RankedAd:
 
 def run_auction(offers: Iterable[RankedAd], k: int, reserve_ecpm: float) -> list[RankedAd]:
     """The best `k`, each priced at the least bid that would keep its place. A tie goes to the earlier offer."""
-    ranked = [each for each in offers if each.ecpm >= reserve_ecpm and each.ecpm > 0]
-    ranked.sort(key=attrgetter("ecpm"), reverse=True)
-    for place, winner in enumerate(ranked[:k], start=1):
-        runner_up = ranked[place].ecpm if place < len(ranked) else reserve_ecpm
-        winner.price = winner.bid * (runner_up / winner.ecpm)
-    return ranked[:k]
+    winners: list[RankedAd] = []
+    for each in sorted(offers, key=_ECPM, reverse=True):
+        if (ecpm := each.ecpm) < reserve_ecpm or ecpm <= 0:
+            break
+        if winners:
+            above = winners[-1]
+            above.price = above.bid * (ecpm / above.ecpm)
+            if len(winners) == k:
+                return winners
+        winners.append(each)
+    if winners:
+        winners[-1].price = winners[-1].bid * (reserve_ecpm / winners[-1].ecpm)
+    return winners
 
 
 def _bid(tasks: Collection[str], given: object, bid: float, target_cpi: float, target_roas: float = 0) -> Bid:

@@ -21,6 +21,7 @@ from installcast.serving.kernels import (
     Integers,
     PackedAds,
     RowCodes,
+    inner_kernel,
     list_multiplier,
     own_margins,
     row_codes,
@@ -72,7 +73,7 @@ def best_ads(packed: Record, given: Integers, ads: Indices, n1: int, best: Doubl
     return best_of(demand, margins, ecpm_bounds(demand, margins, ads), ads, best)
 
 
-@kernel
+@inner_kernel
 def best_of(demand: PackedAds, margins: Doubles, bounds: Singles, ads: Indices, best: Doubles) -> int:
     """As `best_ads`, from the ads' full margins and upper bounds on their eCPMs."""
     tasks, count, scored = len(margins), len(best), np.empty(best.shape[1])
@@ -97,7 +98,7 @@ def best_of(demand: PackedAds, margins: Doubles, bounds: Singles, ads: Indices, 
     return found
 
 
-@kernel
+@inner_kernel
 def _first_margins(demand: PackedAds, request: RowCodes, shared: Doubles, sums: Doubles, ads: Indices) -> Doubles:
     if len(ads) * _SPARSE_FOR_FACTORS < len(demand.values):
         margins = some_ads(demand, shared, sums, ads)
@@ -113,7 +114,7 @@ def _first_margins(demand: PackedAds, request: RowCodes, shared: Doubles, sums: 
     return margins
 
 
-@kernel
+@inner_kernel
 def some_ads(demand: PackedAds, shared: Doubles, sums: Doubles, ads: Indices) -> Doubles:
     """Their margins without the mixed crosses."""
     factors, vectors, margins = demand.factors, demand.vectors, _chosen(demand.margins, shared, ads)
@@ -124,7 +125,7 @@ def some_ads(demand: PackedAds, shared: Doubles, sums: Doubles, ads: Indices) ->
     return margins
 
 
-@kernel
+@inner_kernel
 def _chosen(of_catalogue: Doubles, shared: Doubles, ads: Indices) -> Doubles:
     margins = np.empty((len(shared), len(ads)))
     for task in range(len(shared)):
@@ -134,7 +135,7 @@ def _chosen(of_catalogue: Doubles, shared: Doubles, ads: Indices) -> Doubles:
     return margins
 
 
-@kernel
+@inner_kernel
 def _whole_catalogue(demand: PackedAds, shared: Doubles, sums: Doubles) -> Doubles:
     """Every ad's margins without the mixed crosses, in loops that are vectorised."""
     factors, vectors, margins = demand.factors, demand.vectors, np.empty(demand.margins.shape)
@@ -150,7 +151,7 @@ def _whole_catalogue(demand: PackedAds, shared: Doubles, sums: Doubles) -> Doubl
     return margins
 
 
-@kernel
+@inner_kernel
 def fold(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indices, margins: Doubles) -> None:
     """Adds the crosses to `margins`. Only the columns of slots to which they add something are read."""
     table, reached = np.zeros(demand.first_slots[-1]), np.zeros(len(demand.first_slots), np.bool_)
@@ -175,7 +176,7 @@ def fold(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indices, 
         _add_lists(demand, table, ads, margins)
 
 
-@kernel
+@inner_kernel
 def _add_slots(demand: PackedAds, table: Doubles, reached: NDArray[np.bool_], ads: Indices, margins: Doubles) -> None:
     slots, columns = demand.slots, np.empty(len(reached), np.uint32)
     for task in range(len(margins)):
@@ -190,7 +191,7 @@ def _add_slots(demand: PackedAds, table: Doubles, reached: NDArray[np.bool_], ad
             own[position] += gain
 
 
-@kernel
+@inner_kernel
 def _add_lists(demand: PackedAds, table: Doubles, ads: Indices, margins: Doubles) -> None:
     list_slots, list_multipliers = demand.list_slots, demand.list_multipliers
     for task in range(len(margins)):
@@ -202,7 +203,7 @@ def _add_lists(demand: PackedAds, table: Doubles, ads: Indices, margins: Doubles
             own[position] += gain
 
 
-@kernel
+@inner_kernel
 def look_up(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indices, margins: Doubles) -> None:
     """Adds the crosses to `margins` ad by ad, which for a few ads is quicker than folding."""
     slots, first_slots, row_slots, row_weights = demand.slots, demand.first_slots, demand.row_slots, demand.row_weights
@@ -229,7 +230,7 @@ def look_up(demand: PackedAds, crosses: Integers, request: RowCodes, ads: Indice
                         margins[task, position] += multiplier * row_weights[found[position]]
 
 
-@kernel
+@inner_kernel
 def _search(slots: Indices, start: int, left: int, wanted: Indices, found: NDArray[np.uint64]) -> None:
     """A binary search of one row for each ad. The ads take each step together, so that none waits on a read."""
     for position in range(len(found)):
@@ -241,7 +242,7 @@ def _search(slots: Indices, start: int, left: int, wanted: Indices, found: NDArr
         left -= left >> 1
 
 
-@kernel
+@inner_kernel
 def ecpm_bounds(demand: PackedAds, margins: Doubles | Singles, ads: Indices) -> Singles:
     bounds, counted = np.empty(len(ads), float32), np.empty(len(ads), float32)
     one, excess, least = float32(1), float32(1000.1), float32(1e-37)  # both cover rounding in single precision
@@ -256,7 +257,7 @@ def ecpm_bounds(demand: PackedAds, margins: Doubles | Singles, ads: Indices) -> 
     return bounds
 
 
-@kernel
+@inner_kernel
 def _gather(of_catalogue: NDArray[Any], ads: Indices, into: Singles) -> None:
     if len(ads) == len(of_catalogue):
         for ad in range(len(ads)):
@@ -266,7 +267,7 @@ def _gather(of_catalogue: NDArray[Any], ads: Indices, into: Singles) -> None:
             into[position] = of_catalogue[ads[position]]
 
 
-@kernel
+@inner_kernel
 def _exp_from_below(power: float) -> float32:
     """Within 0.2% up to a power of 10. Unlike the library's exp, it can be vectorised."""
     small, one = min(max(float32(power), float32(-40)), float32(40)) * float32(1 / 64), float32(1)
@@ -276,7 +277,7 @@ def _exp_from_below(power: float) -> float32:
     return result
 
 
-@kernel
+@inner_kernel
 def _shortlist(bounds: Singles, margins: Doubles, ads: Indices, n1: int) -> tuple[Doubles, Indices]:
     """The `n1` ads with the highest bounds and any that tie with the last, in their order."""
     # Positive floats sort as their bits do, so the cut is found a bit at a time by counting, which vectorises.

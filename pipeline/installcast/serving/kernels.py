@@ -1,18 +1,27 @@
 """The arrays that compiled scoring reads, and scoring one row. Nothing here checks bounds."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
+import numba
 import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from installcast.solver.kernels import Doubles, Singles, kernel
+from installcast.solver.kernels import Arguments, Doubles, Result, Singles, kernel
 
 Integers = NDArray[np.int64]
 Indices = NDArray[np.uint32]  # unsigned, which spares each read the test for a negative index
 
 FACTORS_A_PASS = 4  # a term's vectors are padded with zeros to a multiple of this
+
+
+def inner_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """As `kernel`, for one that only kernels call. Converting a tuple of arrays from Python is slow to compile."""
+    options = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
+    compiled = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+    return cast(Callable[Arguments, Result], compiled)
 
 
 class PackedTerms(NamedTuple):
@@ -57,17 +66,20 @@ class PackedAds(NamedTuple):
 
 
 class RoundedRows(NamedTuple):
-    """What one thing adds to a task's margin of every ad, in two bytes an ad.
+    """What one thing adds to a task's margin of every ad, in one byte an ad, and for the commonest also exactly.
 
     The rows are those of `PackedAds.margins`, those of its `vectors`, and then for each column of the request's codes
     that is crossed, one for each of its first codes, with all that column's folded crosses.
     """
 
-    columns: (
-        Integers  # a row a column: task, column of codes, its first row, its count of rows, first and last cross + 1
-    )
-    rows: NDArray[np.int16]  # rows x ads
+    # A row a column: task, column of codes, first and last cross + 1, its first row, its count of rows.
+    columns: Integers
+    rows: NDArray[np.int8]  # rows x ads, which are padded to whole blocks
     units: Singles  # what 1 stands for in each row
+    exact_columns: Integers  # as `columns`
+    exact: Doubles  # ads x rows of the crosses, since few ads are read
+    values: Singles  # of a thousand impressions, padded as the rows are
+    bidders: int  # how many ads have a value
 
 
 class RowCodes(NamedTuple):
@@ -103,7 +115,7 @@ def row_codes(terms: PackedTerms, given: Integers) -> tuple[RowCodes, int]:
     return RowCodes(starts, codes), taken
 
 
-@kernel
+@inner_kernel
 def list_multiplier(values: int) -> float:
     """Of each of a column's codes, as `ListEncoder` has it."""
     return 1.0 if values == 1 else 1 / math.sqrt(values)
@@ -121,7 +133,7 @@ def row_margins(terms: PackedTerms, given: Integers, rows: int, tasks: int) -> D
     return margins
 
 
-@kernel
+@inner_kernel
 def own_margins(terms: PackedTerms, row: RowCodes, tasks: int) -> tuple[Doubles, Doubles]:
     """Each task's margin from the row's own fields, and the sums of their vectors."""
     layout, factors, vectors, weights = terms.layout, terms.factors, terms.vectors, terms.weights

@@ -27,6 +27,8 @@ from installcast.schema.errors import InputError
 from installcast.schema.roles import Task
 
 LONGEST_ID = 500  # characters
+_LONGEST_REQUEST_ID = 200
+_PLAIN_KEYS = frozenset(("features", "k", "request_id"))
 _KEYS_CHECKED = 20  # more than any message has
 
 
@@ -96,7 +98,7 @@ class ScoreRequest(_Message):
         None, description="Ids from the ads table, or objects with the ads' columns."
     )
     time: Time = Field(None, description="By default the log's time column among the features, or now.")
-    request_id: Annotated[StrictStr, Field(min_length=1, max_length=200)] | None = Field(
+    request_id: Annotated[StrictStr, Field(min_length=1, max_length=_LONGEST_REQUEST_ID)] | None = Field(
         None, description="Names the request in the score log, and fixes its draw where the ranker explores."
     )
 
@@ -118,6 +120,8 @@ class AdUpdates(_Message):
 
 
 Message = TypeVar("Message", bound=_Message)
+# The fields of a `RankRequest`, in order.
+RankParts = tuple[Columns, list[Ad] | None, Time, str | None, int | None, float | None, tuple[OutsideCandidate, ...]]
 
 
 @dataclass(slots=True)
@@ -228,6 +232,23 @@ def checked(given: Message | Mapping[str, Any], kind: type[Message], most_ads: i
     if "ads" in parts:
         _count_ads(message.__dict__, most_ads, setting)  # an iterator had no length
     return message
+
+
+def rank_parts(given: RankRequest | Mapping[str, Any], most_ads: int, setting: str) -> RankParts:
+    """As `checked`. The commonest request needs no model built, which would take a tenth of its time."""
+    if type(given) is dict and _PLAIN_KEYS.issuperset(given) and type(features := given.get("features")) is dict:
+        k, name = given.get("k"), given.get("request_id")
+        if (k is None or (type(k) is int and 0 < k <= MAX_K)) and (
+            name is None or (type(name) is str and 0 < len(name) <= _LONGEST_REQUEST_ID and name.isascii())
+        ):
+            try:
+                "".join(features)  # the quickest test that all names are text
+            except TypeError:
+                pass
+            else:
+                return features, None, None, name, k, None, ()
+    own = checked(given, RankRequest, most_ads, setting)
+    return own.features, own.ads, own.time, own.request_id, own.k, own.reserve_ecpm, own.outside
 
 
 def _count_ads(parts: Mapping[str, Any], most: int, setting: str | None) -> None:

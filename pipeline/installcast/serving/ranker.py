@@ -28,6 +28,7 @@ from installcast.serving.messages import (
     Scores,
     ShadowScore,
     checked,
+    rank_parts,
 )
 from installcast.serving.requested_ads import ad_rows, requested_ads, score_rows
 from installcast.serving.routing import Router
@@ -98,15 +99,13 @@ class Ranker:
     def rank(self, request: RankRequest | Mapping[str, Any]) -> Ranking:
         """Run the auction among the request's ads, or else the whole catalogue, and any outside candidates."""
         router, settings = self._router, self._settings
-        request = checked(request, RankRequest, settings.max_ads, MAX_ADS)
-        row = router.parser.request(request.features, request.time)
-        bucket, k = router.buckets.of(row.get("user_id")), request.k or settings.top_k
-        reserve = settings.reserve_ecpm if request.reserve_ecpm is None else request.reserve_ecpm
-        ads = requested_ads(router, row, bucket, request.ads)
-        outside = [outside_offer(str(each.id), each.ecpm) for each in request.outside] if request.outside else []
+        features, named, time, request_id, k, reserve, others = rank_parts(request, settings.max_ads, MAX_ADS)
+        k, reserve = k or settings.top_k, settings.reserve_ecpm if reserve is None else reserve
+        ads = requested_ads(router, features, time, named)
+        outside = [outside_offer(str(each.id), each.ecpm) for each in others] if others else []
         if settings.exploration:
             groups = [*ads.bidders(), certain(outside)]
-            winners, explored, propensity = explore(groups, k, reserve, settings.exploration, request.request_id)
+            winners, explored, propensity = explore(groups, k, reserve, settings.exploration, request_id)
         else:
             # One more than k, since the runner-up sets the last price. N1 was measured for top_k and no more.
             winners = run_auction(ads.offers(k + 1, k <= settings.top_k) + outside, k, reserve)
@@ -114,9 +113,9 @@ class Ranker:
         if router.has_shadows and (own := [winner for winner in winners if not winner.outside]):
             _add_shadows(router, ads.rows_of(own), own)
         skipped, reasons = ([name for name, _ in ads.skipped], dict(ads.skipped)) if ads.skipped else ([], {})
-        ranking = Ranking(winners, bucket, sorted(ads.unknown), skipped, reasons, explored, propensity)
+        ranking = Ranking(winners, ads.bucket, sorted(ads.unknown), skipped, reasons, explored, propensity)
         if self.score_log:
-            self.score_log.ranked(request.request_id, ranking)
+            self.score_log.ranked(request_id, ranking)
         return ranking
 
     def score(self, request: ScoreRequest | Mapping[str, Any]) -> Scores:

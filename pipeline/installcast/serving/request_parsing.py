@@ -2,8 +2,10 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -25,6 +27,7 @@ _LONGEST_NAME, _DEEPEST, _LONGEST_TIME = 1000, 50, 100
 _LONGEST_VALUE, _LONGEST_LIST = 100_000, 10_000  # in characters, and in values
 _MOST_UNREAD_NAMES, _MOST_UNREAD_CHARACTERS = 30_000, 1_000_000
 _NAMES_KEPT = 4096
+_LAYOUTS_KEPT, _LONGEST_LAYOUT = 256, 8000  # the latter in characters of all names
 _BOOLEANS = {True: ("true", "True", "TRUE", "1", "t"), False: ("false", "False", "FALSE", "0", "f")}
 
 
@@ -43,6 +46,19 @@ class _UnreadNames(set[str]):
             )
 
 
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Of requests with the same names. A value that only encoders read stays raw, and is parsed if they lack it."""
+
+    raw: dict[str, str]  # the request's names, by column
+    others: list[str]
+    parse: Callable[[str, str, object], Value]  # from the column, the name and the raw value
+    by_encoder: dict[object, Any]  # what each has worked out for these names
+
+
+RawValues = tuple[Layout, Mapping[str, Any]]  # with the request's features
+
+
 class RequestParser:
     def __init__(
         self,
@@ -51,8 +67,12 @@ class RequestParser:
         tables: Collection[FeatureTable],
         texts: Collection[str | None],
         amounts: Iterable[str],
+        encoded: Collection[str],
     ) -> None:
-        """`texts` and `amounts` are the columns that the ranker reads besides those of the models and tables."""
+        """`texts` and `amounts` are the columns that the ranker reads besides those of the models and tables.
+
+        `encoded` are those that every request for the catalogue encodes, so that none escapes its checks.
+        """
         log = settings.main_log
         self._users, self.placeholders = log.stored_columns("user"), placeholder_ids(log.placeholder_users)
         self._times = log.stored_columns("serve_time", "time")
@@ -76,15 +96,17 @@ class RequestParser:
         self._built_in: list[tuple[str, str, Callable[[datetime], int]]] = [
             (name, stored_name(name), of_time) for name, (_, of_time) in BUILT_IN_FIELDS.items() if name in self._knows
         ]
-        self._read = {*self._knows, *self._numeric, *self._users, *self._times, *texts}
-        self._read |= {given for _, given, _ in self._built_in}
+        times = {*self._times, *(given for _, given, _ in self._built_in)}
+        self._read = {*self._knows, *self._numeric, *self._users, *times, *texts}
         # These are looked up, answered or logged for each ad.
         self._ids = {*texts, *self._users, *(table.lookup.on for table in tables)}
         self._stored = lru_cache(maxsize=_NAMES_KEPT)(_checked_name)
         self._column_of: dict[str, str] = {}  # by the name in a request; only those that are read
+        self._may_stay_raw = set(encoded) - self._ids - self._lists - times
+        self._layouts: dict[tuple[str, ...], Layout] = {}
 
     def request(self, features: Mapping[str, Any], time: datetime | str | float | None) -> Row:
-        row = self._columns(features, _UnreadNames())
+        row = self._columns(features, _UnreadNames()) if features else {}
         if self._users:
             cells = [str(cell) for column in self._users if (cell := row.get(column)) is not None]
             row["user_id"] = first_user(cells, self.placeholders)
@@ -94,9 +116,38 @@ class RequestParser:
                 row[name] = row.get(given) or str(of_time(moment))
         return row
 
+    def catalogue_request(
+        self, features: Mapping[str, Any], time: datetime | str | float | None
+    ) -> tuple[Row, RawValues | None]:
+        """As `request`, but the row lacks the columns that stay raw."""
+        layout = self._layouts.get(names := tuple(features)) or self._layout(names)
+        if layout is None:
+            return self.request(features, time), None
+        others = {name: features[name] for name in layout.others} if layout.others else {}
+        return self.request(others, time), (layout, features)
+
     def ads(self, ads: Iterable[str | int | Mapping[str, Any]], ad_column: str) -> list[Row]:
         unread = _UnreadNames()
         return [{ad_column: str(ad)} if isinstance(ad, str | int) else self._columns(ad, unread) for ad in ads]
+
+    def _layout(self, names: tuple[str, ...]) -> Layout | None:
+        if sum(map(len, names)) > _LONGEST_LAYOUT:
+            return None
+        columns = list(map(self._stored, names))
+        once = self._may_stay_raw.intersection(column for column, count in Counter(columns).items() if count == 1)
+        raw = {column: name for column, name in zip(columns, names, strict=True) if column in once}
+        others = [name for column, name in zip(columns, names, strict=True) if column not in once]
+        if len(self._layouts) >= _LAYOUTS_KEPT:
+            self._layouts.clear()
+        self._layouts[names] = layout = Layout(raw, others, self._cell, {})
+        return layout
+
+    def _cell(self, column: str, name: str, given: object) -> Value:
+        value = self._value(column, name, given)
+        return self._number(value) if type(value) is str and "," in value and column in self._numeric else value
+
+    def _number(self, text: str) -> str | None:
+        return number_text(text, ".") or (number_text(text, ",") if self._decimal_comma else None)
 
     def _columns(self, given: Mapping[str, Any], unread: _UnreadNames) -> Row:
         """Only those that are read, since the row is copied for each ad."""
@@ -104,7 +155,7 @@ class RequestParser:
         self._add(row, given.items(), unread, 0)
         for column in self._numeric:
             if type(text := row.get(column)) is str and "," in text:
-                row[column] = number_text(text, ".") or (number_text(text, ",") if self._decimal_comma else None)
+                row[column] = self._number(text)
         return row
 
     def _add(self, row: Row, given: Iterable[tuple[str, Any]], unread: _UnreadNames, depth: int) -> None:

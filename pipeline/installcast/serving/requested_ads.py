@@ -11,16 +11,22 @@ from installcast.serving.auction import offer
 from installcast.serving.exploration import Bidders, certain, deviations
 from installcast.serving.feature_tables import FeatureTable, Row
 from installcast.serving.kernels import Integers
-from installcast.serving.messages import RankedAd, ScoredAd
+from installcast.serving.messages import Columns, RankedAd, ScoredAd, Time
 from installcast.serving.routing import Router
 
 Ads = Sequence[str | int | dict[str, Any]]
 
 
 class CatalogueAds:
-    __slots__ = ("_eligible", "_parts", "_router", "_row", "skipped", "unknown")
+    __slots__ = ("_eligible", "_parts", "_raw", "_router", "_row", "bucket", "skipped", "unknown")
 
-    def __init__(self, router: Router, catalogue: FeatureTable, row: Row, bucket: str, ads: Ads | None) -> None:
+    def __init__(self, router: Router, catalogue: FeatureTable, features: Columns, time: Time, ads: Ads | None) -> None:
+        # Shadows score the winners from whole rows.
+        parser = router.parser
+        row, self._raw = (
+            (parser.request(features, time), None) if router.has_shadows else parser.catalogue_request(features, time)
+        )
+        self.bucket = bucket = router.buckets.of(row.get("user_id"))
         self._router, self._row, self._parts = router, row, router.catalogue_scorers(row, bucket)
         self._eligible = None if ads is None else catalogue.positions(map(str, ads))
         self.skipped = [] if ads is None or self._eligible is None else self._without_bid(ads, self._eligible)
@@ -30,11 +36,16 @@ class CatalogueAds:
         """At least the best `count`."""
         offers = []
         for part in self._parts:
-            offers += part.offers(self._row, part.bidders_among(self._eligible), count, shortlist, self.unknown)
+            offers += part.offers(
+                self._row, self._raw, part.bidders_among(self._eligible), count, shortlist, self.unknown
+            )
         return offers
 
     def bidders(self) -> list[Bidders]:
-        return [part.all_bidders(self._row, part.bidders_among(self._eligible), self.unknown) for part in self._parts]
+        return [
+            part.all_bidders(self._row, self._raw, part.bidders_among(self._eligible), self.unknown)
+            for part in self._parts
+        ]
 
     def rows_of(self, winners: Sequence[RankedAd]) -> list[Row]:
         return ad_rows(self._router, self._row, [str(winner.id) for winner in winners])
@@ -54,8 +65,9 @@ class CatalogueAds:
 
 
 class InlineAds:
-    def __init__(self, router: Router, row: Row, bucket: str, ads: Ads) -> None:
-        self._router, self._bucket, self._rows = router, bucket, ad_rows(router, row, ads)
+    def __init__(self, router: Router, row: Row, ads: Ads) -> None:
+        self._router, self._rows = router, ad_rows(router, row, ads)
+        self.bucket = bucket = router.buckets.of(row.get("user_id"))
         self.unknown: set[str] = set()
         scored = score_rows(router, self._rows, bucket, self.unknown)
         has = {"cvr": all(ad.pcvr is not None for ad in scored), "value": all(ad.value is not None for ad in scored)}
@@ -73,7 +85,7 @@ class InlineAds:
     def bidders(self) -> list[Bidders]:
         found = np.zeros(len(self._rows))
         for vertical, positions in self._router.by_vertical(self._rows).items():
-            scorer, own = self._router.scorer(vertical, self._bucket), [self._rows[each] for each in positions]
+            scorer, own = self._router.scorer(vertical, self.bucket), [self._rows[each] for each in positions]
             variances = scorer.variances(own, [self._bids[each] for each in positions])
             found[positions] = deviations(scorer.probabilities(own, set()).T, variances)
         return [certain(self._offers)._replace(deviations=found)]
@@ -82,12 +94,13 @@ class InlineAds:
         return [self._rows[winner.position or 0] for winner in winners]
 
 
-def requested_ads(router: Router, row: Row, bucket: str, ads: Ads | None) -> CatalogueAds | InlineAds:
+def requested_ads(router: Router, features: Columns, time: Time, ads: Ads | None) -> CatalogueAds | InlineAds:
     if (catalogue := router.data.catalogue) and not (ads and dict in set(map(type, ads))):
-        return CatalogueAds(router, catalogue, row, bucket, ads)
+        return CatalogueAds(router, catalogue, features, time, ads)
+    row = router.parser.request(features, time)
     if ads is None:
         raise InputError("ads: missing; this project has no ads table, so the request must bring the ads")
-    return InlineAds(router, row, bucket, ads)
+    return InlineAds(router, row, ads)
 
 
 def ad_rows(router: Router, row: Row, ads: Ads) -> list[Row]:

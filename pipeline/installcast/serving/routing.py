@@ -23,6 +23,7 @@ from installcast.serving.row_encoding import TaskModel
 from installcast.serving.scorers import CatalogueScorer, RowScorer, Shared
 
 ROUNDED_BYTES = 128 << 20  # for the rounded rows of all verticals and buckets together
+_NO_CHAMPION = "no champion serves this vertical, and there is no global one"
 
 
 class Router:
@@ -34,9 +35,6 @@ class Router:
         models = [model for bundle in data.bundles.values() for model in bundle.models.values()]
         models += [model.size for model in models if model.size]
         self.vertical_column = settings.role_column("vertical")
-        pricing, *amounts = self.bids.columns
-        texts = (self.ad_column, self.vertical_column, pricing)
-        self.parser = RequestParser(settings, models, data.tables.values(), texts, amounts)
         self._vertical_is_the_ads = bool(data.vertical_table and data.vertical_table.lookup.on == self.ad_column)
         self._verticals = {vertical for vertical, _ in data.releases} | {GLOBAL}
         self._shared: dict[tuple[tuple[Task, str], ...], RowScorer] = {}
@@ -49,6 +47,10 @@ class Router:
         self._shadows = {vertical: self._shadows_of(vertical) for vertical in self._verticals}
         self.has_shadows = any(self._shadows.values())
         self._catalogues = self._index_catalogue(settings.serving)
+        pricing, *amounts = self.bids.columns
+        texts = (self.ad_column, self.vertical_column, pricing)
+        encoded = set.intersection(*[each.request_columns for each in self._catalogues.values()] or [set()])
+        self.parser = RequestParser(settings, models, data.tables.values(), texts, amounts, encoded)
 
     def vertical_of(self, row: Row) -> str:
         """The vertical whose models answer: the row's own if it has any, or else `global`."""
@@ -70,7 +72,7 @@ class Router:
 
     def scorer(self, vertical: str, bucket: str) -> RowScorer:
         if (vertical, bucket) not in self._scorers:
-            raise NotReadyError("no champion serves this vertical, and there is no global one")
+            raise NotReadyError(_NO_CHAMPION)
         return self._scorers[vertical, bucket]
 
     def shadows(self, vertical: str) -> dict[str, RowScorer]:
@@ -80,9 +82,9 @@ class Router:
         """The catalogue under the models that answer this request: one part, unless verticals divide the ads."""
         if self._vertical_is_the_ads:
             return [catalogue for (_, served), catalogue in self._catalogues.items() if served == bucket]
-        vertical = self.vertical_of(row)
-        self.scorer(vertical, bucket)
-        return [self._catalogues[vertical, bucket]]
+        if (catalogue := self._catalogues.get((self.vertical_of(row), bucket))) is None:
+            raise NotReadyError(_NO_CHAMPION)
+        return [catalogue]
 
     @property
     def ads_without_bid(self) -> int:

@@ -19,6 +19,7 @@ from installcast.serving.feature_tables import FeatureTable, Row
 from installcast.serving.kernels import Indices, Integers, PackedTerms, row_codes, row_margins
 from installcast.serving.messages import Explanation, RankedAd
 from installcast.serving.packing import Task, TermPacker
+from installcast.serving.request_parsing import RawValues
 from installcast.serving.row_encoding import RowEncoder, Seen, TaskModel
 from installcast.solver.kernels import Doubles
 
@@ -118,6 +119,8 @@ class CatalogueScorer:
         self._bids = bids.read(terms.to_pylist(), scorer.models)
         joined = {task: each.joins.joined(ads) for task, each in scorer.served.items()}
         self._encoder = RowEncoder(scorer.served, set(request_fields(scorer.models, joined)))
+        self._encoder.keep_commonest()
+        self.request_columns = self._encoder.columns
         folded, order = settings.folded_crosses, self._encoder.fields
         self._index: AdIndex = shared(lambda: AdIndex(scorer.models, joined, self._bids, folded, order, rounded_bytes))
         self._variances = scorer.variances(ads.to_pylist(), self._bids) if settings.exploration else np.zeros(0)
@@ -131,20 +134,23 @@ class CatalogueScorer:
         # N1 was measured for a release's own models, and says nothing of them beside another's.
         self._n1_share = first.n1_share if all(other == first for other in others) else 1.0
         for some in (self._index.bidders, self._index.bidders[:0]):  # loads the compiled code of both ways
-            self.offers({}, some, 1, True, set())
+            self.offers({}, None, some, 1, True, set())
         if settings.exploration:
-            self.all_bidders({}, self._index.bidders, set())
+            self.all_bidders({}, None, self._index.bidders, set())
 
-    def offers(self, row: Row, ads: Indices, count: int, shortlist: bool, unknown: set[str]) -> list[RankedAd]:
+    def offers(
+        self, row: Row, raw: RawValues | None, ads: Indices, count: int, shortlist: bool, unknown: set[str]
+    ) -> list[RankedAd]:
         """The best `count` of `ads`, which come from `bidders_among`. Ties go to the id that sorts first."""
-        scorer, codes = self._scorer, self._encoder.encode(row, unknown)
-        best = self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count)
-        ids, bids, version, predictions = self._ids, self._bids, scorer.version, scorer.predictions
-        return [offer(ids[ad := int(row[0])], None, predictions(row[1:]), bids[ad], version) for row in best]
+        scorer, codes, offers = self._scorer, self._encoder.encode(row, unknown, None, raw), []
+        for best in self._index.best(codes, ads, self._n1_share if shortlist else 1.0, count):
+            ad = int(best.pop(0))
+            offers.append(offer(self._ids[ad], None, scorer.predictions(best), self._bids[ad], scorer.version))
+        return offers
 
-    def all_bidders(self, row: Row, ads: Indices, unknown: set[str]) -> Bidders:
+    def all_bidders(self, row: Row, raw: RawValues | None, ads: Indices, unknown: set[str]) -> Bidders:
         """As `offers`, for an auction that explores."""
-        probabilities, ecpms = self._index.score_all(self._encoder.encode(row, unknown), ads)
+        probabilities, ecpms = self._index.score_all(self._encoder.encode(row, unknown, None, raw), ads)
 
         def offer_of(position: int) -> RankedAd:
             ad, predictions = ads[position], self._scorer.predictions(probabilities[:, position].tolist())

@@ -7,6 +7,7 @@ Nothing here checks bounds: the caller has checked the codes.
 import logging
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -32,13 +33,23 @@ _ROWS_AHEAD = 24  # A wide field's sums outgrow the cache, so each is fetched th
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile without the GIL, and without reordering sums."""
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})(function)
+    fastmath = {"contract", "nnan", "nsz"}
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, no_cfunc_wrapper=True)(function)
     try:
         if not numba.config.DISABLE_JIT:
             compiled.enable_caching()
     except RuntimeError:  # neither the install nor the home folder can be written
         _warn_of_no_cache()
     return cast(Callable[Arguments, Result], compiled)
+
+
+def lacks_cache(compiled: Any) -> bool:
+    """Whether a kernel could be cached, but has not been since its source was written."""
+    if numba.config.DISABLE_JIT or not compiled.stats.cache_path:
+        return False
+    source = Path(compiled.__code__.co_filename)
+    indexes = Path(compiled.stats.cache_path).glob(f"{source.stem}.{compiled.__name__}-*.nbi")
+    return all(index.stat().st_mtime < source.stat().st_mtime for index in indexes)
 
 
 @cache
