@@ -165,6 +165,21 @@ def test_the_functions_of_sql_features_give_equal_values(make_project, expressio
         assert values_of(spark, expressions, order) == values_of(duckdb, expressions, order)
 
 
+def test_spark_and_arrow_read_each_encoding_that_duckdb_writes(make_project, tmp_path):
+    """Small tables are all dictionaries, which would hide an encoding that a reader lacks."""
+    project, path = make_project(SETTINGS | {"engine": "spark"}), tmp_path / "distinct.parquet"
+    values = (
+        "random() AS double, random()::FLOAT AS single, md5(n::TEXT) AS text, make_timestamp(n * 999983) AS time,"
+        " (hash(n)::HUGEINT - (1::HUGEINT << 63))::BIGINT AS long, ((hash(n) >> 32)::BIGINT - 2147483648)::INT AS int"
+    )
+    with project.duckdb() as duckdb, project.engine() as spark:
+        duckdb.write(f"SELECT n, {values} FROM range(30000) AS numbers(n)", path)
+        spark.view("written", [path], {})
+        assert spark.query("SELECT * FROM written ORDER BY n").to_pydict() == pq.read_table(path).to_pydict()
+    (group,) = pq.read_metadata(path).to_dict()["row_groups"]
+    assert not any(column["has_dictionary_page"] for column in group["columns"])
+
+
 def test_spark_listens_on_loopback_alone(make_project):
     with make_project(SETTINGS | {"engine": "spark"}).engine() as spark:
         assert spark.rows("SELECT 1 AS one") == [{"one": 1}]

@@ -7,6 +7,7 @@ import pytest
 
 from installcast.erasure.documents import DocumentEraser
 from installcast.erasure.users_file import read_users
+from installcast.ingest import part_writer
 from installcast.ingest.forgotten import Forgotten
 from installcast.lake import Project
 from installcast.lake.storage import Storage
@@ -14,7 +15,7 @@ from installcast.schema.errors import InputError
 from tests.cluster.conftest import stub  # noqa: F401
 from tests.commands.network import command
 from tests.erasure.searching import forget, traces
-from tests.ingest.ingesting import events, log, row, settings
+from tests.ingest.ingesting import events, ingest, log, row, settings
 
 UUID = "6f1c2a9e-77b0-4c35-9d1e-0a5b3c8e2f47"
 THREE_LOGS = {
@@ -37,6 +38,16 @@ def test_rows_are_followed_by_any_of_their_ids_and_through_joins(make_project):
     for _ in range(2):
         assert [events(project, "event_id", stream=name) for name in THREE_LOGS] == [["i2"], ["c2"], ["v2"]]
         shutil.rmtree(project.folder / "data")
+
+
+def test_both_files_of_a_large_day_lose_their_rows(make_project, monkeypatch):
+    monkeypatch.setattr(part_writer, "FEWEST_ROWS_SPLIT", 10)
+    others, theirs = [row(number) for number in range(10)], [row(name, user=UUID) for name in "aab"]
+    project = make_project(settings(), {"log.csv": log(*others, *theirs)})
+    assert len(events(project, "event_id")) == 12 and list(project.folder.rglob("*-may-repeat.parquet"))
+    forget(project, UUID)
+    (day,) = ingest(project)["impressions"].values()
+    assert (day.facts["rows"], day.facts["duplicates"]) == (10, 0) and traces(project.folder, [UUID]) == []
 
 
 def test_users_can_be_kept_out_of_a_new_workspace_and_the_others_keep_their_positions(make_project, tmp_path):

@@ -3,8 +3,10 @@ import hashlib
 import os
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from installcast.ingest import part_writer
 from installcast.ingest.layout import Layout
 from tests.ingest.ingesting import HEADER, events, ingest, log, parquet, row, settings, stored
 
@@ -58,6 +60,16 @@ def test_a_broken_json_line_is_quarantined(make_project):
         (2, 1, 0, 1),
         "log.jsonl: line 3: the line is not a JSON object",
     )
+
+
+def test_a_large_day_with_repeats_stores_its_other_rows_once(make_project, monkeypatch):
+    monkeypatch.setattr(part_writer, "FEWEST_ROWS_SPLIT", 10)
+    project = make_project(settings(), {"log.csv": log(*sound_rows(DAY, 20), row(f"{DAY}-4", user="again"))})
+    day = ingest(project)["impressions"][DAY]
+    assert counts(day) == (21, 20, 1, 0)
+    assert stored(project, [day], "user_id") == sorted(f"u{number}" for number in range(20))
+    copied = [path for path in project.lake.paths([day], "events") if "/data/events/" in str(path)]
+    assert [pq.read_table(path)["user_id"].to_pylist() for path in copied] == [["u4"]]
 
 
 def test_an_id_sent_again_on_a_later_day_or_a_file_sent_twice_counts_once(make_project):

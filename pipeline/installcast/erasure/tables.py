@@ -81,11 +81,11 @@ class TableEraser:
         """A read file's manifest with the rows that its parts have left. If they lost any, all built on it is stale."""
         read, source = FILES.result(file), FILES.scope(file)
         lost = {
-            (stream, day): part.rows - self.rows_left[key]
+            (stream, day): count
             for stream, days in read.parts.items()
             for day, part in days.items()
-            for key in file.files.get(f"{stream}/{day}", ())
-            if self.rows_left.get(key, part.rows) != part.rows
+            if (keys := file.files.get(f"{stream}/{day}")) and all(key in self.rows_left for key in keys)
+            if (count := part.rows - sum(map(self.rows_left.__getitem__, keys)))
         }
         if not lost:
             return file

@@ -157,14 +157,15 @@ def _identity(part: Part) -> str:
 def _drop_repeats(
     lake: Lake, engine: DuckDB, layout: Layout, parts: list[Part], earlier: list[Part], output: Output
 ) -> list[tuple[int, str]]:
-    """Keep the first arrival of each id, or in a table the last row. Only parts that lose rows are written again.
+    """Keep the first arrival of each id, or in a table the last row. Only files that lose rows are written again.
 
     Returns, for each of those, how many rows it lost and a digest of which.
     """
     identity, order = ("row_key", "arrival_time, part, position") if layout.log else (layout.own_id, "-part, -position")
-    earlier = [part for part in earlier if any(map(lake.storage.exists, part.keys(part.stream)))]
-    engine.define("today", _numbered(lake, parts, f"{identity} AS id{', arrival_time' if layout.log else ''}"))
-    engine.define("earlier", _numbered(lake, earlier, f"{identity} AS id") or "FROM today LIMIT 0")
+    keys, before = ([key for part in some for key in part.keys(part.stream)] for some in (parts, earlier))
+    before = list(filter(lake.storage.exists, before))
+    engine.define("today", _numbered(lake, keys, f"{identity} AS id{', arrival_time' if layout.log else ''}"))
+    engine.define("earlier", _numbered(lake, before, f"{identity} AS id") or "FROM today LIMIT 0")
     engine.connection.execute(
         "CREATE TEMP TABLE resent AS SELECT id FROM earlier SEMI JOIN today USING (id);"
         "CREATE TEMP TABLE suspects AS SELECT id FROM today GROUP BY id HAVING count(*) > 1 UNION FROM resent;"
@@ -177,25 +178,25 @@ def _drop_repeats(
         " FROM repeats GROUP BY part ORDER BY part"
     )
     rewritten = {found["part"] for found in lost}
-    for number, part in enumerate(parts):
+    for number, key in enumerate(keys):
         if number not in rewritten:
-            output.files["events"] += part.keys(part.stream)
+            output.files["events"].append(key)
             continue
         engine.write(
-            f"SELECT * EXCLUDE (file_row_number) FROM {_scan(lake, part)}"
+            f"SELECT * EXCLUDE (file_row_number) FROM {_scan(lake, key)}"
             f" WHERE file_row_number NOT IN (SELECT position FROM repeats WHERE part = {number})",
             output.path("events", f"events-{number}.parquet"),
         )
     return [(found["total"], f"{found['part']}:{found['which']}") for found in lost]
 
 
-def _numbered(lake: Lake, parts: Sequence[Part], columns: str) -> str:
+def _numbered(lake: Lake, keys: Sequence[str], columns: str) -> str:
     return " UNION ALL ".join(
-        f"SELECT {columns}, {number} AS part, file_row_number AS position FROM {_scan(lake, part)}"
-        for number, part in enumerate(parts)
+        f"SELECT {columns}, {number} AS part, file_row_number AS position FROM {_scan(lake, key)}"
+        for number, key in enumerate(keys)
     )
 
 
-def _scan(lake: Lake, part: Part) -> str:
-    path = lake.storage.table(part.keys(part.stream)[0])
+def _scan(lake: Lake, key: str) -> str:
+    path = lake.storage.table(key)
     return f"read_parquet({sql_text(literal_path(path))}, file_row_number = true, hive_partitioning = false)"

@@ -1,4 +1,8 @@
-"""Writing a staged file as parts: one Parquet file for each stream and day, in-row outcomes included."""
+"""Writing a staged file as parts: one for each stream and day, in-row outcomes included.
+
+A day's step writes a Parquet file again if it holds a repeated id. So a large part has a second, small file for the
+rows that may be repeats.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -22,6 +26,7 @@ MAX_DAYS_IN_FILE = 400
 MIN_HASHES = 16
 
 _STRAY_DAYS = 31
+FEWEST_ROWS_SPLIT = 10_000
 _FROM_POSITION = ("event_id", "row_key", "parent_id")
 
 
@@ -55,7 +60,7 @@ class PartWriter:
     def write_events(self) -> None:
         name = self.staging.layout.name
         days = self.engine.rows(
-            "SELECT day, min(rowid) AS start, count_if(NOT wanted)::BIGINT AS other_kinds,"
+            "SELECT day, min(rowid) AS start, count(*) AS total, count_if(NOT wanted)::BIGINT AS other_kinds,"
             f" bool_or(own_id IS NULL AND {USABLE}) AS ids_missing"
             f" FROM staged GROUP BY day HAVING bool_or({USABLE}) ORDER BY day"
         )
@@ -66,7 +71,8 @@ class PartWriter:
             if found["ids_missing"] and self.staging.layout.own_id:
                 columns["id_missing"] = "own_id IS NULL"
             rows = f"staged WHERE day = DATE '{day}' AND {USABLE}"
-            self._write(name, day, columns, rows).other_kinds = found["other_kinds"]
+            apart = self._possible_repeats(rows) if found["total"] >= FEWEST_ROWS_SPLIT else None
+            self._write(name, day, columns, rows, apart).other_kinds = found["other_kinds"]
             self._collect_outcomes(columns, rows)
         if days and self.staging.outcomes():
             self._write_outcomes()
@@ -82,10 +88,26 @@ class PartWriter:
             part = self.parts[self.staging.layout.name].setdefault(day_key(day), PartSummary())
             part.quarantined, part.first_bad_row = len(bad), str(bad[0])
 
-    def _write(self, stream: str, day: date, columns: Mapping[str, str], rows: str) -> PartSummary:
-        query = f"SELECT {select_list(columns)} FROM {rows}"
-        path = self.output.path(f"{stream}/{day_key(day)}", f"{stream}-{day_key(day)}.parquet")
-        count = self.engine.write(query, path)
+    def _possible_repeats(self, rows: str) -> str | None:
+        """SQL for whether a row's id comes twice, or could have come on an earlier day, if that is true of a few."""
+        if not (self.staging.layout.log and self.staging.layout.own_id):
+            return None
+        self.engine.connection.execute(
+            "ALTER TABLE staged ADD COLUMN IF NOT EXISTS may_repeat BOOLEAN;"
+            f"UPDATE staged SET may_repeat = TRUE WHERE rowid IN (SELECT rowid FROM {rows} AND own_id IN ("
+            f" SELECT own_id FROM {rows} GROUP BY own_id HAVING count(*) > 1 OR min(time) < any_value(day)))"
+        )
+        share = self.engine.rows(f"SELECT count(may_repeat) / count(*) AS share FROM {rows}")[0]["share"]
+        return "may_repeat" if 0 < share < 0.5 else None
+
+    def _write(
+        self, stream: str, day: date, columns: Mapping[str, str], rows: str, apart: str | None = None
+    ) -> PartSummary:
+        query, count = f"SELECT {select_list(columns)} FROM {rows}", 0
+        files = {"": f" AND {apart} IS NULL", "-may-repeat": f" AND {apart}"} if apart else {"": ""}
+        for suffix, condition in files.items():
+            path = self.output.path(f"{stream}/{day_key(day)}", f"{stream}-{day_key(day)}{suffix}.parquet")
+            count += self.engine.write(query + condition, path)
         # DuckDB's own hash serves here, where a change in it would cost no more than a rebuild.
         content = ", ".join(column for column in columns if column not in (*_FROM_POSITION, "user_key"))
         ids = "".join(f", {column}" for column in ("event_id", "parent_id") if column in columns)

@@ -105,6 +105,7 @@ class DuckDB(Engine):
         return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
     def write(self, sql: str, path: Path) -> int:
+        # Not PARQUET_VERSION V2: it saves 2%, and Arrow cannot read DuckDB's deltas of far-apart 32-bit integers.
         options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false"
         return int(self.connection.execute(f"COPY ({sql}) TO {sql_text(path)} ({options})").fetchall()[0][0])
 
