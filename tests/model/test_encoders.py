@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -6,13 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from installcast.model import Bins, CrossEncoder, Vocabulary
+from installcast.model import Bins, CrossEncoder, Vocabulary, encoding
 from installcast.model.id_spellings import canonical_ids
 from installcast.schema.ids import canonical_id
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 texts = st.lists(st.sampled_from([None, "", "7", "007", "NA", "a", "A", "é", "a ", "\0"]) | st.text(max_size=3))
 numbers = st.lists(st.none() | st.integers(-3, 3).map(float) | st.floats())
+
+
+@pytest.fixture(autouse=True, scope="module")
+def in_bulk():
+    """Columns as short as these would be encoded one by one."""
+    with mock.patch.object(encoding, "_FEW_VALUES", 0):
+        yield
 
 
 def layouts(values):

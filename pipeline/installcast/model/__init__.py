@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from installcast.schema.lazy_imports import lazy_names
 
 if TYPE_CHECKING:
-    from installcast.model.bundle import Bundle, is_intact, load_bundle, save_bundle
+    from installcast.model.bundle import Bundle, is_intact, load_bundle, save_bundle, verify_bundle
     from installcast.model.cross_encoding import CrossEncoder
     from installcast.model.encoding import Bins, Codes, Vocabulary
     from installcast.model.fields import Field, Lookup, table_lookup
@@ -16,7 +16,7 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "bundle": ["Bundle", "is_intact", "load_bundle", "save_bundle"],
+            "bundle": ["Bundle", "is_intact", "load_bundle", "save_bundle", "verify_bundle"],
             "cross_encoding": ["CrossEncoder"],
             "encoding": ["Bins", "Codes", "Vocabulary"],
             "fields": ["Field", "Lookup", "table_lookup"],
@@ -46,4 +46,5 @@ __all__ = [
     "load_bundle",
     "save_bundle",
     "table_lookup",
+    "verify_bundle",
 ]

@@ -119,10 +119,14 @@ def load_bundle(lake: Lake, folder: str, only: Task | None = None) -> Bundle:
     return Bundle(stored.vertical, stored.pool_version, models)
 
 
+def verify_bundle(lake: Lake, folder: str) -> None:
+    """Raise as `load_bundle` would for damage, without the cost of unpacking."""
+    _read_verified(lake, folder)
+
+
 def is_intact(lake: Lake, folder: str) -> bool:
-    """Whether `load_bundle` would succeed, without the cost of unpacking."""
     try:
-        _read_verified(lake, folder)
+        verify_bundle(lake, folder)
     except DamagedError:
         return False
     return True

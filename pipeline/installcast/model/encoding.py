@@ -17,6 +17,8 @@ from installcast.solver import narrow
 
 Codes = NDArray[Any]
 
+_FEW_VALUES = 100  # Python has looked this many up before Arrow's calls have started
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -53,14 +55,19 @@ class Vocabulary:
 
     def encode(self, column: pa.Array) -> Codes:
         indices, dictionary = split_dictionary(column)
-        texts, (known, codes) = _as_text(dictionary), self._spellings
+        encoded: Codes = narrow(self._codes_of(_as_text(dictionary)), self.size).take(indices)
+        return encoded
+
+    def _codes_of(self, texts: pa.Array) -> Codes:
+        if max(len(texts), len(self.values)) <= _FEW_VALUES:
+            return np.array(list(map(self.encode_one, texts.to_pylist())))
+        known, codes = self._spellings
         positions = pc.index_in(texts, value_set=known).fill_null(-1).to_numpy().copy()
         missed = np.flatnonzero(positions < 0)
         ids = canonical_ids(unknown := texts.take(missed))
         if not ids.equals(unknown):
             positions[missed] = pc.index_in(ids, value_set=known).fill_null(-1).to_numpy()
-        encoded: Codes = narrow(codes[positions], self.size).take(indices)
-        return encoded
+        return np.asarray(codes[positions])
 
     @cached_property
     def encode_one(self) -> Callable[[str | None], int]:
@@ -136,7 +143,7 @@ def split_dictionary(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.int
     if not pa.types.is_dictionary(column.type):
         column = column.dictionary_encode()
     if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     dictionary = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
     if not column.null_count:
         return column.indices.to_numpy().astype(np.int32, copy=False), dictionary

@@ -9,7 +9,7 @@ import numpy as np
 
 from installcast.datasets import Examples, load_examples, model_inputs
 from installcast.lake import ADMITTED, Manifest, Output, Project, Runtime, Step
-from installcast.model import Field, Model, is_intact, load_bundle
+from installcast.model import Field, Model, is_intact, load_bundle, verify_bundle
 from installcast.registry import Release, ReleaseLog
 from installcast.release.alerts import (
     alerts_through,
@@ -148,7 +148,7 @@ def _target_changes(project: Project, release: Release) -> dict[Task, str]:
 
 def _damage(project: Project, release: Release) -> str | None:
     try:
-        load_bundle(project.lake, release.bundle)
+        verify_bundle(project.lake, release.bundle)
     except DamagedError as error:
         return str(error)
     return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from installcast.lake import Project
-from installcast.model import load_bundle
+from installcast.model import verify_bundle
 from installcast.registry import PIPELINE, Challenger, ReleaseLog, VerticalState
 from installcast.release.alerts import reason_to_hold, standing_alerts
 from installcast.release.records import ModelRecord
@@ -21,7 +21,7 @@ def promote_candidate(project: Project, record: ModelRecord) -> tuple[str, str]:
         action, reason, after = decide_release(project, record, state)
         if after == state:
             return action, reason
-        load_bundle(project.lake, record.release.bundle)
+        verify_bundle(project.lake, record.release.bundle)
         change = "promote" if action == "promoted" else "challenge"
         entry = log.change(
             record.vertical, _swap(state, after), action=change, version=record.version, actor=PIPELINE, reason=reason

@@ -7,9 +7,10 @@ from typing import Any
 
 from installcast.datasets import EXAMPLES, training_day
 from installcast.lake import Project
+from installcast.model import verify_bundle
 from installcast.model.candidate import CANDIDATES
 from installcast.registry import ReleaseLog, VerticalState
-from installcast.registry.updates import served_bundle
+from installcast.registry.updates import served_update
 from installcast.release.alerts import standing_alerts
 from installcast.release.monitoring import alerts_that_hold_nothing
 from installcast.release.records import ModelRecord, model_record, version_of
@@ -62,7 +63,9 @@ def _damaged(project: Project) -> Iterator[Finding]:
         if (champion := state.champion) is None:
             continue
         try:
-            served_bundle(project.lake, state)
+            verify_bundle(project.lake, champion.bundle)
+            if update := served_update(project.lake, state):
+                verify_bundle(project.lake, update.corrections)
         except DamagedError as error:
             yield Finding(
                 level="error",
