@@ -55,8 +55,7 @@ def wait_for_ingest() -> PokeReturnValue:
 
 @task(multiple_outputs=False)
 def check_against_history() -> dict[str, Any]:
-    call("require_shape", **{part: PROJECT[part] for part in ("sources", "features", "methods")})
-    return dict(call("review"))
+    return dict(call("review", deployed={part: PROJECT[part] for part in ("sources", "features", "methods")}))
 
 
 @task

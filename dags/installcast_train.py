@@ -8,7 +8,7 @@ wakes it again, so the first champion already has its crosses. A run for an old 
 | `candidate_rejected` ran; a `promote` is skipped | A gate said no; the champion stays | Open the **Report** |
 | A `promote` says `awaiting_approval` | The candidate passed | Answer in the release DAG |
 | A `promote` says `kept` | Its log says why; often an alert holds promotion | See `installcast status` |
-| Everything after `plan` is skipped | It asked for a pool, or there are too few examples | Read `plan`'s log |
+| No vertical is trained after `plan` | It asked for a pool, or there are too few examples | Read `plan`'s log |
 | A task fails at once | A setting is wrong; the log's last line says which | Mend it; clear the task |
 | A task fails after retries | A crash, most often for want of memory | Lower `training.max_negatives`; clear the task |
 """
@@ -41,12 +41,11 @@ def plan() -> list[dict[str, str]]:
     context = get_current_context()
     day = run_day(context)
     just_discovered = any(event.asset.name == POOL.name for event in context["dag_run"].consumed_asset_events)
-    if not just_discovered and call("needs_pool", day=day, skip_if_not_ready=True):
+    jobs = call("plan", day=day, wait_for_pool=not just_discovered, skip_if_not_ready=True)
+    if jobs is None:
         logging.getLogger(__name__).info("There is no pool of crosses yet. Training starts again once there is one.")
         context["outlet_events"][REQUESTS].add(POOL_WANTED, extra={"day": day})
-        return []
-    call("retire", day=day, skip_if_not_ready=True)
-    return list(call("plan_training", day=day, skip_if_not_ready=True))
+    return list(jobs or ())
 
 
 @task(**HEAVY, **LABELLED)
@@ -85,6 +84,12 @@ def vertical(job: Any) -> Any:
     return result
 
 
+@task
+def update_mlflow() -> None:
+    """Once for all verticals, since importing MLflow takes longer than a promotion."""
+    call("mirror")
+
+
 @task(**LIGHT)
 def candidate_rejected(results: Any) -> list[dict[str, Any]]:
     """Skipped unless a gate refused a candidate."""
@@ -107,3 +112,5 @@ with DAG(
 ) as dag:
     jobs = wait_for_upstream("ingest", "features", "crosses") >> plan()
     with_report(candidate_rejected(vertical.expand(job=jobs)))
+    # A teardown runs whatever became of the promotions, and leaves the run's state to them.
+    dag.get_task("vertical.promote") >> update_mlflow().as_teardown()

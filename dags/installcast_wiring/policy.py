@@ -1,5 +1,6 @@
 """Defaults of every DAG and task, and waiting for other DAGs."""
 
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +13,7 @@ from installcast_wiring.project import PROJECT, named
 LIGHT: dict[str, Any] = {"pool": "default_pool", "execution_timeout": timedelta(minutes=15)}
 HEAVY: dict[str, Any] = {"pool": named("training"), "execution_timeout": timedelta(hours=6)}
 _LONGEST_SETTLING = timedelta(hours=12)
+_FIRST_LOOK_SECONDS = 20
 LABELLED: dict[str, Any] = {"map_index_template": "{{ label | default('') }}"}
 
 
@@ -66,13 +68,18 @@ def settled(*dags: str) -> bool:
 
     A day that is only waiting for its logs does not count, and nor does anything after half a day.
     """
+    # The run that woke this one is about to end, so the first look keeps its worker for a little.
+    for _ in range(0 if waited() else _FIRST_LOOK_SECONDS):
+        if not any(map(_is_busy, dags)):
+            return True
+        time.sleep(1)
+    return not any(map(_is_busy, dags)) or waited() > _LONGEST_SETTLING
+
+
+def _is_busy(name: str) -> bool:
     instance = get_current_context()["ti"]
-    busy = sum(
-        instance.get_dr_count(named(name), states=["queued", "running"])
-        - instance.get_ti_count(named(name), task_ids=["wait_for_logs"], states=["up_for_reschedule"])
-        for name in dags
-    )
-    return busy <= 0 or waited() > _LONGEST_SETTLING
+    runs = instance.get_dr_count(named(name), states=["queued", "running"])
+    return runs > instance.get_ti_count(named(name), task_ids=["wait_for_logs"], states=["up_for_reschedule"])
 
 
 def wait_for_upstream(*dags: str) -> Any:

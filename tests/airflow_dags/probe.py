@@ -51,6 +51,7 @@ def graphs():
 def _describe(task):
     return {
         "after": task.upstream_task_ids,
+        "teardown": task.is_teardown,
         "pool": task.pool,
         "queue": task.queue,
         "limit": task.execution_timeout or task.response_timeout,
@@ -93,6 +94,17 @@ def look_for_logs(**run):
     with set_current_context(_context(**run)):
         look = _ending(importlib.import_module("installcast_ingest").wait_for_logs.function)
     return look if isinstance(look, tuple) else look.xcom_value if look.is_done else "waits"
+
+
+def look_upstream(busy_seconds, **run):
+    """Whether the upstream DAG is found settled, and for how many seconds the sensor kept its worker."""
+    from airflow.sdk.execution_time.context import set_current_context
+
+    policy, context, slept = importlib.import_module("installcast_wiring.policy"), _context(**run), []
+    context["ti"].get_dr_count = lambda *_, **__: int(sum(slept) < busy_seconds)
+    context["ti"].get_ti_count = lambda *_, **__: 0
+    with set_current_context(context), patch.object(policy, "time", Mock(sleep=slept.append)):
+        return policy.settled("features"), sum(slept)
 
 
 def call(name, **arguments):

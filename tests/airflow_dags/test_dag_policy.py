@@ -84,6 +84,17 @@ def test_the_order_of_tasks_holds_with_no_features_and_no_methods(deployed):
     assert graphs["crosses"]["tasks"]["vet"]["after"] == {"wait_for_upstream"}
 
 
+def test_mlflow_is_updated_after_the_promotions_and_cannot_hide_a_failed_one(graphs):
+    update = graphs["train"]["tasks"]["update_mlflow"]
+    assert update["after"] == {"vertical.promote"} and update["teardown"]
+
+
+def test_only_the_first_look_upstream_keeps_its_worker_and_not_for_long(deployed):
+    ask = deployed(SETTINGS)
+    assert [ask("look_upstream", busy) for busy in (0, 7, 3600)] == [(True, 0), (True, 7), (False, 20)]
+    assert [ask("look_upstream", 7, hours_waited=hours) for hours in (1, 13)] == [(False, 0), (True, 0)]
+
+
 def test_tasks_link_to_the_reports_that_they_feed(graphs):
     linking = {"ingest": "impressions", "train": "vertical.gates", "crosses": "vet", "experiments": "analyse"}
     assert all(graphs[dag]["tasks"][task]["links"] == ["Report"] for dag, task in linking.items())

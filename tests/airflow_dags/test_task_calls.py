@@ -73,6 +73,6 @@ def test_dags_from_older_settings_are_refused(make_project):
     changes = {"synthesized": {"click_feedback": {"by": ["ad"]}}, "crosses": {"methods": ["gbdt", "mlp"]}}
     config = make_project(SETTINGS | changes).settings.file
     deployed = {"sources": ["clicks"], "features": ["click_feedback"], "methods": ["mlp", "gbdt"]}
-    assert answer(config, "require_shape", deployed) == {"result": None}
-    refusal = answer(config, "require_shape", deployed | {"features": []})
+    assert answer(config, "review", {"deployed": deployed}) == {"result": {"blocked": [], "newest": None}}
+    refusal = answer(config, "review", {"deployed": deployed | {"features": []}})
     assert "the features have changed (click_feedback)" in refusal["error"]

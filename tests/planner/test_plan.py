@@ -1,7 +1,7 @@
 import json
 from itertools import islice
 
-from installcast.ingest import event_names, event_steps, file_steps
+from installcast.ingest import event_steps, file_steps
 from installcast.planner import build
 from installcast.planner.daily import review_steps
 from tests.commands.network import command, configure, day, manifests, rebuilt, write_day
@@ -44,7 +44,7 @@ def test_a_dry_run_of_a_new_workspace_lists_its_files(tmp_path):
 
 def test_a_day_that_another_task_reads_during_a_review_waits_for_the_next(project, tmp_path):
     batches = review_steps(project)
-    build(project, islice(batches, len(event_names(project.settings)) + 1))
+    build(project, islice(batches, 2))  # the events, and their checks
     write_day(tmp_path, 3)
     build(project, [file_steps(project, "impressions")])
     build(project, [event_steps(project, "impressions")])

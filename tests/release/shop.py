@@ -11,6 +11,7 @@ from installcast.lake import Project
 from installcast.metrics import sigmoid
 from installcast.registry import ReleaseLog
 from installcast.release import model_record
+from installcast.release.mlflow_mirror import mirror
 from installcast.tasks.gate import gate
 from installcast.tasks.promote import promote
 
@@ -64,6 +65,7 @@ def retrain(project, number, vertical="global"):
     """Train, gate and promote through a day. Returns the record and the decision."""
     version = gate(project, vertical, DAYS[number])["version"]
     decision = promote(project, vertical, DAYS[number])
+    mirror(project)
     return model_record(project, version), decision
 
 

@@ -46,8 +46,10 @@ def test_lineage_and_aliases_follow_the_log_through_a_move(project, folder, tmp_
 PROMOTE = """
 import datetime, sys
 from installcast.lake import Project
+from installcast.release.mlflow_mirror import mirror
 from installcast.tasks.promote import promote
-promote(Project.open(sys.argv[1]), sys.argv[2], datetime.date.fromisoformat(sys.argv[3]))
+promote(project := Project.open(sys.argv[1]), sys.argv[2], datetime.date.fromisoformat(sys.argv[3]))
+mirror(project)
 print("mlflow" in sys.modules)
 """
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from installcast.crosses.search_data import TOLERANCE, DataByVertical, Proposals, SearchData, by_each_vertical
+from installcast.crosses.search_data import (
+    SEARCHES_AT_ONCE,
+    TOLERANCE,
+    DataByVertical,
+    Proposals,
+    SearchData,
+    by_each_vertical,
+)
 from installcast.model import Cross
 from installcast.solver import fit
 
@@ -12,7 +19,7 @@ RESCORED_TOGETHER = 8
 
 
 def propose(by_vertical: DataByVertical, top_k: int) -> Proposals:
-    return by_each_vertical(by_vertical, "residual", lambda _, data: _rank(data, top_k))
+    return by_each_vertical(by_vertical, "residual", lambda _, data: _rank(data, top_k), SEARCHES_AT_ONCE)
 
 
 def _rank(data: SearchData, top_k: int) -> list[Cross]:

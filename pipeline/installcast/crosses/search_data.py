@@ -1,9 +1,10 @@
 """One model's coded rows, and the plain logistic regression that every search starts from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, product, starmap
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -200,10 +201,11 @@ Proposals = Mapping[str, Sequence[Cross]]  # by vertical, the likeliest first
 
 
 def by_each_vertical(
-    by_vertical: DataByVertical, doing: str, rank: Callable[[str, SearchData], list[Cross]]
+    by_vertical: DataByVertical, doing: str, rank: Callable[[str, SearchData], list[Cross]], at_once: int = 1
 ) -> Proposals:
-    ranked = with_progress(starmap(rank, by_vertical.items()), list(map(len, by_vertical.values())), doing)
-    return dict(zip(by_vertical, ranked, strict=True))
+    with ThreadPoolExecutor(at_once) as pool:
+        done = (pool.map if at_once > 1 else map)(rank, by_vertical, by_vertical.values())
+        return dict(zip(by_vertical, with_progress(done, list(map(len, by_vertical.values())), doing), strict=True))
 
 
 def cross_name(cross: Cross) -> str:

@@ -107,7 +107,7 @@ def _build(
     output: Output,
 ) -> StoredExamples:
     """Counts and lags need only ids and times, so no feature of a stored day is looked up again."""
-    logger.info("gathering the examples for %s", task.upper())
+    logger.debug("gathering the examples for %s", task.upper())
     with runtime.engine() as engine:
         event_view(runtime, engine, "arrived", sources.examples, params.own_columns)
         engine.define("parents", f"SELECT * FROM arrived WHERE {params.matchable}")

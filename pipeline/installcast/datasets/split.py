@@ -54,12 +54,13 @@ def _mix(keys: NDArray[np.integer], seed: int) -> NDArray[np.uint64]:
 
 def _held_out_from(times: NDArray[np.datetime64], weights: NDArray[np.float64]) -> datetime | None:
     """By weight, so that a stray late row, a partial day or labels that are still to come count for little."""
-    distinct, position = np.unique(times, return_inverse=True)
+    distinct, position = np.unique(times.view(np.int64), return_inverse=True)  # integers sort far quicker
     if len(distinct) < 2 or not weights.any():
         return None
     shares = np.cumsum(np.bincount(position, weights)[::-1])[::-1] / weights.sum()
     usable = np.flatnonzero((shares >= _LEAST_SHARE) & (shares <= _MOST_SHARE))
     if not len(usable):
         return None
-    start: datetime = distinct[usable[np.argmin(abs(shares[usable] - _WANTED_SHARE))]].astype("datetime64[us]").item()
+    nearest = usable[np.argmin(abs(shares[usable] - _WANTED_SHARE))]
+    start: datetime = distinct.view(times.dtype)[nearest].astype("datetime64[us]").item()
     return start

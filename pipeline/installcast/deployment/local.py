@@ -169,6 +169,10 @@ class LocalAirflow(ExitStack):
             "dag_processor__parsing_processes": 1,
             "dag_processor__print_stats_interval": 0,
             "scheduler__orphaned_tasks_check_interval": 15,  # restarts the tasks that a stop interrupted
+            "scheduler__scheduler_idle_sleep_time": 0.3,  # each task of a chain waits for its next loop
+            # A worker often sleeps for one such interval after its task has ended.
+            "workers__min_heartbeat_interval": 1,
+            "workers__max_failed_heartbeats": 15,  # as many seconds as by default
             # Training shares its cores with Airflow, which may then be slow without being dead.
             "workers__execution_api_timeout": 60,
             "core__dagbag_import_timeout": 120,

@@ -111,7 +111,9 @@ def _build(window: Window, runtime: Runtime, rules: AnalysisParams, output: Outp
         comparisons=comparisons,
         notes=notes,
     )
-    output.path("analysis", "analysis.json").write_text(analysis.model_dump_json(), encoding="utf-8")
+    output.path("analysis", "analysis.json").write_text(
+        analysis.model_dump_json(exclude_defaults=True), encoding="utf-8"
+    )
     return NoResult()
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from scipy.special import bdtr
+
 from installcast.experiments.results import METRIC_NAMES, Lift, Outcome, SampleRatio
 
 # Strict, because the check is repeated every day and a mismatch withholds the verdict.
@@ -12,10 +14,9 @@ _NEED_NO_INSTALLS = ("cpm", "ctr")
 
 
 def check_sample_ratio(control_users: int, treatment_users: int, in_both: int, expected_share: float) -> SampleRatio:
-    from scipy.stats import binomtest  # half a second to import, which a run with no experiment can spare
-
     users = control_users + treatment_users
-    p_value = float(binomtest(treatment_users, users, expected_share).pvalue)
+    at_most = bdtr([treatment_users, control_users], users, [expected_share, 1 - expected_share])
+    p_value = min(2 * float(at_most.min()), 1.0)  # twice the binomial's nearer tail
     return SampleRatio(
         control_users=control_users,
         treatment_users=treatment_users,

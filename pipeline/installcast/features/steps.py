@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 
@@ -25,7 +25,7 @@ from installcast.features.install_propensity import InstallPropensity
 from installcast.features.lookalikes import Lookalikes
 from installcast.features.requirements import SQL_PREFIX, feature_names
 from installcast.features.search_interests import SearchInterests
-from installcast.lake import Manifest, Output, Project, Runtime, Step
+from installcast.lake import CachingLake, Lake, Manifest, Output, Project, Runtime, Step
 from installcast.model import Lookup
 from installcast.schema.days import shift
 from installcast.schema.errors import InputError, suggest
@@ -46,8 +46,9 @@ def feature_steps(project: Project, name: str) -> Iterator[list[Step]]:
     yield feature.preparation()
     streams = {project.settings.main_name, *feature.reads}
     days = sorted({day for stream in streams for day in arrival_days(project, stream)})
-    yield [_aggregate_step(project, feature, day) for day in days]
-    yield [_snapshot_step(feature, day) for day in days]
+    cached = replace(project, lake=CachingLake(project.lake))
+    yield [_aggregate_step(cached, feature, day) for day in days]
+    yield [_snapshot_step(cached.lake, feature, day) for day in days]
 
 
 def synthesis(project: Project) -> Synthesis:
@@ -96,7 +97,7 @@ def _aggregate_step(project: Project, feature: Feature, day: date) -> Step:
         *feature.aggregate_inputs(day),
     ]
     build = partial(_build_aggregate, feature, day, streams)
-    return AGGREGATES.step(project, feature.scope, day, params, inputs, build)
+    return AGGREGATES.step(feature.runtime, feature.scope, day, params, inputs, build)
 
 
 def days_until_known(settings: Settings, stream: str) -> int:
@@ -134,9 +135,9 @@ def _build_aggregate(
     return Aggregate(streams=[name for name, stream in streams.items() if any(map(has_events, stream.arrived))])
 
 
-def _snapshot_step(feature: Feature, day: date) -> Step:
+def _snapshot_step(lake: Lake, feature: Feature, day: date) -> Step:
     runtime, first = feature.runtime, shift(day, 1 - feature.window_days)
-    window = Window(day, runtime.lake.between(AGGREGATES.path(*feature.scope), first, day))
+    window = Window(day, lake.between(AGGREGATES.path(*feature.scope), first, day))
     params, inputs = Definition(**feature.definition), [*window.aggregates, *feature.snapshot_inputs(day)]
     return SNAPSHOTS.step(runtime, feature.scope, day, params, inputs, partial(_build_snapshot, feature, window))
 

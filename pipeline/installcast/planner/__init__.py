@@ -12,6 +12,7 @@ from installcast.schema.lazy_imports import lazy_names
 if TYPE_CHECKING:
     from installcast.planner.daily import (
         active_features,
+        all_synthesis_steps,
         attribution_steps,
         check_steps,
         recipes,
@@ -25,6 +26,7 @@ else:
         {
             "daily": [
                 "active_features",
+                "all_synthesis_steps",
                 "attribution_steps",
                 "check_steps",
                 "recipes",
@@ -37,6 +39,7 @@ else:
 
 __all__ = [
     "active_features",
+    "all_synthesis_steps",
     "attribution_steps",
     "build",
     "check_steps",

@@ -10,7 +10,7 @@ from installcast.features import feature_names, feature_steps
 from installcast.features.artifact import SNAPSHOTS
 from installcast.ingest import event_names, event_steps
 from installcast.lake import EVENTS, CachingLake, Project, Step
-from installcast.planner.execution import Batches, stored
+from installcast.planner.execution import Batches, side_by_side, stored
 from installcast.quality import admission_step, check_step, feature_check_step, history_step
 from installcast.schema.roles import DEFAULT_RECIPE
 
@@ -25,8 +25,7 @@ def check_steps(
     project: Project, names: Sequence[str], only: date | None = None
 ) -> Generator[list[Step], None, list[tuple[str, date]]]:
     """Day partitions of the named streams, and the checks that need no other day. Returns the streams' days."""
-    for name in names:
-        yield event_steps(project, name, [only] if only else None)
+    yield [step for name in names for step in event_steps(project, name, [only] if only else None)]
     days = [(name, day) for name in names for day in project.lake.days(EVENTS.path(name)) if only in (None, day)]
     yield [check_step(project, name, day) for name, day in days if name in project.settings.sources]
     return days
@@ -61,7 +60,10 @@ def active_features(project: Project) -> list[str]:
     return list(dict.fromkeys(name for recipe in recipes(project) for name in feature_names(recipe.settings)))
 
 
+def all_synthesis_steps(project: Project) -> Batches:
+    yield from side_by_side(synthesis_steps(project, feature) for feature in active_features(project))
+
+
 def daily_steps(project: Project) -> Batches:
     """From the files that have been read to the snapshots."""
-    features = (synthesis_steps(project, feature) for feature in active_features(project))
-    yield from chain(review_steps(project), attribution_steps(project), *features)
+    yield from chain(review_steps(project), attribution_steps(project), all_synthesis_steps(project))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, zip_longest
 from typing import TypeVar
 
 from installcast.lake import Manifest, Project, Step
@@ -20,13 +21,22 @@ def build(project: Project, batches: Iterable[Sequence[Step]]) -> list[Manifest]
     return [manifest for batch in batches for manifest in in_parallel(project, project.lake.ensure, batch)]
 
 
-def in_parallel(project: Project, work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+def side_by_side(plans: Iterable[Batches]) -> Batches:
+    """Independent plans as one, so that a new day's single steps share the cores."""
+    for batches in zip_longest(*plans, fillvalue=()):
+        yield list({step.name: step for step in chain(*batches)}.values())
+
+
+def in_parallel(
+    project: Project, work: Callable[[Job], Result], jobs: Sequence[Job], sizes: Sequence[float] = ()
+) -> Iterator[Result]:
     """The results of independent jobs, in order, saying now and then how far they have come."""
+    sizes = sizes or [1] * len(jobs)
     if len(jobs) == 1 or project.settings.engine == "spark":  # Spark spreads its own work
-        yield from with_progress(map(work, jobs), [1] * len(jobs))
+        yield from with_progress(map(work, jobs), sizes)
         return
     with ThreadPoolExecutor(_STEPS_AT_ONCE) as pool:
-        yield from with_progress(pool.map(work, jobs), [1] * len(jobs))
+        yield from with_progress(pool.map(work, jobs), sizes)
 
 
 def stored(project: Project, steps: Sequence[Step]) -> list[Manifest]:

@@ -140,7 +140,7 @@ def _load(runtime: Runtime, folder: str) -> Bundle | None:
 def _build(candidate: Manifest, runtime: Runtime, params: GatesParams, output: Output) -> ModelRecord:
     trained, training = CANDIDATES.result(candidate), CANDIDATES.params(candidate).training
     vertical, version, champion = CANDIDATES.params(candidate).vertical, version_of(candidate), params.champion
-    logger.info("putting %s through the gates", version)
+    logger.debug("putting %s through the gates", version)
     bundle = _load(runtime, trained.bundle)
     baselines, serving = _champion_models(runtime, params)
     origins = {task: origin for task, origin in champion.origins.items() if task in baselines} if champion else {}

@@ -16,7 +16,7 @@ from typing import Any
 from installcast.lake import Project
 from installcast.schema.days import parse_day
 from installcast.schema.errors import InputError, InstallcastError, NotReadyError, suggest
-from installcast.schema.processes import collect_garbage_less_often
+from installcast.schema.processes import tune_interpreter
 from installcast.schema.roles import DEFAULT_RECIPE
 from installcast.status.failures import failure_recorded, forget_failures
 
@@ -24,7 +24,6 @@ from installcast.status.failures import failure_recorded, forget_failures
 TASKS = {
     "find_logs": "installcast.tasks.arrival:find_logs",
     "take_in": "installcast.tasks.arrival:take_in",
-    "require_shape": "installcast.tasks.dag_shape:require_shape",
     "review": "installcast.tasks.check:review",
     "recheck": "installcast.tasks.check:recheck",
     "override": "installcast.tasks.override:override",
@@ -34,12 +33,11 @@ TASKS = {
     "monitor": "installcast.tasks.monitor:monitor",
     "propose": "installcast.tasks.discover:propose",
     "vet": "installcast.tasks.discover:vet",
-    "needs_pool": "installcast.tasks.train:needs_pool",
-    "retire": "installcast.tasks.retire:retire",
-    "plan_training": "installcast.tasks.train:plan_training",
+    "plan": "installcast.tasks.plan:plan",
     "train": "installcast.tasks.train:train",
     "gate": "installcast.tasks.gate:gate",
     "promote": "installcast.tasks.promote:promote",
+    "mirror": "installcast.release.mlflow_mirror:mirror",
     "release": "installcast.tasks.release:release",
     "update": "installcast.tasks.update:update",
     "analyse": "installcast.tasks.analyse:analyse",
@@ -47,7 +45,7 @@ TASKS = {
 # A refusal of these is no fault of the pipeline.
 _PEOPLES_ACTIONS = ("release", "override", "approval_question")
 # A new round of training follows a sound reading, and its jobs may be other than those that failed.
-_SUPERSEDES = {"plan_training": ("run", "train", "gate", "promote"), "review": ("recheck",)}
+_SUPERSEDES = {"plan": ("run", "train", "gate", "promote"), "review": ("recheck",)}
 
 
 def answer(config: str, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +73,7 @@ def _subject(name: str, arguments: dict[str, Any]) -> list[str]:
 
 
 def main(config: str, name: str) -> None:
-    collect_garbage_less_often()
+    tune_interpreter()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("installcast").setLevel(logging.INFO)
     with os.fdopen(os.dup(sys.stdout.fileno()), "w") as reply:

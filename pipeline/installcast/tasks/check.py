@@ -1,6 +1,7 @@
 """Checking days: alone as they come in, and then against the other logs and the days before."""
 
 import logging
+from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
@@ -9,6 +10,7 @@ from installcast.lake import ADMITTED, Project
 from installcast.planner import build, check_steps, review_steps
 from installcast.quality import DAY_CHECKS, HISTORY_CHECKS, blocking_reasons, stored_funnel
 from installcast.schema.days import day_key, parse_day, shift
+from installcast.tasks.dag_shape import require_shape
 from installcast.tasks.ingest import ingest
 
 logger = logging.getLogger(__name__)
@@ -22,8 +24,10 @@ def check(project: Project, source: str, day: date | None = None) -> dict[str, A
     return {"days": list(reasons), "blocked": blocked}
 
 
-def review(project: Project) -> dict[str, Any]:
-    """Bring every day's partitions and checks up to date, and admit the days that pass."""
+def review(project: Project, deployed: Mapping[str, list[str]] | None = None) -> dict[str, Any]:
+    """Bring every day's partitions and checks up to date, and admit the days that pass. DAGs give their shape."""
+    if deployed:
+        require_shape(project, deployed)
     blocked = [
         {"name": ADMITTED.scope(manifest), "day": manifest.key, "reasons": reasons}
         for manifest in filter(ADMITTED.holds, build(project, review_steps(project)))

@@ -1,5 +1,7 @@
 """The settings that give the DAGs their tasks. They are read when the DAGs are deployed, not when they are parsed."""
 
+from collections.abc import Mapping
+
 from installcast.config import Settings, with_recipe
 from installcast.features import feature_names
 from installcast.lake import Project
@@ -16,7 +18,7 @@ def graph_shape(settings: Settings) -> dict[str, list[str]]:
     }
 
 
-def require_shape(project: Project, **deployed: list[str]) -> None:
+def require_shape(project: Project, deployed: Mapping[str, list[str]]) -> None:
     """Refuse DAGs from older settings, which would train without a new log or feature and say nothing."""
     for part, names in graph_shape(project.settings).items():
         if changed := sorted(set(names) ^ set(deployed[part])):

@@ -3,7 +3,6 @@
 from datetime import date
 
 from installcast.lake import Project
-from installcast.release.mlflow_mirror import mirror
 from installcast.release.promotion import promote_candidate
 from installcast.tasks.gate import run_gates
 from installcast.tasks.train import ensure_candidate
@@ -12,5 +11,4 @@ from installcast.tasks.train import ensure_candidate
 def promote(project: Project, vertical: str, day: date) -> dict[str, str]:
     record = run_gates(project, ensure_candidate(project, vertical, day))
     action, reason = promote_candidate(project, record)
-    mirror(project)
     return {"action": action, "version": record.version, "reason": reason}

@@ -6,7 +6,6 @@ from installcast.lake import Project
 from installcast.planner import recipes
 from installcast.planner.models import ready_day, trained_verticals
 from installcast.registry import ReleaseLog
-from installcast.release.mlflow_mirror import mirror
 from installcast.release.retirement import follow_shares, retire_untrained
 from installcast.tasks.train import ensure_examples
 
@@ -18,4 +17,3 @@ def retire(project: Project, day: date | None = None) -> None:
     for vertical in ReleaseLog(project.lake).states():
         follow_shares(project, vertical)
         retire_untrained(project, vertical, day, trained)
-    mirror(project)

@@ -99,7 +99,7 @@ def _build(
 ) -> Candidate:
     lake, vertical, models, tasks = runtime.lake, params.vertical, {}, {}
     priors = load_bundle(lake, CANDIDATES.result(global_candidate).bundle).models if global_candidate else {}
-    logger.info("training the models of %s", vertical)
+    logger.debug("training the models of %s", vertical)
     starts = load_starts(lake, earlier) if earlier else {}
     for task, manifest in stored.items():
         examples = load_examples(lake, manifest, vertical, params.training.wanted_split)

@@ -9,6 +9,7 @@ from installcast.lake import EVENTS
 from installcast.lake.engine import DuckDB
 from installcast.quality.funnel.result import Funnel, Segment, count_unmatched
 from installcast.quality.funnel.sources import FunnelSources
+from installcast.quality.profiling import listed_value
 from installcast.quality.sampling_noise import count_ceiling, fewest
 from installcast.schema.days import shift, start_of
 
@@ -67,7 +68,7 @@ def _count_clicks(
 ) -> dict[str, list[dict[str, Any]]]:
     """The counts of each column's common values. `usual` is what a value would be credited at its days' rates."""
     step, listed = math.ceil(funnel.clicks / _SAMPLED_CLICKS), ", ".join(columns)
-    cells = ", ".join(f"COALESCE(left({column}, 100), '(empty)') AS {column}" for column in columns)
+    cells = ", ".join(f"COALESCE({listed_value(column, False)}, '(empty)') AS {column}" for column in columns)
     rows = engine.rows(
         f"""WITH recent AS (
                 SELECT *, CAST(arrival_time AS DATE) AS day, {sources.rules.matchable} AS has_id,
