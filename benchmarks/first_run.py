@@ -33,8 +33,9 @@ STAGES = {
     "synthesizing": "features",
     "gathering": "examples",
     **dict.fromkeys(("discovering", "proposing"), "discovery"),
-    "training": "training",
-    "putting": "gates_and_promotion",
+    "training": "training_and_gates",
+    "putting": "training_and_gates",  # in the first release
+    "promoting": "promotion",
 }
 
 
@@ -56,7 +57,7 @@ class Command:
         for line in process.stderr:
             progress(line.rstrip())
             if stage := STAGES.get([*line.split(), "", ""][1]):
-                marks.append((stage, time.perf_counter(), sum(process.cpu_times()[:4])))
+                marks.append((stage, time.perf_counter(), _cpu_so_far(process)))
         if process.wait():
             sys.exit(f"the run of {config} failed")
         marks.append(("end", time.perf_counter(), _cpu_of_children() - before))
@@ -81,6 +82,11 @@ class Command:
             "ctr_log_loss": log_loss(true["pctr"], scores["pctr"]),
             "cvr_log_loss": log_loss(true["pcvr"], scores["pcvr"], true["pctr"]),
         }
+
+
+def _cpu_so_far(process: psutil.Process) -> float:
+    """With that of the process which compiles kernels meanwhile."""
+    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children()))
 
 
 def _cpu_of_children() -> float:

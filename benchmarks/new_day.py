@@ -1,11 +1,11 @@
 """Time the demo's next day by `installcast run`, and from a trigger in `installcast up` to the last promotion.
 
-Airflow's own cost for a task is the median, from being scheduled to its end, of the tasks that call nothing.
-`trigger_ratio` is the time under Airflow, less that cost for each task, over the time of `run`.
+Airflow's own cost for a task is the least time, from being scheduled to its end, of the tasks that call nothing.
+`trigger_ratio` is the time under Airflow, less that cost for each task, over the time of `run`. Only the latter holds
+the update of MLflow, which under Airflow follows the last promotion; `trigger_ratio_with_mlflow` counts it in both.
 """
 
 import shutil
-import statistics
 import tempfile
 import time
 from dataclasses import replace
@@ -18,7 +18,7 @@ from benchmarks.harness import argument_parser, progress, report, timed
 from installcast.lake import Project
 from installcast.registry import ReleaseLog
 from installcast.simulator import Scenario, write_logs
-from tests.airflow_dags.running import running_airflow
+from tests.airflow_dags.running import running_airflow, wait_until
 
 _CALLING_NOTHING = ("publish", "wait_for_ingest", "wait_for_upstream")
 
@@ -30,7 +30,8 @@ def measure(scenario: Scenario, folder: Path) -> dict[str, Any]:
     copy, day = shutil.copytree(config.parent, folder / "airflow") / config.name, scenario.date(scenario.days)
     by_command = timed(command.start("run", config).wait)
     with running_airflow(copy) as airflow:
-        airflow.settle()  # last night's run, which finds no files
+        wait_until(airflow.runs, "the scheduler to start last night's run, which finds no files")
+        airflow.settle()
         earlier, started = len(airflow.runs()), time.time()
         progress("triggering %s", day)
         airflow.trigger("ingest", day=str(day))
@@ -40,14 +41,20 @@ def measure(scenario: Scenario, folder: Path) -> dict[str, Any]:
     if by_command.result or promoted[0] != promoted[1] or all(each.day < day for each in promoted[1].values()):
         raise RuntimeError("the two did not promote the same new champions")
     ended = max(_moment(task["end_date"]) for task in tasks if task["task_id"] == "vertical.promote")
-    tasks = [task for task in tasks if _moment(task["end_date"]) <= ended]
-    own = statistics.median(
+    own = min(
         _moment(task["end_date"]) - _moment(task["scheduled_when"])
         for task in tasks
         if task["task_id"] in _CALLING_NOTHING
     )
+    mirrored = max(_moment(task["end_date"]) for task in tasks if task["task_id"] == "update_mlflow")
+
+    def ratio(until: float) -> float:
+        count = sum(_moment(task["end_date"]) <= until for task in tasks)
+        return (until - started - count * own) / by_command.seconds
+
     return {
-        "trigger_ratio": (ended - started - len(tasks) * own) / by_command.seconds,
+        "trigger_ratio": ratio(ended),
+        "trigger_ratio_with_mlflow": ratio(mirrored),
         "run_seconds": by_command.seconds,
         "airflow_seconds": ended - started,
         "tasks": len(tasks),

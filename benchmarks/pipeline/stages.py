@@ -8,6 +8,7 @@ from benchmarks.pipeline.stopwatch import Stopwatch
 from installcast.lake import Project
 from installcast.planner import active_features, in_parallel
 from installcast.planner.models import ready_day
+from installcast.release.mlflow_mirror import mirror
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import review
@@ -45,6 +46,7 @@ def run_stages(config: Path, release: bool) -> dict[str, Any]:
             list(in_parallel(project, partial(gate, project, day=day), verticals))
             for vertical in verticals:
                 models[vertical]["release"] = promote(project, vertical, day)["action"]
+            mirror(project)
         with watch.stage("business_metrics"):
             analyse(project)
     return {"stages": watch.stages, "models": models}
