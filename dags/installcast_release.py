@@ -62,7 +62,11 @@ def candidates() -> list[dict[str, Any]]:
         return []
     first = min(event.timestamp for event in events)
     recent = context["inlet_events"][APPROVAL_WANTED].after((first - TIME_TO_ANSWER).isoformat())
-    asked = {event.extra["version"] for event in recent if event.timestamp < first}
+    asked = {
+        event.extra["version"]
+        for event in recent
+        if event.timestamp < first and any(run.state in ("queued", "running") for run in event.created_dagruns)
+    }
     return list({each.extra["version"]: each.extra for each in events if each.extra["version"] not in asked}.values())
 
 

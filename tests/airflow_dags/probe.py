@@ -136,6 +136,22 @@ def features_failures(ingestions, previous, blocked, newest, previous_failed=Fal
         return {entry["day"]: entry["told"] for entry in dag.publish.function(start.xcom_value, review)}
 
 
+def versions_to_ask(versions, earlier):
+    """Which of the versions a release run asks about, given the state of the run that each was sent to before."""
+    from airflow.sdk.execution_time.context import set_current_context
+
+    def event(version, hour, states=()):
+        time, runs = datetime(2026, 3, 9, hour, tzinfo=UTC), [SimpleNamespace(state=state) for state in states]
+        return SimpleNamespace(extra={"version": version}, timestamp=time, created_dagruns=runs)
+
+    dag, context = importlib.import_module("installcast_release"), _context("asset_triggered")
+    context["dag_run"].consumed_asset_events = own = [event(version, 2, ["running"]) for version in versions]
+    recent = [*(event(version, 1, [state]) for version, state in earlier.items()), *own]
+    context["inlet_events"] = {dag.APPROVAL_WANTED: Mock(after=lambda _: recent)}
+    with set_current_context(context):
+        return [candidate["version"] for candidate in dag.candidates.function()]
+
+
 def render(*routes):
     """What the plugin's renderer answers to requests that all come at once."""
 

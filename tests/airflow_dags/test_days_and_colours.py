@@ -28,6 +28,11 @@ def test_features_fail_for_a_blocked_day_that_is_new_or_read_again_or_the_newest
     assert failures == {"02": True, "04": False, "09": True}
 
 
+def test_a_candidate_is_asked_about_again_only_if_no_question_is_open(deployed):
+    earlier = {"open": "running", "about to open": "queued", "lost": "failed"}
+    assert deployed(SETTINGS)("versions_to_ask", [*earlier, "new", "new"], earlier) == ["lost", "new"]
+
+
 def test_a_run_with_nothing_new_is_skipped_unless_that_would_hide_a_failure(deployed):
     ask, time = deployed(SETTINGS), "2026-03-09T01:00:00"
     given = {time: {"days": ["03"]}}, {"covers": time, "blocked": [{"day": "03"}], "days": ["03"]}, ["03"], "09"
