@@ -62,7 +62,7 @@ def test_searches_count_monetized_or_not_and_fade_from_when_they_happened(make_p
 
 
 def test_searches_give_their_rates_where_ads_have_no_text(make_project, history):
-    history.event("searches", 1, "ann", query="puzzle", paid="1")
+    history.event("searches", 1, "ann", query="puzzle", paid="1,00")
     made = values(make_project, history, "search_interests", 2, synthesized(ad_interests={}))
     assert made == {"searches_per_day": {"ann": 1}, "search_monetized_share": {"ann": 1}}
 

@@ -46,6 +46,8 @@ FORMS = {
     "unnamed index": ("log.csv", joined([[str(number or ""), *cells] for number, cells in enumerate(CELLS)]), {}),
     "reordered columns": ("log.csv", joined([cells[::-1] for cells in CELLS]), {}),
     "true and false": ("log.csv", labelled("TRUE", "false"), {}),
+    "labels as NumPy saves them": ("log.csv", labelled(f"{1:.18e}", f"{0:.18e}"), {}),
+    "labels as SQL decimals": ("log.csv", labelled("1.0000000000", "0E-10"), {}),
     "1.0 and 0.0": ("log.csv", labelled("1.0", "0.0"), {}),
     "no header": ("log.csv", joined(CELLS[1:]), {"header": CELLS[0]}),
     "Windows-1252": ("log.csv", CLEAN.encode("cp1252"), {"encoding": "cp1252"}),

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from installcast.ingest import values
 from installcast.ingest.times import TimeReader, plausible
 from installcast.schema import times
-from installcast.schema.values import SPACES, number_text
+from installcast.schema.values import SPACES, number_text, read_label
 
 DATES = (*times.DAY_FIRST, *times.MONTH_FIRST, *times.PLAIN_DATES)
 OFFSETS = ("Z", " Z", " UTC", "GMT", "+02", "-0330", " +05:45", " UTC+01:00", " CET")
@@ -76,6 +76,16 @@ def test_times(reader):
 @example(["1,234.5", "1.234,5", "1,234", "1.234", "12,34.5", "inf", "nan", "1e999", "\N{ARABIC-INDIC DIGIT ONE}", "x"])
 def test_numbers(decimal, texts):
     assert [number_text(text, decimal) for text in texts] == in_sql(values.number("text", decimal), texts)
+
+
+def test_labels():
+    spellings = {
+        True: ["1", "1.0", "1,00", "1.000000", "1E+00", "1.0e0", "TRUE", "t", "Yes"],
+        False: ["0", "0,0", "0E-10", "0.000e+00", "False", "N"],
+        None: ["2", "-1", "10", "1e1", "1.01", "0.5", "1\n", "yes please", "not", ""],
+    }
+    for label, texts in spellings.items():
+        assert list(map(read_label, texts)) == in_sql(values.label("text"), texts) == [label] * len(texts)
 
 
 def test_spaces():

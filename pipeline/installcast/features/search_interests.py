@@ -10,10 +10,10 @@ from installcast.features.sql_fragments import HAPPENED_ON, decayed_weight, rati
 from installcast.features.topics import MAIN_TOPIC, SIDE_TOPIC, SQL_WORD, Topics
 from installcast.lake import Manifest, Output, Project, Step
 from installcast.lake.engine import Engine
+from installcast.schema.values import YES_PATTERN
 
 _INTEREST, _SECOND_INTEREST = "search_interest", "search_second_interest"
 _RATE, _MONETIZED = "searches_per_day", "search_monetized_share"
-_YES = "('1', '1.0', 'true', 't', 'yes', 'y')"
 
 
 class SearchInterests(Feature):
@@ -41,7 +41,7 @@ class SearchInterests(Feature):
         return self._topics.as_of(day) if self._topics else []
 
     def aggregate(self, engine: Engine, day: date, output: Output) -> None:
-        monetized = f"LOWER(TRIM({self._monetized})) IN {_YES}" if self._monetized else "FALSE"
+        monetized = f"REGEXP_MATCHES(LOWER(TRIM({self._monetized})), '{YES_PATTERN}')" if self._monetized else "FALSE"
         counts = f"""
             SELECT user_id, user_key, COUNT(*) AS searches, COUNT(*) FILTER (WHERE {monetized}) AS monetized
             FROM searches WHERE user_id IS NOT NULL GROUP BY user_id, user_key"""

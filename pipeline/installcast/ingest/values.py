@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 
 from installcast.schema.columns import sql_text
-from installcast.schema.values import grouped_number_pattern, grouping_mark
+from installcast.schema.values import NO_PATTERN, YES_PATTERN, grouped_number_pattern, grouping_mark
 
-YES = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
-NO = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
 # These mean "nothing" in a time, a label or a number. Anywhere else they are values: NA is Namibia.
 _NOTHING = ("null", "none", "na", "n/a", "#n/a", "nan", "nat", "\\n", "-")
 
@@ -30,9 +28,10 @@ def is_rounded(text: str) -> str:
 
 
 def label(text: str) -> str:
+    """As `schema.values.read_label`."""
     return (
-        f"CASE WHEN {text} = '0' THEN FALSE WHEN {one_of(f'lower({text})', YES)} THEN TRUE"
-        f" WHEN {one_of(f'lower({text})', NO)} THEN FALSE END"
+        f"CASE WHEN {text} = '0' THEN FALSE WHEN regexp_matches(lower({text}), '{YES_PATTERN}') THEN TRUE"
+        f" WHEN regexp_matches(lower({text}), '{NO_PATTERN}') THEN FALSE END"
     )
 
 

@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
-from installcast.ingest.values import YES
 from installcast.metrics import sigmoid
 from installcast.notebook import fitted as stored
 from installcast.notebook import inspection
@@ -20,6 +19,7 @@ from installcast.notebook.fitted import Estimator, Fitted
 from installcast.notebook.fitting import PIPELINE_ONLY, fit, settings_for
 from installcast.notebook.frames import Frame, FrameError, rows_to_score
 from installcast.schema.packages import naming_missing_packages
+from installcast.schema.values import read_label
 
 
 class ResponseModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -196,7 +196,7 @@ def _labels(y: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise FrameError(f"y has {'one class' if len(classes) else 'no rows'}, and a model needs both outcomes")
-    if isinstance(classes[1], str) and classes[1].lower() not in YES and codes.mean() > 0.5:
+    if isinstance(classes[1], str) and not read_label(classes[1]) and codes.mean() > 0.5:
         cause = f"{str(classes[1])!r} sorts last, so it is the outcome that is explained and served"
         warnings.warn(f"{cause}; if that should be {str(classes[0])!r}, give y as true and false", stacklevel=3)
     return classes, codes == 1

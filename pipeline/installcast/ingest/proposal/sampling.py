@@ -17,6 +17,7 @@ from installcast.ingest.proposal.grouping import Group, group_files
 from installcast.lake.engine import DuckDB
 from installcast.schema.columns import stored_name
 from installcast.schema.lists import list_values
+from installcast.schema.values import read_label
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Column:
 
     @property
     def is_label(self) -> bool:
-        strays = round(self.filled * (1 - self.share_of(*values.YES, *values.NO)))
+        strays = self.filled - sum(rows for value, rows in self.commonest.items() if read_label(value) is not None)
         # One stray cell may be a row of totals or units.
         return self.filled > 0 and strays <= max(0.01 * self.filled, self.filled > 10)
 
