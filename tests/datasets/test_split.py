@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from installcast.datasets import GATE, TRAIN, TUNE
+from installcast.datasets import GATE, TRAIN, TUNE, load_examples
 from installcast.datasets.split import PART_OF_FOLD, assign_folds, split_rows
 from installcast.schema.split import Split
 from installcast.tasks.run import run
-from tests.attribution.logs import at, event, load
+from tests.attribution.logs import at, event, load, march
 from tests.datasets.test_examples import IN_ROW, examples_of
 
 ROWS = 8000
@@ -72,5 +72,9 @@ def test_verticals_share_the_split_and_one_that_lies_on_one_side_is_left_to_glob
     settings = {"training": {"min_examples": 100}, "crosses": {"methods": []}, "release": {"mlflow": False}}
     project = load(make_project, logs, {"impressions": rows}, **settings)
     assert len({examples_of(project, "ctr", 4, name).split for name in ("global", "main", "ended", "begun")}) == 1
+    assert [len(examples_of(project, "ctr", 4, name)) for name in ("begun", "global")] == [500, 4000]
+    stored = project.lake.manifest("examples/default/ctr", march(4))
+    splits = [load_examples(project.lake, stored, split=Split(by=by)).split.by for by in ("user", "time")]
+    assert splits == ["user", "time"]
     summary = run(project)
     assert (summary["served"], {each["vertical"] for each in summary["champions"]}) == (True, {"global", "main"})

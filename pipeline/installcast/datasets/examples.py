@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -118,16 +118,32 @@ def _take_rows(table: pa.Table, rows: NDArray[Any]) -> pa.Table:
     return pa.table(columns, schema=table.schema) if columns else table.take(positions)
 
 
+class _Loaded(NamedTuple):
+    table: pa.Table
+    manifest: Manifest
+    split: Split
+    examples: Examples
+    kept: NDArray[np.bool_]
+
+
+# By task. Each vertical's fit, refit, gates and monitoring would weigh and split the whole window again.
+_last_loaded: dict[str, _Loaded] = {}
+
+
 def load_examples(lake: Lake, manifest: Manifest, vertical: str = GLOBAL, split: Split = _BY_TIME) -> Examples:
     """All verticals share one split, since each one's model builds on the global one."""
-    table = read_examples(lake, manifest)
-    stored, naive = EXAMPLES.result(manifest), EXAMPLES.params(manifest).late_labels == "naive"
-    examples, kept = as_examples(table, stored, split, naive, EXAMPLES.params(manifest).lag_column)
+    table, params = read_examples(lake, manifest), EXAMPLES.params(manifest)
+    naive, task = params.late_labels == "naive", manifest.kind.rpartition("/")[2]
+    last = _last_loaded.get(task)
+    if not (last and last.table is table and (last.manifest, last.split) == (manifest, split)):
+        whole = as_examples(table, EXAMPLES.result(manifest), split, naive, params.lag_column)
+        last = _last_loaded[task] = _Loaded(table, manifest, split, *whole)
+    examples, kept = last.examples, last.kept
     if "payments" in manifest.files:
         revenue, shares = revenue_of(lake, manifest, table)
         examples = replace(examples, revenue=revenue, revenue_shares=np.ones(len(kept)) if naive else shares)
     if vertical != GLOBAL:
-        kept &= pc.is_in(table["vertical"], pa.array([vertical])).to_numpy()
+        kept = kept & pc.is_in(table["vertical"], pa.array([vertical])).to_numpy()
     return examples if kept.all() else examples.take(kept)
 
 

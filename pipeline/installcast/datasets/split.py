@@ -26,8 +26,8 @@ def split_rows(
 
     Stored models are compared on the rows that they never saw, so a row's fold under a given split must never change.
     """
-    starts = [each for each in (_held_out_from(times, weights), split.held_out_from) if each]
-    if split.by != "time" or not starts:
+    starts = [*filter(None, (_held_out_from(times, weights), split.held_out_from))] if split.by == "time" else []
+    if not starts:
         by_user = split.by == "user"
         folds = assign_folds(users if by_user else row_keys, split.seed)
         return Split(by="user" if by_user else "row", seed=split.seed), folds

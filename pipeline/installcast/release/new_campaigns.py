@@ -78,7 +78,9 @@ def new_campaigns(
 
 def _launches(examples: Examples, field: Field, accepted: date | None) -> Iterator[_Launch]:
     codes, values = split_dictionary(examples.rows[field.column])
-    days, day_of_row = np.unique(examples.days, return_inverse=True)
+    first_day = examples.days.min()
+    day_of_row = (examples.days - first_day).view(np.int64)
+    days = first_day + np.arange(day_of_row.max() + 1)
     weights, positives = examples.weights, examples.weights * examples.labels
     first_seen = np.full(len(values), len(days))
     np.minimum.at(first_seen, codes, day_of_row)
