@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -198,13 +198,14 @@ class SearchData:
 
 DataByVertical = Mapping[str, SearchData]  # by vertical, `global` first
 Proposals = Mapping[str, Sequence[Cross]]  # by vertical, the likeliest first
+_Result = TypeVar("_Result")
 
 
 def by_each_vertical(
-    by_vertical: DataByVertical, doing: str, rank: Callable[[str, SearchData], list[Cross]], at_once: int = 1
-) -> Proposals:
+    by_vertical: DataByVertical, doing: str, work: Callable[[str, SearchData], _Result], at_once: int = 1
+) -> dict[str, _Result]:
     with ThreadPoolExecutor(at_once) as pool:
-        done = (pool.map if at_once > 1 else map)(rank, by_vertical, by_vertical.values())
+        done = (pool.map if at_once > 1 else map)(work, by_vertical, by_vertical.values())
         return dict(zip(by_vertical, with_progress(done, list(map(len, by_vertical.values())), doing), strict=True))
 
 

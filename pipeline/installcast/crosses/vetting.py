@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import NormalDist
@@ -17,13 +16,13 @@ from installcast.crosses.search_data import (
     DataByVertical,
     Proposals,
     SearchData,
+    by_each_vertical,
     cross_codes,
     cross_name,
 )
 from installcast.metrics import Interval
 from installcast.metrics.scores import Floats
 from installcast.model import Cross
-from installcast.schema.progress import with_progress
 from installcast.schema.roles import GLOBAL
 
 _SIGNIFICANCE = 0.05
@@ -58,7 +57,7 @@ class _Passed:
 def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[str, list[Vetted]]:
     """Vet the global model's crosses, and then each vertical's, which start from those that served its rows."""
     proposed = list(dict.fromkeys(pair for pairs in proposals.values() for pair in pairs))
-    others = [name for name in by_vertical if name != GLOBAL]
+    others = {name: data for name, data in by_vertical.items() if name != GLOBAL}
 
     def vet_one(vertical: str, shared: Mapping[Cross, _Passed]) -> tuple[list[Vetted], dict[Cross, _Passed]]:
         data = by_vertical[vertical].in_fold_order()
@@ -69,7 +68,7 @@ def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[s
         evidence = {pair: scores[pair][0] for pair in pairs if scores[pair][0] > WORTH_VETTING}
         if not (borrowed or evidence or data.known):
             return [], {}
-        selection = _Selection(data, list(borrowed), top_k, others if vertical == GLOBAL else [])
+        selection = _Selection(data, list(borrowed), top_k, list(others) if vertical == GLOBAL else [])
         selection.choose_pairs(evidence)
         selection.grow_triples()
         gains = borrowed | {cross: each.gain for cross, each in selection.passed.items()}
@@ -83,12 +82,7 @@ def vet(by_vertical: DataByVertical, proposals: Proposals, top_k: int) -> dict[s
     shared: dict[Cross, _Passed] = {}
     if GLOBAL in by_vertical:
         vetted[GLOBAL], shared = vet_one(GLOBAL, shared)
-    with ThreadPoolExecutor(SEARCHES_AT_ONCE) as pool:
-        done, rows = (
-            pool.map(lambda name: vet_one(name, shared)[0], others),
-            [len(by_vertical[name]) for name in others],
-        )
-        return vetted | dict(zip(others, with_progress(done, rows, "vetting"), strict=True))
+    return vetted | by_each_vertical(others, "vetting", lambda name, _: vet_one(name, shared)[0], SEARCHES_AT_ONCE)
 
 
 class _Selection:
