@@ -21,13 +21,12 @@ from installcast.serving.kernels import (
     Integers,
     PackedAds,
     RowCodes,
-    inner_kernel,
     list_multiplier,
     own_margins,
     row_codes,
 )
 from installcast.serving.one_argument import Record, contents_of
-from installcast.solver.kernels import Doubles, Singles, kernel
+from installcast.solver.kernels import Doubles, Singles, inner_kernel, kernel
 
 # With fewer than one ad in this many eligible, filling tables for the whole catalogue costs more than it saves.
 _SPARSE_ELIGIBILITY = 64
@@ -41,7 +40,7 @@ def first_bounds(packed: Record, given: Integers, ads: Indices) -> Singles:
     terms, demand, _ = contents_of(packed)
     request = row_codes(terms, given)[0]
     shared, sums = own_margins(terms, request, len(demand.margins))
-    return ecpm_bounds(demand, _first_margins(demand, request, shared, sums, ads), ads)
+    return _ecpm_bounds(demand, _first_margins(demand, request, shared, sums, ads), ads)
 
 
 @kernel
@@ -68,9 +67,9 @@ def best_ads(packed: Record, given: Integers, ads: Indices, n1: int, best: Doubl
     margins = _first_margins(demand, request, shared, sums, ads)
     if demand.folded_crosses < len(demand.crosses):
         if n1 < len(ads):
-            margins, ads = _shortlist(ecpm_bounds(demand, margins, ads), margins, ads, n1)
+            margins, ads = _shortlist(_ecpm_bounds(demand, margins, ads), margins, ads, n1)
         look_up(demand, demand.crosses[demand.folded_crosses :], request, ads, margins)
-    return best_of(demand, margins, ecpm_bounds(demand, margins, ads), ads, best)
+    return best_of(demand, margins, _ecpm_bounds(demand, margins, ads), ads, best)
 
 
 @inner_kernel
@@ -243,7 +242,7 @@ def _search(slots: Indices, start: int, left: int, wanted: Indices, found: NDArr
 
 
 @inner_kernel
-def ecpm_bounds(demand: PackedAds, margins: Doubles | Singles, ads: Indices) -> Singles:
+def _ecpm_bounds(demand: PackedAds, margins: Doubles, ads: Indices) -> Singles:
     bounds, counted = np.empty(len(ads), float32), np.empty(len(ads), float32)
     one, excess, least = float32(1), float32(1000.1), float32(1e-37)  # both cover rounding in single precision
     _gather(demand.values, ads, bounds)

@@ -1,27 +1,18 @@
 """The arrays that compiled scoring reads, and scoring one row. Nothing here checks bounds."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from installcast.solver.kernels import Arguments, Doubles, Result, Singles, kernel
+from installcast.solver.kernels import Doubles, Singles, inner_kernel, kernel
 
 Integers = NDArray[np.int64]
 Indices = NDArray[np.uint32]  # unsigned, which spares each read the test for a negative index
 
 FACTORS_A_PASS = 4  # a term's vectors are padded with zeros to a multiple of this
-
-
-def inner_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """As `kernel`, for one that only kernels call. Converting a tuple of arrays from Python is slow to compile."""
-    options = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
-    compiled = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
-    return cast(Callable[Arguments, Result], compiled)
 
 
 class PackedTerms(NamedTuple):

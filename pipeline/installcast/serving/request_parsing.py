@@ -47,7 +47,7 @@ class _UnreadNames(set[str]):
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class RequestLayout:
     """Of requests with the same names. A value that only encoders read stays raw, and is parsed if they lack it."""
 
     raw: dict[str, str]  # the request's names, by column
@@ -56,7 +56,7 @@ class Layout:
     by_encoder: dict[object, Any]  # what each has worked out for these names
 
 
-RawValues = tuple[Layout, Mapping[str, Any]]  # with the request's features
+RawValues = tuple[RequestLayout, Mapping[str, Any]]  # with the request's features
 
 
 class RequestParser:
@@ -103,7 +103,7 @@ class RequestParser:
         self._stored = lru_cache(maxsize=_NAMES_KEPT)(_checked_name)
         self._column_of: dict[str, str] = {}  # by the name in a request; only those that are read
         self._may_stay_raw = set(encoded) - self._ids - self._lists - times
-        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._layouts: dict[tuple[str, ...], RequestLayout] = {}
 
     def request(self, features: Mapping[str, Any], time: datetime | str | float | None) -> Row:
         row = self._columns(features, _UnreadNames()) if features else {}
@@ -130,7 +130,7 @@ class RequestParser:
         unread = _UnreadNames()
         return [{ad_column: str(ad)} if isinstance(ad, str | int) else self._columns(ad, unread) for ad in ads]
 
-    def _layout(self, names: tuple[str, ...]) -> Layout | None:
+    def _layout(self, names: tuple[str, ...]) -> RequestLayout | None:
         if sum(map(len, names)) > _LONGEST_LAYOUT:
             return None
         columns = list(map(self._stored, names))
@@ -139,7 +139,7 @@ class RequestParser:
         others = [name for column, name in zip(columns, names, strict=True) if column not in once]
         if len(self._layouts) >= _LAYOUTS_KEPT:
             self._layouts.clear()
-        self._layouts[names] = layout = Layout(raw, others, self._cell, {})
+        self._layouts[names] = layout = RequestLayout(raw, others, self._cell, {})
         return layout
 
     def _cell(self, column: str, name: str, given: object) -> Value:

@@ -21,14 +21,13 @@ from installcast.serving.kernels import (
     PackedAds,
     RoundedRows,
     RowCodes,
-    inner_kernel,
     list_multiplier,
     own_margins,
     row_codes,
 )
 from installcast.serving.one_argument import OneArgument, Record, contents_of
 from installcast.serving.simd import BLOCK, MASK_BITS, MOST_ROWS, mask_at_least, padded, sum_rows, zero_rows
-from installcast.solver.kernels import Doubles, Singles, kernel
+from installcast.solver.kernels import Doubles, Singles, inner_kernel, kernel
 
 _LARGEST = np.iinfo(np.int8).max
 _ROUNDING = 0.51  # units by which a row may be out, with the error of adding it in single precision

@@ -15,7 +15,7 @@ from installcast.serving.ad_index import flat_codes
 from installcast.serving.feature_tables import Joins, Row, Value
 from installcast.serving.kernels import Integers
 from installcast.serving.packing import Task, TaskField
-from installcast.serving.request_parsing import Layout, RawValues
+from installcast.serving.request_parsing import RawValues, RequestLayout
 
 _VALUES_KEPT, _LONGEST_KEPT = 8192, 64  # for each column; in characters
 _INT64 = np.dtype(np.int64)
@@ -125,7 +125,7 @@ class RowEncoder:
                 found[place] = seen[key]
         return np.frombuffer(_JOIN(found), _INT64)
 
-    def _sources_in(self, layout: Layout) -> _Sources:
+    def _sources_in(self, layout: RequestLayout) -> _Sources:
         layout.by_encoder[self] = sources = self._sources(layout.raw)
         return sources
 

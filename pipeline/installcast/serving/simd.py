@@ -12,8 +12,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from installcast.serving.kernels import Indices, inner_kernel
-from installcast.solver.kernels import Singles
+from installcast.serving.kernels import Indices
+from installcast.solver.kernels import Singles, inner_kernel
 
 MOST_ROWS = 10_000  # in one sum, so that what each loses in rounding cannot overflow it
 BLOCK, MASK_BITS = 128, 64  # ads

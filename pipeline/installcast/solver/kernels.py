@@ -6,7 +6,7 @@ Nothing here checks bounds: the caller has checked the codes.
 
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -29,18 +29,23 @@ BLOCK = 1024  # Rows handled together, few enough to stay in the first-level cac
 LANES = 4  # A one-byte field sums in this many copies, or runs of one code would wait on each other's stores.
 LARGEST_STEP = 1.0
 _ROWS_AHEAD = 24  # A wide field's sums outgrow the cache, so each is fetched this long before it is added to.
+_compile = partial(numba.njit, error_model="numpy", fastmath={"contract", "nnan", "nsz"}, no_cfunc_wrapper=True)
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile without the GIL, and without reordering sums."""
-    fastmath = {"contract", "nnan", "nsz"}
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, no_cfunc_wrapper=True)(function)
+    compiled = _compile(function, nogil=True)
     try:
         if not numba.config.DISABLE_JIT:
             compiled.enable_caching()
     except RuntimeError:  # neither the install nor the home folder can be written
         _warn_of_no_cache()
     return cast(Callable[Arguments, Result], compiled)
+
+
+def inner_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """As `kernel`, for one that only kernels call. Converting a tuple of arrays from Python is slow to compile."""
+    return cast(Callable[Arguments, Result], _compile(function, no_cpython_wrapper=True))
 
 
 def lacks_cache(compiled: Any) -> bool:
