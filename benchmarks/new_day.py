@@ -48,16 +48,18 @@ def measure(scenario: Scenario, folder: Path) -> dict[str, Any]:
     )
     mirrored = max(_moment(task["end_date"]) for task in tasks if task["task_id"] == "update_mlflow")
 
+    def count(until: float) -> int:
+        return sum(_moment(task["end_date"]) <= until for task in tasks)
+
     def ratio(until: float) -> float:
-        count = sum(_moment(task["end_date"]) <= until for task in tasks)
-        return (until - started - count * own) / by_command.seconds
+        return (until - started - count(until) * own) / by_command.seconds
 
     return {
         "trigger_ratio": ratio(ended),
         "trigger_ratio_with_mlflow": ratio(mirrored),
         "run_seconds": by_command.seconds,
         "airflow_seconds": ended - started,
-        "tasks": len(tasks),
+        "tasks": count(ended),
         "airflow_seconds_a_task": own,
         "data": "simulated",
     }

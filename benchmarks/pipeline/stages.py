@@ -6,16 +6,15 @@ from typing import Any
 
 from benchmarks.pipeline.stopwatch import Stopwatch
 from installcast.lake import Project
-from installcast.planner import active_features, in_parallel
+from installcast.planner import all_synthesis_steps, build, in_parallel
 from installcast.planner.models import ready_day
 from installcast.release.mlflow_mirror import mirror
 from installcast.tasks.analyse import analyse
 from installcast.tasks.attribute import attribute
 from installcast.tasks.check import review
 from installcast.tasks.gate import gate
-from installcast.tasks.ingest import ingest
+from installcast.tasks.ingest import ingest_sources
 from installcast.tasks.promote import promote
-from installcast.tasks.synthesize import synthesize
 from installcast.tasks.train import plan_training, train
 
 
@@ -23,15 +22,13 @@ def run_stages(config: Path, release: bool) -> dict[str, Any]:
     """Without `release`, stop at the candidates."""
     project, watch = Project.open(config), Stopwatch()
     with watch.stage("ingest"):
-        for source in project.settings.sources:
-            ingest(project, source)
+        ingest_sources(project, project.settings.sources)
     with watch.stage("checks"):
         review(project)
     with watch.stage("attribution"):
         attribute(project)
     with watch.stage("features"):
-        for feature in active_features(project):
-            synthesize(project, feature)
+        build(project, all_synthesis_steps(project))
     with watch.stage("examples"):
         jobs = plan_training(project)
     day, verticals = ready_day(project), [job["vertical"] for job in jobs]
